@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from a2c_ppo_acktr import Config, UsageError
 from a2c_ppo_acktr.cli.flags import Parser, config_from
 from a2c_ppo_acktr.cli.train import add_arguments
-from a2c_ppo_acktr.config_files import to_toml
+from a2c_ppo_acktr.config.files import to_toml
 
 
 def _parse(argv: Sequence[str] | None) -> Config:

@@ -6,8 +6,8 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from a2c_ppo_acktr.contracts import ActionLayout, GroupSpec, ObservationPart
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
+from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, ObservationPart
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
 
 
 class ExperienceBuffer:

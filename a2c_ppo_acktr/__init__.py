@@ -5,11 +5,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.config import Config
-    from a2c_ppo_acktr.config_files import load_config
+    from a2c_ppo_acktr.config.files import load_config
+    from a2c_ppo_acktr.config.schema import Config
+    from a2c_ppo_acktr.core.errors import RunError, UsageError
     from a2c_ppo_acktr.deploy.policy import Policy, load_policy
-    from a2c_ppo_acktr.errors import RunError, UsageError
-    from a2c_ppo_acktr.training import Summary, resume, train
+    from a2c_ppo_acktr.training.run import Summary, resume, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,15 +30,15 @@ os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 # Every worker process imports this file, so nothing is loaded until it is asked for.
 _MODULES = {
-    "Config": "config",
-    "RunError": "errors",
-    "UsageError": "errors",
-    "load_config": "config_files",
+    "Config": "config.schema",
+    "RunError": "core.errors",
+    "UsageError": "core.errors",
+    "load_config": "config.files",
     "Policy": "deploy.policy",
     "load_policy": "deploy.policy",
-    "Summary": "training",
-    "resume": "training",
-    "train": "training",
+    "Summary": "training.run",
+    "resume": "training.run",
+    "train": "training.run",
 }
 
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from a2c_ppo_acktr.cli.main import main
-from a2c_ppo_acktr.config import Config
+from a2c_ppo_acktr.config.schema import Config
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)

@@ -16,8 +16,8 @@ import psutil
 
 from a2c_ppo_acktr.bench.speed import run_trial
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import to_toml
+from a2c_ppo_acktr.config.files import to_toml
+from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.runs.folder import RunFolder
 
 COMMAND = [sys.executable, "-m", "a2c_ppo_acktr"]

@@ -15,7 +15,7 @@ torch.set_num_threads(1)
 
 def pytest_ignore_collect(collection_path, config):
     """``make gpu-check`` may run where only some simulators are installed."""
-    needs = {"agents": "pettingzoo", "physics": "mujoco"}.get(collection_path.name)
+    needs = {"test_many_agents.py": "pettingzoo", "physics": "mujoco"}.get(collection_path.name)
     if needs and config.option.markexpr == "cuda" and not find_spec(needs):
         return True
     is_test = collection_path.name.startswith("test_") and collection_path.suffix == ".py"

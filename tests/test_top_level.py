@@ -111,11 +111,11 @@ def test_the_benchmark_runs_both_sides():
 
 @pytest.mark.parametrize("name", ["W1", "W2", "W4", "W5"])
 def test_the_peer_gets_a_network_of_the_same_size(name):
-    from a2c_ppo_acktr.backends import find_envs
     from a2c_ppo_acktr.bench.peer import build_peer
     from a2c_ppo_acktr.bench.workloads import WORKLOADS
-    from a2c_ppo_acktr.policy.creation import build_policy
-    from a2c_ppo_acktr.resolve import resolve
+    from a2c_ppo_acktr.envs.backends import find_envs
+    from a2c_ppo_acktr.policy.actor_critic import build_policy
+    from a2c_ppo_acktr.training.plan import resolve
 
     config = WORKLOADS[name].config(1, device="cpu")
     spec = find_envs(config).spec

@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from a2c_ppo_acktr.algo.base import TorchUpdater
-from a2c_ppo_acktr.contracts import Metrics
+from a2c_ppo_acktr.core.types import Metrics
 from a2c_ppo_acktr.maths.losses import Scalar
 from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.policy.actor_critic import Evaluation
-from a2c_ppo_acktr.storage.rollout import Minibatch
+from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
 class A2C(TorchUpdater):

@@ -5,7 +5,7 @@ import torch
 from a2c_ppo_acktr.algo.a2c import A2C
 from a2c_ppo_acktr.algo.kfac import KFAC
 from a2c_ppo_acktr.policy.actor_critic import Evaluation
-from a2c_ppo_acktr.storage.rollout import Minibatch
+from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
 class ACKTR(A2C):

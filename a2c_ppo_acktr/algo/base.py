@@ -2,18 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr import ranks
-from a2c_ppo_acktr.algo.optimiser import OPTIMISERS, Optimiser
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import Descender, State
+from a2c_ppo_acktr.algo.optimiser import OPTIMISERS, Descender, Optimiser
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.types import (
+    Metrics,
+    State,
+    Stateful,
+)
 from a2c_ppo_acktr.maths.losses import Scalar
 from a2c_ppo_acktr.maths.moments import standardise
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.storage.rollout import Minibatch, RolloutStorage
+from a2c_ppo_acktr.rollout.storage import Minibatch, RolloutStorage
+
+
+class Updater(Stateful, Protocol):
+    def update(self, progress: float) -> Metrics:
+        """Learn from its full storage. ``progress`` runs from 0 to 1 over the run."""
 
 
 class TorchUpdater(ABC):
@@ -55,17 +65,17 @@ class TorchUpdater(ABC):
         storage.compute_returns(config.gamma, config.trace_decay)
         if config.advantage_norm == "rollout":
             live = storage.live[:-1].float()
-            storage.advantages.copy_(standardise(storage.advantages, live, ranks.total))
+            storage.advantages.copy_(standardise(storage.advantages, live, distributed.total))
 
     def advantages(self, batch: Minibatch) -> Tensor:
         if self.config.advantage_norm == "minibatch":
-            return standardise(batch.advantages, batch.weights, ranks.total)
+            return standardise(batch.advantages, batch.weights, distributed.total)
         return batch.advantages
 
     def descend(self, weights: Tensor, lr: Scalar, **per_row: Tensor) -> dict[str, Tensor]:
         """Step on the three losses among ``per_row``, and return the mean of every entry."""
         # Over an average rank's rows, so that the ranks' mean gradient is that of all the rows.
-        count = ranks.total(weights.sum()).clamp(min=1) / ranks.count()
+        count = distributed.total(weights.sum()).clamp(min=1) / distributed.count()
         means = {name: (rows * weights).sum() / count for name, rows in per_row.items()}
         loss = (
             means["policy_loss"]
@@ -74,7 +84,7 @@ class TorchUpdater(ABC):
         )
         norm = self.optimiser.step(loss, lr)
         metrics = {name: mean.detach() for name, mean in means.items()}
-        ranks.average_in_place(list(metrics.values()))
+        distributed.average_in_place(list(metrics.values()))
         return metrics | {"grad_norm": norm}
 
     def state_dict(self) -> State:

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr import ranks
 from a2c_ppo_acktr.algo.optimiser import trainable
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import State
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.maths.kronecker import Spectrum, decompose, precondition, second_moment
 
 _LOG_STD = "log_std"
@@ -45,8 +45,10 @@ class _Block:
         moment = torch.zeros_like(self.factors[0])
         for piece, piece_weights in pieces:
             moment += second_moment(self._patches(piece), piece_weights)
-        self.factors[0].lerp_(ranks.total(moment), share)
-        self.factors[1].lerp_(ranks.total(second_moment(deltas, weights)) / deltas.shape[1], share)
+        self.factors[0].lerp_(distributed.total(moment), share)
+        self.factors[1].lerp_(
+            distributed.total(second_moment(deltas, weights)) / deltas.shape[1], share
+        )
 
     def refresh(self) -> None:
         for side, factor in enumerate(self.factors):
@@ -120,7 +122,7 @@ class KFAC:
         )
         # A plain mean at first, or the very first batch would outweigh the next hundred.
         share = max(1 - self._config.kfac_decay, 1 / (self._steps + 1))
-        count = ranks.total(weights.sum()).clamp(min=1)
+        count = distributed.total(weights.sum()).clamp(min=1)
         for (block, (inputs, _)), delta in zip(self._seen.items(), deltas, strict=True):
             block.observe(inputs, delta, weights / count, share)
             if self._steps % self._config.kfac_interval == 0:
@@ -131,7 +133,7 @@ class KFAC:
         """Descend the loss, and return the plain gradient's norm."""
         config, parameters = self._config, list(self._parameters.values())
         plain = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        ranks.average_in_place(plain)
+        distributed.average_in_place(plain)
         gradients: dict[Tensor, Tensor] = dict(zip(parameters, plain, strict=True))
         natural: dict[Tensor, Tensor] = {}
         if (log_std := self._parameters.get(_LOG_STD)) is not None:

@@ -1,16 +1,26 @@
 """A gradient step with clipping, whose saved state is the same for every engine."""
 
 import math
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr import ranks
-from a2c_ppo_acktr.config import ADAM_BETAS, Config
-from a2c_ppo_acktr.contracts import State
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.types import (
+    State,
+    Stateful,
+)
 
+ADAM_BETAS = (0.9, 0.999)
 OPTIMISERS = {"ppo": "adam", "a2c": "rmsprop"}
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
+
+
+class Descender(Stateful, Protocol):
+    def step(self, loss: Tensor, lr: float | Tensor) -> Tensor:
+        """Descend the loss, and return the norm of its gradient."""
 
 
 def trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
@@ -44,7 +54,9 @@ class Optimiser:
         """Descend the loss, and return the gradient's norm before clipping."""
         self._optimiser.zero_grad()
         loss.backward()
-        ranks.average_in_place([p.grad for p in self._parameters.values() if p.grad is not None])
+        distributed.average_in_place(
+            [p.grad for p in self._parameters.values() if p.grad is not None]
+        )
         norm = nn.utils.clip_grad_norm_(self._parameters.values(), self._max_norm)
         self._optimiser.param_groups[0]["lr"] = lr
         self._optimiser.step()

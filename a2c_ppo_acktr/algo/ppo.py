@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from a2c_ppo_acktr.algo.base import TorchUpdater
-from a2c_ppo_acktr.contracts import Metrics
+from a2c_ppo_acktr.core.types import Metrics
 from a2c_ppo_acktr.maths.losses import Scalar, clipped_surrogate, clipped_value_error, kl_estimate
 from a2c_ppo_acktr.maths.schedules import scheduled
-from a2c_ppo_acktr.storage.rollout import Minibatch
+from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
 class PPO(TorchUpdater):

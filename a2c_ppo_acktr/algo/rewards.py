@@ -1,12 +1,22 @@
 """Brings rewards to a size that one learning rate suits."""
 
+from typing import Protocol
+
 import torch
 
-from a2c_ppo_acktr.config import NORMALISED_LIMIT
-from a2c_ppo_acktr.contracts import Metrics, State
+from a2c_ppo_acktr.core.types import (
+    Metrics,
+    State,
+    Stateful,
+)
+from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, RunningMoments
 from a2c_ppo_acktr.maths.returns import linear_scan
-from a2c_ppo_acktr.maths.running import RunningMoments
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
+
+
+class RewardTransform(Stateful, Protocol):
+    def apply(self) -> Metrics:
+        """Rewrite the rewards of its storage in place."""
 
 
 class RewardSign:

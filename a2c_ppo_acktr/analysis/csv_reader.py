@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError
 
 DELIMITERS = ",;\t|"
 _PLAIN = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("\xa0\u202f\u2009\u2019"))

@@ -15,12 +15,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from a2c_ppo_acktr.analysis import estimates
+from a2c_ppo_acktr.analysis import bootstrap
 from a2c_ppo_acktr.analysis.formats import one_line
 from a2c_ppo_acktr.analysis.groups import Group, natural
 from a2c_ppo_acktr.analysis.scores import Methods
 from a2c_ppo_acktr.analysis.series import Curve, expand_columns, group_curve
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError
 
 # Okabe and Ito's colours, less the yellow. Dashes repeat what they say, for print in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -99,13 +99,13 @@ def draw_profile(scaled: Methods, title: str | None = None) -> Figure:
     low, high = min(pooled.min(), 0), max(pooled.max(), 1)
     margin = 0.02 * (high - low)
     thresholds = np.unique([low - margin, *pooled, high + margin])  # the steps, exactly
-    share, styles = partial(estimates.profile, thresholds=thresholds), _styles(list(scaled))
+    share, styles = partial(bootstrap.profile, thresholds=thresholds), _styles(list(scaled))
     with _paper():
         figure, (axes,) = _new_figure(1, 1)
         for label, envs in scaled.items():
             strata, style = list(envs.values()), styles[label]
             axes.step(thresholds, share(strata), where="post", **style)
-            if (band := estimates.interval(share, strata)) is not None:
+            if (band := bootstrap.interval(share, strata)) is not None:
                 axes.fill_between(thresholds, band[0], band[1], step="post", **_band_style(style))
         axes.set(xlabel="normalised score", ylabel="share of runs above it", ylim=(-0.02, 1.02))
         axes.margins(x=0)

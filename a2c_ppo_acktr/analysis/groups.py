@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import Run
-from a2c_ppo_acktr.config import SECTIONS, Config
-from a2c_ppo_acktr.errors import notice
+from a2c_ppo_acktr.config.schema import SECTIONS, Config
+from a2c_ppo_acktr.core.errors import notice
 
 _SECTIONS = {part.__doc__: {field.name for field in dataclasses.fields(part)} for part in SECTIONS}
 # What decides only where a run happens, what it writes, or how it rounds.

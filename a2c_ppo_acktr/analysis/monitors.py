@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.analysis.tables import (
+from a2c_ppo_acktr.analysis.csv_reader import (
     DELIMITERS,
     Table,
     parse_table,
@@ -17,7 +17,7 @@ from a2c_ppo_acktr.analysis.tables import (
     split_header,
     split_line,
 )
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, notice
 
 _COLUMNS = ("r", "l", "t")
 _MOST_TITLE_LINES = 20

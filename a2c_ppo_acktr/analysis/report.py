@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.analysis import estimates
+from a2c_ppo_acktr.analysis import bootstrap
 from a2c_ppo_acktr.analysis.groups import Group
 from a2c_ppo_acktr.analysis.scores import (
     Methods,
@@ -125,14 +125,14 @@ def _improvement(methods: Methods, what: str) -> Section:
         return [methods[label][env_name] for label in (first, second) for env_name in shared]
 
     pairs = [pair for pair in combinations(methods, 2) if strata(*pair)]
-    pairs = [pair if estimates.improvement(strata(*pair)) >= 0.5 else pair[::-1] for pair in pairs]
+    pairs = [pair if bootstrap.improvement(strata(*pair)) >= 0.5 else pair[::-1] for pair in pairs]
     if len(methods) > _MOST_PAIRED:
         best = max(methods, key=[winner for winner, _ in pairs].count)
         pairs = [pair for pair in pairs if best in pair]
     keys = ("probability", "ci_low", "ci_high")
     rows = [
         {"label": first, "other": second, "environments": len(strata(first, second)) // 2}
-        | _estimate(keys, estimates.improvement, strata(first, second))
+        | _estimate(keys, bootstrap.improvement, strata(first, second))
         for first, second in pairs
     ]
     columns = [
@@ -145,8 +145,8 @@ def _improvement(methods: Methods, what: str) -> Section:
 
 
 def _profile(scaled: Methods, what: str) -> Section:
-    def share(threshold: float, strata: estimates.Strata) -> np.ndarray:
-        return estimates.profile(strata, np.array([threshold]))[..., 0]
+    def share(threshold: float, strata: bootstrap.Strata) -> np.ndarray:
+        return bootstrap.profile(strata, np.array([threshold]))[..., 0]
 
     keys = ("fraction", "ci_low", "ci_high")
     rows = [
@@ -159,18 +159,18 @@ def _profile(scaled: Methods, what: str) -> Section:
     return Section(f"Performance profile: {what}", columns, rows)
 
 
-def _mean_and_iqm(strata: estimates.Strata) -> Row:
+def _mean_and_iqm(strata: bootstrap.Strata) -> Row:
     means, iqms = (column.keys for column in _ESTIMATES)
-    return _estimate(means, estimates.mean, strata) | _estimate(iqms, estimates.iqm, strata)
+    return _estimate(means, bootstrap.mean, strata) | _estimate(iqms, bootstrap.iqm, strata)
 
 
 def _estimate(
     keys: Sequence[str],
-    statistic: Callable[[estimates.Strata], np.ndarray],
-    strata: estimates.Strata,
+    statistic: Callable[[bootstrap.Strata], np.ndarray],
+    strata: bootstrap.Strata,
 ) -> Row:
     if not strata:
         return dict.fromkeys(keys)
-    ends = estimates.interval(statistic, strata)
+    ends = bootstrap.interval(statistic, strata)
     values = [float(statistic(strata)), *([None, None] if ends is None else ends.tolist())]
     return dict(zip(keys, values, strict=True))

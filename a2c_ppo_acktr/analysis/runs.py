@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from a2c_ppo_acktr.analysis.csv_reader import Table, read_table
 from a2c_ppo_acktr.analysis.monitors import Episodes, read_monitors
-from a2c_ppo_acktr.analysis.tables import Table, read_table
-from a2c_ppo_acktr.config import MULTI_AGENT_BACKENDS, RECENT_EPISODES
-from a2c_ppo_acktr.config_files import read_json
-from a2c_ppo_acktr.contracts import FORMAT_VERSION
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.config.schema import MULTI_AGENT_BACKENDS, RECENT_EPISODES
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.types import FORMAT_VERSION
 
 CELL = "cell.json"
 EVALUATION = "evaluation.json"

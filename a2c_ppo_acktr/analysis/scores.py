@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from a2c_ppo_acktr.analysis.csv_reader import read_table
 from a2c_ppo_acktr.analysis.groups import Group
 from a2c_ppo_acktr.analysis.runs import EVALUATION, Run
-from a2c_ppo_acktr.analysis.tables import read_table
-from a2c_ppo_acktr.config import RECENT_EPISODES
-from a2c_ppo_acktr.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, notice
 
 Reference = Mapping[str, tuple[float, float]]
 Methods = dict[str, dict[str, np.ndarray]]  # by label, then by environment

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.analysis import estimates
+from a2c_ppo_acktr.analysis import bootstrap
 from a2c_ppo_acktr.analysis.curve import trailing_mean
 from a2c_ppo_acktr.analysis.groups import Group
 from a2c_ppo_acktr.analysis.runs import Run
 from a2c_ppo_acktr.analysis.scores import SIMILAR_LENGTH
-from a2c_ppo_acktr.config import RECENT_EPISODES
-from a2c_ppo_acktr.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, notice
 
 _OF_EPISODES = ("return", "length")  # from the Monitor files; all else is from progress.csv
 # Our name for each axis, then those of Stable-Baselines3's and baselines' loggers.
@@ -79,7 +79,7 @@ def group_curve(group: Group, x: str, y: str, window: int | None) -> Curve | Non
             beyond = _grid([line], max(line.x[0], end) if start <= end else line.x[0], line.x[-1])
             if start > end or line.x[-1] > end:
                 rest.append(Line(beyond, np.interp(beyond, *line)))
-    return Curve(Line(grid, values.mean(0)), estimates.band(values), rest, len(lines))
+    return Curve(Line(grid, values.mean(0)), bootstrap.band(values), rest, len(lines))
 
 
 def _run_line(run: Run, x: str, y: str, window: int | None) -> Line:

@@ -1,1 +1,1 @@
-"""Environments that step as one batch, and hand over tensors on the training device."""
+"""Only ``batched.physics``: the public names for a task of one's own."""

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import load_config, override
+from a2c_ppo_acktr.config.files import load_config, override
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import RunError, UsageError
+from a2c_ppo_acktr.envs.magent.backend import find_magent
 from a2c_ppo_acktr.envs.magent.games import GAMES
-from a2c_ppo_acktr.envs.magent.source import find_magent
-from a2c_ppo_acktr.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.trainer import Trainer
+    from a2c_ppo_acktr.training.trainer import Trainer
 
 SIZES = (1_000, 10_000, 100_000, 1_000_000)
 _MINIBATCH_ROWS = 4096
@@ -90,7 +90,8 @@ def training(config: Config, stack: ExitStack) -> Work:
 
 
 def _start_trainer(config: Config, stack: ExitStack) -> "Trainer":
-    from a2c_ppo_acktr.assembly import assemble, plan
+    from a2c_ppo_acktr.training.build import assemble
+    from a2c_ppo_acktr.training.plan import plan
 
     trainer = assemble(plan(config), stack)
     trainer.start()

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from a2c_ppo_acktr.assembly import assemble, plan
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.trainer import Trainer
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.training.build import assemble
+from a2c_ppo_acktr.training.plan import plan
+from a2c_ppo_acktr.training.trainer import Trainer
 
 _ENDLESS = 10**6  # updates
 

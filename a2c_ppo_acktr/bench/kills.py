@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.config_files import read_json
-from a2c_ppo_acktr.errors import RunError
+from a2c_ppo_acktr.core.errors import RunError
+from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.runs.files import PARTIAL_SUFFIX
 from a2c_ppo_acktr.runs.folder import RunFolder
 

@@ -9,14 +9,14 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
-from a2c_ppo_acktr.assembly import plan
-from a2c_ppo_acktr.backends import find_envs
 from a2c_ppo_acktr.bench import physics
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.envs.recipe import find_recipe
-from a2c_ppo_acktr.machine import usable_cores
-from a2c_ppo_acktr.policy.creation import build_policy, torch_threads
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.policy.actor_critic import build_policy, torch_threads
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.training.plan import plan
 
 _SIDE = 512  # of the matrices that are timed
 _TRIES, _SECONDS_A_TRY = 5, 0.2

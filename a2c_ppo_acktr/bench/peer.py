@@ -11,8 +11,8 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.machine import usable_cores
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.machine import usable_cores
 
 _WORTH_THREADS = 4096  # rows in a minibatch of an MLP
 

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.assembly import assemble, plan
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.training.build import assemble
+from a2c_ppo_acktr.training.plan import plan
 
 _Replay = Callable[[np.ndarray, np.ndarray, np.ndarray], None]  # from qpos and qvel, these actions
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import to_toml
-from a2c_ppo_acktr.errors import RunError
+from a2c_ppo_acktr.config.files import to_toml
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import RunError
 
 POOL = "pool"
 _SECONDS_BETWEEN_SAMPLES = 1.0

@@ -9,15 +9,15 @@ from contextlib import closing
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import load_config
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.config.files import load_config
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.backends import find_envs
 
 
 def ours(config: Config) -> float:
     """A run as users get it, with its logs and checkpoints."""
-    from a2c_ppo_acktr.training import train
+    from a2c_ppo_acktr.training.run import train
 
     return train(config).steps_per_second
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from a2c_ppo_acktr.config import Config
+from a2c_ppo_acktr.config.schema import Config
 
 
 class Workload(NamedTuple):

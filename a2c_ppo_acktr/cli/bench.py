@@ -6,7 +6,7 @@ from importlib import import_module
 from types import ModuleType
 
 from a2c_ppo_acktr.cli.flags import Parser
-from a2c_ppo_acktr.machine import processor_name, usable_cores
+from a2c_ppo_acktr.core.machine import processor_name, usable_cores
 
 _BENCHMARKS = {
     "run": "train a suite of environments, settings and seeds; then plot and report",

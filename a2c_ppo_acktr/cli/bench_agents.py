@@ -6,8 +6,8 @@ from argparse import Namespace
 from a2c_ppo_acktr.bench.agents import MODES, SIZES, Result, list_trials, measure, trial_config
 from a2c_ppo_acktr.cli.bench import this_machine
 from a2c_ppo_acktr.cli.flags import Parser, count
-from a2c_ppo_acktr.errors import UsageError, tell
-from a2c_ppo_acktr.machine import format_bytes
+from a2c_ppo_acktr.core.errors import UsageError, tell
+from a2c_ppo_acktr.core.machine import format_bytes
 
 _FEWEST_AGENTS = 10
 

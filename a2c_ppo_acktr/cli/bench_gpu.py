@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
 from a2c_ppo_acktr.cli.flags import Parser, count
-from a2c_ppo_acktr.config import Config
+from a2c_ppo_acktr.config.schema import Config
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,10 +17,10 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     from a2c_ppo_acktr.bench.gpu import measure
-    from a2c_ppo_acktr.deploy.outputs import output_path
-    from a2c_ppo_acktr.resolve import pick_device
     from a2c_ppo_acktr.runs.files import write_json
     from a2c_ppo_acktr.runs.manifest import describe_hardware, package_versions
+    from a2c_ppo_acktr.runs.outputs import output_path
+    from a2c_ppo_acktr.training.plan import pick_device
 
     path = output_path(arguments.out, "--out", (".json",))
     device = str(pick_device(Config(device=arguments.device)))

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from a2c_ppo_acktr.cli.flags import Parser, count
-from a2c_ppo_acktr.errors import UsageError, tell
+from a2c_ppo_acktr.core.errors import UsageError, tell
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.bench.suites.grid import Cell
+    from a2c_ppo_acktr.experiments.grid import Cell
 
 
 def add_arguments(parser: Parser) -> None:
@@ -24,8 +24,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from a2c_ppo_acktr.bench.suites.grid import read_suite
-    from a2c_ppo_acktr.bench.suites.runner import run_suite
+    from a2c_ppo_acktr.experiments.grid import read_suite
+    from a2c_ppo_acktr.experiments.runner import run_suite
 
     out = (arguments.out or Path("runs", arguments.suite.stem)).expanduser()
     suite = read_suite(arguments.suite, out)

@@ -10,7 +10,7 @@ from a2c_ppo_acktr.bench.speed import POOL, Comparison, compare
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
 from a2c_ppo_acktr.cli.bench import spread, this_machine
 from a2c_ppo_acktr.cli.flags import Parser, count
-from a2c_ppo_acktr.errors import missing_extra
+from a2c_ppo_acktr.core.errors import missing_extra
 
 _NAMES = [*WORKLOADS, POOL]
 
@@ -46,12 +46,12 @@ def run(arguments: Namespace) -> int:
 
 
 def _require_runnable(name: str, device: str) -> None:
-    from a2c_ppo_acktr.backends import find_envs
+    from a2c_ppo_acktr.envs.backends import find_envs
 
     config = WORKLOADS["W3" if name == POOL else name].config(1, device=device, num_workers=0)
     find_envs(config)
     if device != "cpu":
-        from a2c_ppo_acktr.resolve import pick_device
+        from a2c_ppo_acktr.training.plan import pick_device
 
         pick_device(config)
 

@@ -5,11 +5,11 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, count, given_settings
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.envs.checker import Findings
+    from a2c_ppo_acktr.training.env_checker import Findings
 
 
 def add_arguments(parser: Parser) -> None:
@@ -51,8 +51,8 @@ def run(arguments: Namespace) -> int:
 
 def _check(config: Config, steps: int) -> "Findings":
     if config.on_device:
-        from a2c_ppo_acktr.batched.checker import check_batched
-        from a2c_ppo_acktr.resolve import pick_device
+        from a2c_ppo_acktr.training.batched_checker import check_batched
+        from a2c_ppo_acktr.training.plan import pick_device
 
         return check_batched(config, str(pick_device(config)), steps)
     if config.env_backend != "gymnasium":
@@ -60,7 +60,7 @@ def _check(config: Config, steps: int) -> "Findings":
             f"check-env cannot step --env-backend {config.env_backend}. Leave that out to check a "
             "Gymnasium environment, or try a short training run."
         )
-    from a2c_ppo_acktr.envs.checker import check_env
-    from a2c_ppo_acktr.envs.recipe import find_recipe
+    from a2c_ppo_acktr.envs.single.factory import find_recipe
+    from a2c_ppo_acktr.training.env_checker import check_env
 
     return check_env(find_recipe(config), steps, config.seed, config.env_timeout)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from a2c_ppo_acktr.cli.evaluate import add_side_arguments, sides
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, given_settings
-from a2c_ppo_acktr.contracts import Episode
-from a2c_ppo_acktr.deploy.showing import Showing
-from a2c_ppo_acktr.settings import flag
+from a2c_ppo_acktr.config.fields import flag
+from a2c_ppo_acktr.core.types import Episode
+from a2c_ppo_acktr.deploy.enjoy_options import Showing
 
 _FIELDS = dataclasses.fields(Showing)
 _METAVARS = {"video": "F.mp4|F.gif", "episodes": "N", "max_steps": "N", "fps": "X"}
@@ -36,8 +36,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     showing = Showing(**{field.name: getattr(arguments, field.name) for field in _FIELDS})
-    from a2c_ppo_acktr.deploy.enjoy import enjoy, locate, prepare_screen
-    from a2c_ppo_acktr.deploy.enjoy_rounds import enjoy_rounds
+    from a2c_ppo_acktr.deploy.enjoy import enjoy, enjoy_rounds, locate, prepare_screen
     from a2c_ppo_acktr.runs.policies import trained_config
 
     prepare_screen(showing)  # before a simulator is imported, to find the run's name

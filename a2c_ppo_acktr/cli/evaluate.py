@@ -6,9 +6,9 @@ from argparse import Namespace
 from typing import Any
 
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, count, given_settings
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import Episode
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.types import Episode
 
 
 def add_arguments(parser: Parser) -> None:
@@ -44,7 +44,7 @@ def add_side_arguments(parser: Parser) -> None:
 
 def sides(arguments: Namespace, given: dict[str, Any], multi_agent: bool) -> Any:
     """Take the choice of sides out of the ``given`` settings."""
-    from a2c_ppo_acktr.matches import Sides
+    from a2c_ppo_acktr.training.evaluation import Sides
 
     own = Config(env_backend="magent", group_epsilon=given.get("group_epsilon"))  # checks it
     policies = tuple(given.pop("group_policy", ()))
@@ -57,9 +57,8 @@ def sides(arguments: Namespace, given: dict[str, Any], multi_agent: bool) -> Any
 
 
 def run(arguments: Namespace) -> int:
-    from a2c_ppo_acktr.evaluation import saved_evaluator
-    from a2c_ppo_acktr.matches import saved_match, standings
     from a2c_ppo_acktr.runs.policies import trained_config
+    from a2c_ppo_acktr.training.evaluation import saved_evaluator, saved_match, standings
 
     given = settings(arguments)
     multi_agent = trained_config(arguments.run, arguments.best).multi_agent

@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from a2c_ppo_acktr.config import SECTIONS, Config
-from a2c_ppo_acktr.config_files import load_config, preset_names
-from a2c_ppo_acktr.errors import UsageError, did_you_mean
-from a2c_ppo_acktr.settings import flag, positive_integer, value_type
+from a2c_ppo_acktr.config.fields import flag, positive_integer, value_type
+from a2c_ppo_acktr.config.files import load_config, preset_names
+from a2c_ppo_acktr.config.schema import SECTIONS, Config
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 
 _METAVARS = {int: "N", float: "X", str: "TEXT", dict: "JSON"}
 

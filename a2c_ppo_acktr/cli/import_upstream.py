@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, given_settings
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError
 
 
 def add_arguments(parser: Parser) -> None:
@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> int:
     settings = given_settings(arguments)
     if "env_name" not in settings:
         raise UsageError("Give --env-name: upstream's files do not record their environment.")
-    from a2c_ppo_acktr.deploy.importing import import_upstream
+    from a2c_ppo_acktr.compat.checkpoint import import_upstream
 
     folder = import_upstream(arguments.file, settings)
     print(f"Run: {folder.path}\nTo score it: a2c-ppo eval {folder.path}")

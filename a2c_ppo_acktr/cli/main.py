@@ -11,7 +11,7 @@ from typing import Any
 
 from a2c_ppo_acktr import __version__
 from a2c_ppo_acktr.cli.flags import Parser
-from a2c_ppo_acktr.errors import RunError, UsageError, did_you_mean, tell
+from a2c_ppo_acktr.core.errors import RunError, UsageError, did_you_mean, tell
 
 _STDERR = 2
 # Each verb's module has ``add_arguments(parser)`` and ``run(arguments) -> int``. It imports

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from a2c_ppo_acktr.cli.flags import Parser, count
 from a2c_ppo_acktr.cli.report import add_run_arguments
-from a2c_ppo_acktr.config import RECENT_EPISODES
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.core.errors import UsageError, notice
 
 
 def add_arguments(parser: Parser) -> None:
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> int:
     from a2c_ppo_acktr.analysis import scores
     from a2c_ppo_acktr.analysis.groups import group_runs
     from a2c_ppo_acktr.analysis.runs import find_runs
-    from a2c_ppo_acktr.deploy.outputs import output_path, replacing
+    from a2c_ppo_acktr.runs.outputs import output_path, replacing
 
     for name in ("x", "y", "window") if arguments.profile else ("metric", "reference"):
         if getattr(arguments, name):

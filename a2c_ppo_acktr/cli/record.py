@@ -12,7 +12,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from a2c_ppo_acktr.deploy.recording import record
+    from a2c_ppo_acktr.deploy.record import record
 
     episodes = record(arguments.run, arguments.out, arguments.best, evaluate.settings(arguments))
     evaluate.print_scores(episodes, arguments.json)

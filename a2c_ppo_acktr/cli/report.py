@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from a2c_ppo_acktr.cli.flags import Parser
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, notice
 
 
 def add_arguments(parser: Parser) -> None:

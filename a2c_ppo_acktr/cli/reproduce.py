@@ -15,7 +15,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from a2c_ppo_acktr.bench.reproduce import reproduce
+    from a2c_ppo_acktr.experiments.reproduce import reproduce
 
     result = reproduce(arguments.run, arguments.out, given_settings(arguments))
     if result is None:  # another rank speaks

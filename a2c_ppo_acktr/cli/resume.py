@@ -17,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from a2c_ppo_acktr.training import resume
+    from a2c_ppo_acktr.training.run import resume
 
     print_summary(resume(arguments.run, **given_settings(arguments)))
     return 0

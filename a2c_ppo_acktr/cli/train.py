@@ -5,12 +5,12 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from a2c_ppo_acktr.cli.flags import Parser, add_files, add_settings, config_from, given_settings
-from a2c_ppo_acktr.config import RECENT_EPISODES, SECTIONS, Config
-from a2c_ppo_acktr.config_files import suiting_preset
-from a2c_ppo_acktr.errors import notice
+from a2c_ppo_acktr.config.files import suiting_preset
+from a2c_ppo_acktr.config.schema import RECENT_EPISODES, SECTIONS, Config
+from a2c_ppo_acktr.core.errors import notice
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.training import Summary
+    from a2c_ppo_acktr.training.run import Summary
 
 
 def add_arguments(parser: Parser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Namespace) -> int:
     config = config_from(arguments)
     _hint_at_a_preset(arguments, config)
-    from a2c_ppo_acktr.training import train
+    from a2c_ppo_acktr.training.run import train
 
     print_summary(train(config))
     return 0
@@ -47,11 +47,11 @@ def _hint_at_a_preset(arguments: Namespace, config: Config) -> None:
 
 
 def print_summary(summary: "Summary") -> None:
-    from a2c_ppo_acktr import ranks
+    from a2c_ppo_acktr.core import distributed
     from a2c_ppo_acktr.runs.display import format_return
     from a2c_ppo_acktr.runs.folder import RunFolder
 
-    if ranks.launched()[0]:  # rank 0 says it
+    if distributed.launched()[0]:  # rank 0 says it
         return
     mean = format_return(summary.mean_return)
     print(f"Trained for {summary.env_steps:,} steps, at {summary.steps_per_second:,.0f} steps/s.")

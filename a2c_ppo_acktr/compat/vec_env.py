@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.collector import Collector
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import MAIN_GROUP, RewardTransform
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.players.rollout import Player
-from a2c_ppo_acktr.policy.inputs import InputScaler
-from a2c_ppo_acktr.resolve import resolve
-from a2c_ppo_acktr.rewards.scaling import ReturnScaling, RewardSign
+from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, RewardTransform
+from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.policy.normaliser import InputScaler
+from a2c_ppo_acktr.rollout.collector import Collector
+from a2c_ppo_acktr.rollout.player import Player
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.logs import MonitorFile
-from a2c_ppo_acktr.settings import settled
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
-from a2c_ppo_acktr.transport.link import HostLink
+from a2c_ppo_acktr.training.plan import resolve
+from a2c_ppo_acktr.transport.device import HostLink
 
 
 class VecEnv:

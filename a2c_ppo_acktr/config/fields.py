@@ -10,7 +10,7 @@ from decimal import Decimal, InvalidOperation
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError
 
 _T = TypeVar("_T")
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import tomli_w
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.errors import UsageError, did_you_mean
-from a2c_ppo_acktr.settings import checked
+from a2c_ppo_acktr.config.fields import checked
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 
-_PRESETS = Path(__file__).with_name("presets")
+_PRESETS = Path(__file__).parents[1] / "presets"
 _FIELDS = {
     name: field
     for field in dataclasses.fields(Config)
@@ -132,17 +132,3 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Lines look like lr = 3e-4 or algo = "ppo".'
         ) from None
-
-
-def read_json(path: Path, missing_ok: bool = False) -> dict[str, Any]:
-    try:
-        data = json.loads(path.read_bytes())  # from bytes, so a BOM does no harm
-    except OSError as error:
-        if missing_ok and isinstance(error, FileNotFoundError):
-            return {}
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}. Restore or mend it.") from None
-    if not isinstance(data, dict):
-        raise UsageError(f"{path} does not hold a JSON object. Restore or mend it.")
-    return data

@@ -5,16 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.settings import check_fields, flag, setting
+from a2c_ppo_acktr.config.fields import check_fields, flag, setting
+from a2c_ppo_acktr.core.errors import UsageError
 
-Schedule = Literal["constant", "linear", "cosine"]
+_Schedule = Literal["constant", "linear", "cosine"]
 
-# Upstream's constants for normalising observations and rewards.
-NORMALISED_LIMIT = 10.0
-VARIANCE_EPSILON = 1e-8
-ADVANTAGE_EPSILON = 1e-5
-ADAM_BETAS = (0.9, 0.999)
 
 RECENT_EPISODES = 100  # the window of every reported training return
 GLOBAL_STATE = "global_state"  # the observation's key for --critic-state
@@ -82,7 +77,7 @@ class _Algorithm:
     )
     num_steps: int = setting(5, "steps per environment in a rollout", at_least=1)
     lr: float = setting(None, "learning rate; automatic: 0.0007, or 0.25 for ACKTR", at_least=0)
-    lr_schedule: Schedule | None = setting(
+    lr_schedule: _Schedule | None = setting(
         None, "how the learning rate falls to 0; automatic: see --use-linear-lr-decay"
     )
     use_linear_lr_decay: bool = setting(False, "the same as --lr-schedule linear")
@@ -109,7 +104,7 @@ class _PPO:
     ppo_epoch: int = setting(4, "passes over each rollout", at_least=1)
     num_mini_batch: int = setting(32, "minibatches in each pass", at_least=1)
     clip_param: float = setting(0.2, "clipping range", above=0)
-    clip_schedule: Schedule = setting("constant", "how the clipping range falls to 0")
+    clip_schedule: _Schedule = setting("constant", "how the clipping range falls to 0")
     clip_value_loss: bool = setting(True, "clip the value's change as well as the ratio")
     recompute_advantages: bool = setting(False, "value the rollout again before each pass")
     target_kl: float | None = setting(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from a2c_ppo_acktr.errors import RunError, UsageError
+from a2c_ppo_acktr.core.errors import RunError, UsageError
 
 _T = TypeVar("_T")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from a2c_ppo_acktr.errors import UsageError, did_you_mean
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 
 
 def import_user_module(name: str, flag: str) -> ModuleType:
@@ -44,7 +44,7 @@ def load_reference(reference: str, flag: str) -> Any:
 def user_traceback(error: BaseException) -> str:
     """Format an exception without this package's frames or the import machinery's."""
     report = traceback.TracebackException.from_exception(error)
-    folders = (Path(__file__).parent, Path(importlib.__file__).parent)
+    folders = (Path(__file__).parents[1], Path(importlib.__file__).parent)
     hidden = (*(f"{folder}{os.sep}" for folder in folders), "<frozen")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(hidden)]
     return "".join(report.format()).rstrip()

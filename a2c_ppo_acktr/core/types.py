@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, SupportsFloat
 
 if TYPE_CHECKING:
     import gymnasium
-    import torch
     from torch import Tensor
 
-    from a2c_ppo_acktr.transport.packet import Packet
 
 State = dict[str, Any]  # tensors and plain data only
 Metrics = Mapping[str, SupportsFloat]  # tensors may stay on the device until they are read
@@ -158,101 +156,3 @@ class Stateful(Protocol):
     def state_dict(self) -> State: ...
 
     def load_state_dict(self, state: State) -> None: ...
-
-
-class EnvBatch(Protocol):
-    """A fixed set of slots that fills one packet per group and lane at every step.
-
-    Packets are reused: each is valid until the next ``send`` or ``reset`` of its lane.
-    Where the environments live on the training device, packets and actions are tensors there.
-    """
-
-    groups: dict[str, GroupSpec]
-    lanes: list[dict[str, slice]]  # for each lane, the storage columns it owns in each group
-    workers: int
-
-    def reset(self) -> list[dict[str, Packet]]:
-        """Start every slot again from its seed, and return the packets of each lane."""
-
-    def send(self, lane: int, actions: Mapping[str, Any]) -> None:
-        """Start a step from float32 ``[slots, width]`` arrays of actions, and return at once."""
-
-    def recv(self, lane: int) -> dict[str, Packet]:
-        """Wait for the step that ``send`` started."""
-
-    def state_dict(self) -> State: ...
-
-    def load_state_dict(self, state: State) -> str | None:
-        """Restore the slots. If that cannot be done exactly, return why; then ``reset``."""
-
-    def finished_rounds(self) -> list[Round]:
-        """Hand over the rounds that have ended since the last call, by step and then by world."""
-
-    def counters(self) -> dict[str, float]:
-        """Running totals for ``progress.csv``; always the same names."""
-
-    def close(self) -> None: ...
-
-
-class EnvSource(NamedTuple):
-    """Environments that have been checked but not started, so that a refusal costs little."""
-
-    name: str  # the id that really runs
-    groups: dict[str, GroupSpec]
-    open: Callable[[int, int], EnvBatch]  # from a seed and a number of lanes
-
-    @property
-    def spec(self) -> GroupSpec:
-        """That of a single-agent task."""
-        return self.groups[MAIN_GROUP]
-
-
-class Actor(Protocol):
-    """Runs one policy over one storage."""
-
-    def act(self, step: int, columns: slice) -> Any:
-        """Choose and store the actions of these slots, and return them as ``send`` takes them."""
-
-    def refresh_statistics(self) -> None:
-        """Add the rollout's observations to the policy's running statistics."""
-
-
-class Participant(Stateful, Protocol):
-    """Answers the packets of one group, or of several that share a policy, with actions."""
-
-    @property
-    def device(self) -> torch.device: ...
-
-    def begin(self) -> None:
-        """A rollout is about to start."""
-
-    def record(self, packet: Any, row: int, columns: slice) -> None:
-        """Take in the packet that opens step ``row`` of these slots."""
-
-    def act(self, step: int, columns: slice) -> Any: ...
-
-    def harvest(self) -> Harvest:
-        """The rollout is over."""
-
-    def clear(self) -> None:
-        """The environments are about to be reset."""
-
-    def recount(self, columns: slice) -> None:
-        """The state of these slots has been loaded."""
-
-    def close(self) -> None: ...
-
-
-class RewardTransform(Stateful, Protocol):
-    def apply(self) -> Metrics:
-        """Rewrite the rewards of its storage in place."""
-
-
-class Descender(Stateful, Protocol):
-    def step(self, loss: Tensor, lr: float | Tensor) -> Tensor:
-        """Descend the loss, and return the norm of its gradient."""
-
-
-class Updater(Stateful, Protocol):
-    def update(self, progress: float) -> Metrics:
-        """Learn from its full storage. ``progress`` runs from 0 to 1 over the run."""

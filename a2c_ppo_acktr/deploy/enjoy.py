@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import os
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,25 +12,28 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.config import Config, for_environments
-from a2c_ppo_acktr.config_files import override_for_play
-from a2c_ppo_acktr.contracts import Episode, GroupSpec
-from a2c_ppo_acktr.deploy import rendering
-from a2c_ppo_acktr.deploy.outputs import output_path
+from a2c_ppo_acktr.config.files import override_for_play
+from a2c_ppo_acktr.config.schema import Config, for_environments
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import Episode, GroupSpec
+from a2c_ppo_acktr.deploy import screens
+from a2c_ppo_acktr.deploy.enjoy_options import Showing
 from a2c_ppo_acktr.deploy.policy import Policy
-from a2c_ppo_acktr.deploy.showing import Showing
-from a2c_ppo_acktr.deploy.video import recording
-from a2c_ppo_acktr.deploy.window import WindowClosed, require_display, window
-from a2c_ppo_acktr.envs.probe import probe
-from a2c_ppo_acktr.envs.recipe import Env, EnvRecipe, find_recipe
+from a2c_ppo_acktr.deploy.screens import WindowClosed, recording, require_display, window
+from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
+from a2c_ppo_acktr.envs.faults import blame
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe, find_recipe
+from a2c_ppo_acktr.envs.single.probe import probe
+from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
-from a2c_ppo_acktr.envs.stepper import LIFE_LOST, blame, mask_method
-from a2c_ppo_acktr.errors import UsageError, notice
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name
-from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy
-from a2c_ppo_acktr.seeding import Stream, derive_seed
+from a2c_ppo_acktr.runs.outputs import output_path
+from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy, trained_config
+from a2c_ppo_acktr.training.evaluation import Sides, saved_match
 
 _MOST_PICTURES_PER_SECOND = 50  # a GIF can show no more
+_STEPS_PER_SECOND = 20
 
 
 def enjoy(
@@ -48,8 +52,8 @@ def enjoy(
     noise_seed = derive_seed(config.seed, Stream.NOISE)
     policy = Policy(saved._replace(spec=spec), not showing.sample, noise_seed)
     count = showing.episodes or (1 if video else None)
-    with closing(rendering.make_rendering(recipe)) as env:
-        speed = showing.fps or rendering.steps_per_second(env)
+    with closing(screens.make_rendering(recipe)) as env:
+        speed = showing.fps or screens.steps_per_second(env)
         stride = math.ceil(speed / _MOST_PICTURES_PER_SECOND)
         screen = recording(video, speed / stride) if video else window(recipe.name, speed / stride)
         with screen as show, suppress(WindowClosed):
@@ -64,7 +68,7 @@ def prepare_screen(showing: Showing) -> Path | None:
     video = None
     if showing.video is not None:
         video = output_path(showing.video, "--video", (".mp4", ".gif"))
-    rendering.prepare_rendering(offscreen=video is not None)
+    screens.prepare_rendering(offscreen=video is not None)
     return video
 
 
@@ -107,7 +111,7 @@ class _Stage:
         return self._call(method) if mask is None and method else mask
 
     def _draw(self) -> None:
-        self.show(rendering.take_picture(self.env, self.name))
+        self.show(screens.take_picture(self.env, self.name))
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
@@ -145,3 +149,41 @@ def _find_env(config: Config, saved: SavedPolicy) -> tuple[EnvRecipe, GroupSpec]
             "Gymnasium environment can be shown. Name its match with --env-name and --env-kwargs."
         ) from None
     return recipe, spec
+
+
+def enjoy_rounds(
+    run: str | os.PathLike[str],
+    showing: Showing,
+    settings: Mapping[str, Any],
+    sides: Sides,
+    report: Callable[[int, Episode], None],
+) -> None:
+    video = prepare_screen(showing)
+    if video is None:
+        require_display()
+    config, speed = trained_config(run, showing.best, settings), showing.fps or _STEPS_PER_SECOND
+    drawn = {"render_mode": "rgb_array"} if config.env_backend == "pettingzoo" else {}
+    own = {
+        "env_kwargs": config.env_kwargs | drawn,
+        "num_workers": 0,
+        "eval_episodes": showing.episodes or (1 if video else sys.maxsize),
+        "eval_deterministic": not showing.sample,
+        "eval_max_steps": sys.maxsize,
+    }
+    steps = 0  # of the round on show
+    with (
+        saved_match(run, showing.best, {**settings, **own}, sides, worlds=1) as match,
+        recording(video, speed) if video else window(config.env_name, speed) as show,
+        suppress(WindowClosed),
+    ):
+
+        def draw(envs: Any) -> None:
+            nonlocal steps
+            show(envs.picture())
+            if (steps := steps + 1) > showing.max_steps:
+                notice(f"The round was cut after {showing.max_steps} steps (--max-steps).")
+                raise WindowClosed
+
+        for number, played in enumerate(match.play(draw), 1):
+            report(number, played.of_group(match.group))
+            steps = 0

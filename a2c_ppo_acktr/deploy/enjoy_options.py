@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from a2c_ppo_acktr.settings import check_fields, setting
+from a2c_ppo_acktr.config.fields import check_fields, setting
 
 
 @dataclass(frozen=True, kw_only=True)

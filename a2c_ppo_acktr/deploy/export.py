@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from a2c_ppo_acktr.deploy.graph import PolicyGraph
-from a2c_ppo_acktr.deploy.outputs import output_path, replacing
-from a2c_ppo_acktr.errors import UsageError, missing_extra
+from a2c_ppo_acktr.core.errors import UsageError, missing_extra
+from a2c_ppo_acktr.deploy.export_graph import PolicyGraph
+from a2c_ppo_acktr.runs.outputs import output_path, replacing
 from a2c_ppo_acktr.runs.policies import read_policy
 
 _OPSET = 18

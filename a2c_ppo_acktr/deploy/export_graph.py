@@ -12,7 +12,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.deploy.acting import ActingNetwork
+from a2c_ppo_acktr.deploy.policy import ActingNetwork
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import Leaf
 from a2c_ppo_acktr.envs.spaces import Path, leaves

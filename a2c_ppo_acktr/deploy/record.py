@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.contracts import Episode, Trajectory
-from a2c_ppo_acktr.demonstrations.recorded import recording
-from a2c_ppo_acktr.deploy.outputs import output_path, replacing
+from a2c_ppo_acktr.algo.gail.recorded import recording
+from a2c_ppo_acktr.core.seeding import Stream
+from a2c_ppo_acktr.core.types import Episode, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.evaluation import saved_evaluator
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.checkpoints import serialise
-from a2c_ppo_acktr.seeding import Stream
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
+from a2c_ppo_acktr.runs.outputs import output_path, replacing
+from a2c_ppo_acktr.training.evaluation import saved_evaluator
 
 
 def record(

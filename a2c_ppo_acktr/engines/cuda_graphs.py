@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
-from a2c_ppo_acktr import ranks
 from a2c_ppo_acktr.algo.base import TorchUpdater
 from a2c_ppo_acktr.algo.optimiser import Optimiser
-from a2c_ppo_acktr.errors import notice
-from a2c_ppo_acktr.players.rollout import Player, TorchActor
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.rollout.player import Player, TorchActor
 
 _WARM_UP_CALLS = 3  # cuDNN picks its kernels, and autograd sets itself up, before the capture
 _TOLERANCE = 0.01  # of the size of what the eager call did
@@ -28,7 +28,7 @@ def use_graphs(player: Player, updater: TorchUpdater) -> None:
     assert isinstance(actor, TorchActor)
     written = [storage.actions, storage.log_probs, storage.values, storage.memory]
     actor.choose = Graphed("acting", actor.choose, lambda: written)
-    if isinstance(updater.optimiser, Optimiser) and ranks.count() == 1:
+    if isinstance(updater.optimiser, Optimiser) and distributed.count() == 1:
         changed = updater.optimiser.prepare_for_capture
         updater.step = Graphed("the minibatch step", updater.step, changed)
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.contracts import ActionLayout
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.types import ActionLayout
 from a2c_ppo_acktr.envs.observations import BadValue
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, path_name, pick
-from a2c_ppo_acktr.errors import UsageError
 
 _Decoder = Callable[[np.ndarray], np.ndarray]
 

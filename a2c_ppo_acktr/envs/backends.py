@@ -2,16 +2,17 @@
 
 from functools import partial
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import MAIN_GROUP, EnvBatch, EnvSource
-from a2c_ppo_acktr.envs.native.ale import find_ale
-from a2c_ppo_acktr.envs.native.batch import NativeBatch
-from a2c_ppo_acktr.envs.native.envpool import find_envpool
-from a2c_ppo_acktr.envs.native.vector import find_vector
-from a2c_ppo_acktr.envs.pool import EnvPool, Staffing
-from a2c_ppo_acktr.envs.probe import probe
-from a2c_ppo_acktr.envs.recipe import find_recipe
-from a2c_ppo_acktr.machine import usable_cores
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
+from a2c_ppo_acktr.envs.pool.pool import EnvPool, Staffing
+from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.single.probe import probe
+from a2c_ppo_acktr.envs.vector.ale import find_ale
+from a2c_ppo_acktr.envs.vector.batch import NativeBatch
+from a2c_ppo_acktr.envs.vector.envpool import find_envpool
+from a2c_ppo_acktr.envs.vector.gymnasium_backend import find_vector
 
 _NATIVE = {"vector": find_vector, "ale": find_ale, "envpool": find_envpool}
 
@@ -19,15 +20,19 @@ _NATIVE = {"vector": find_vector, "ale": find_ale, "envpool": find_envpool}
 def find_envs(config: Config, device: str = "cpu") -> EnvSource:
     """``device`` is where the environments live, for the backends that can choose."""
     if config.on_device:
-        from a2c_ppo_acktr.batched.sources import find_batched
+        from a2c_ppo_acktr.envs.physics.backend import physics_entry_point
+        from a2c_ppo_acktr.envs.tensor.backend import find_batched, tensor_entry_point
 
-        return find_batched(config, device)
+        is_tensor = config.env_backend == "tensor"
+        return find_batched(
+            config, device, tensor_entry_point if is_tensor else physics_entry_point
+        )
     if config.env_backend == "magent":
-        from a2c_ppo_acktr.envs.magent.source import find_magent
+        from a2c_ppo_acktr.envs.magent.backend import find_magent
 
         return find_magent(config)
     if config.env_backend == "pettingzoo":
-        from a2c_ppo_acktr.envs.zoo.source import find_zoo
+        from a2c_ppo_acktr.envs.pettingzoo.backend import find_zoo
 
         return find_zoo(config)
     if config.env_backend not in _NATIVE:

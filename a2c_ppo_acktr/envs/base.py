@@ -1,14 +1,71 @@
 """What every ``EnvBatch`` shares: its lanes, and the checks on how it is called."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
+import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.contracts import MAIN_GROUP, GroupSpec, Round, State
+from a2c_ppo_acktr.core.types import (
+    MAIN_GROUP,
+    GroupSpec,
+    Round,
+    State,
+)
 from a2c_ppo_acktr.transport.packet import Packet
+
+# In the info of a terminated step: the episode is over, but ``reset`` goes on with the same game.
+LIFE_LOST = "life_lost"
+Env = gymnasium.Env[Any, Any]
+
+
+class EnvBatch(Protocol):
+    """A fixed set of slots that fills one packet per group and lane at every step.
+
+    Packets are reused: each is valid until the next ``send`` or ``reset`` of its lane.
+    Where the environments live on the training device, packets and actions are tensors there.
+    """
+
+    groups: dict[str, GroupSpec]
+    lanes: list[dict[str, slice]]  # for each lane, the storage columns it owns in each group
+    workers: int
+
+    def reset(self) -> list[dict[str, Packet]]:
+        """Start every slot again from its seed, and return the packets of each lane."""
+
+    def send(self, lane: int, actions: Mapping[str, Any]) -> None:
+        """Start a step from float32 ``[slots, width]`` arrays of actions, and return at once."""
+
+    def recv(self, lane: int) -> dict[str, Packet]:
+        """Wait for the step that ``send`` started."""
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> str | None:
+        """Restore the slots. If that cannot be done exactly, return why; then ``reset``."""
+
+    def finished_rounds(self) -> list[Round]:
+        """Hand over the rounds that have ended since the last call, by step and then by world."""
+
+    def counters(self) -> dict[str, float]:
+        """Running totals for ``progress.csv``; always the same names."""
+
+    def close(self) -> None: ...
+
+
+class EnvSource(NamedTuple):
+    """Environments that have been checked but not started, so that a refusal costs little."""
+
+    name: str  # the id that really runs
+    groups: dict[str, GroupSpec]
+    open: Callable[[int, int], EnvBatch]  # from a seed and a number of lanes
+
+    @property
+    def spec(self) -> GroupSpec:
+        """That of a single-agent task."""
+        return self.groups[MAIN_GROUP]
 
 
 def even_slices(total: int, count: int) -> list[slice]:

@@ -3,12 +3,72 @@
 import os
 import signal
 import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from a2c_ppo_acktr.errors import EnvError, tell
+import gymnasium
+import numpy as np
 
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import EnvError, UsageError, notice, tell
+from a2c_ppo_acktr.core.plugins import user_traceback
+from a2c_ppo_acktr.envs.observations import BadValue
+
+LARGEST_REWARD = float(np.finfo(np.float32).max)
 POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5.0
+# A real signal, because only that ends a sleep or a blocked read. Programs rarely use this one.
+_INTERRUPT = signal.SIGURG
+
+
+def blame(
+    error: BaseException, env_name: str, slot: int, place: str = "", noun: str = "Environment"
+) -> EnvError:
+    """Return an error that names the environment, with its own traceback if it raised."""
+    culprit = f"{noun} {slot} ({env_name}){place}"
+    if isinstance(error, EnvError):
+        return error
+    if isinstance(error, BadValue):
+        return EnvError(f"{culprit} {error}.")
+    return EnvError(f"{culprit} raised an exception.\n{user_traceback(error)}")
+
+
+def close_env(env: Any, name: str) -> None:
+    try:
+        if hasattr(env, "close"):
+            env.close()
+    except Exception as error:  # it must not hide why the run ended, or leave others open
+        notice(f"Closing {name} raised {error!r}.")
+
+
+def not_five_values(result: Any) -> BadValue:
+    found = f"{len(result)} values" if isinstance(result, tuple | list) else f"{result!r:.80}"
+    return BadValue(
+        f"returned {found} from step. Return (observation, reward, terminated, truncated, info)"
+    )
+
+
+def checked_reward(reward: Any) -> float:
+    try:
+        number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise BadValue(f"returned the reward {reward!r}, which is not one number") from None
+    if not abs(number) <= LARGEST_REWARD:
+        raise BadValue(f"returned a NaN or infinite reward: {number}")
+    return number
+
+
+def blame_batch(error: Exception, env_name: str, slots: range) -> Exception:
+    """Return an error that names the slots, when the library does not say which one failed."""
+    if isinstance(error, EnvError | UsageError):
+        return error
+    if len(slots) == 1:
+        return blame(error, env_name, slots.start)
+    culprits = f"Environments {slots[0]} to {slots[-1]} ({env_name})"
+    if isinstance(error, BadValue):
+        return EnvError(f"{culprits} {error}.")
+    return EnvError(f"{culprits} raised an exception.\n{user_traceback(error)}")
 
 
 class Cursor:
@@ -94,8 +154,6 @@ class Watchdog:
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
 
 
-# A real signal, because only that ends a sleep or a blocked read. Programs rarely use this one.
-_INTERRUPT = signal.SIGURG
 _watching: list[Watchdog] = []
 _displaced: list[Any] = []
 
@@ -105,3 +163,36 @@ def _raise_pending(*_: Any) -> None:
         error, watchdog._error = watchdog._error, None
         if error:
             raise error
+
+
+def refuse_kwargs(config: Config, reserved: Iterable[str]) -> None:
+    if given := sorted(config.env_kwargs.keys() & set(reserved)):
+        raise UsageError(
+            f"--env-kwargs: --env-backend {config.env_backend} sets {', '.join(given)} itself. "
+            "Leave that out."
+        )
+
+
+def refuse_wrappers(config: Config) -> None:
+    if config.wrapper:
+        raise UsageError(
+            f"--env-backend {config.env_backend} steps its environments in C++, where --wrapper "
+            "cannot reach them. Use --env-backend gymnasium or vector."
+        )
+
+
+@contextmanager
+def explaining_failure(config: Config) -> Iterator[None]:
+    """If the first instance cannot be built, the cause is in what the user asked for."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UsageError(f"{config.env_name} cannot be built: {error}") from None
+    except Exception as error:
+        given = f" with --env-kwargs {config.env_kwargs}" if config.env_kwargs else ""
+        raise UsageError(
+            f"{config.env_name} cannot be built{given} on --env-backend {config.env_backend}.\n"
+            f"{user_traceback(error)}"
+        ) from None

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.contracts import SMALLEST_SCREEN, ObservationPart
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.core.types import SMALLEST_SCREEN, ObservationPart
 from a2c_ppo_acktr.envs.spaces import Path, leaves, path_name, pick
-from a2c_ppo_acktr.errors import UsageError, did_you_mean, notice
 
 _SMALLEST_GRID = 5  # below this a side, a convolution has nothing to slide over
 _COMPACT = (np.uint8, np.bool_, np.float16)  # an image of these keeps its type

@@ -15,7 +15,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.contracts import State
+from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.envs.base import Env
 from a2c_ppo_acktr.envs.plain_data import (
     NotPlain,
     NotRestored,
@@ -25,8 +27,6 @@ from a2c_ppo_acktr.envs.plain_data import (
     is_seeded_generator,
     set_generator_state,
 )
-from a2c_ppo_acktr.envs.recipe import Env
-from a2c_ppo_acktr.errors import notice
 
 _LONGEST_LOG = 2**24  # bytes of actions; an endless episode must not fill the memory
 _LARGEST_ATTRIBUTE = 4096  # items; anything bigger is usually a table that never changes

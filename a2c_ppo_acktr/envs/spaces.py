@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.contracts import GroupSpec
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.types import GroupSpec
 
 Path = tuple[str | int, ...]
 

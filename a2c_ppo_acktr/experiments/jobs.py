@@ -1,22 +1,29 @@
 """Runs an order in a process of its own, so that a crash takes nothing else with it."""
 
 import json
+import logging
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+from urllib.parse import urlsplit
+
+from a2c_ppo_acktr.core.errors import UsageError, missing_extra, notice
 
 GRACE_SECONDS = 60.0  # for a run to end its update and leave a checkpoint
 POLL_SECONDS = 0.1
 ERROR_MARK = "\nerror: "
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _TAIL_BYTES = 20_000
+_CONNECT_SECONDS = 10
 
 
 class Order(NamedTuple):
@@ -114,3 +121,85 @@ def stop_all(jobs: Collection[Job]) -> None:
     finally:
         for job in jobs:
             job.kill()
+
+
+@contextmanager
+def ray_jobs(address: str) -> Iterator[Callable[[Order], Job]]:
+    """Join a cluster that is already running, and yield what starts a job on it."""
+    if not find_spec("ray"):
+        raise missing_extra("--ray", "ray")
+    if address != "auto":
+        _require_listener(address)
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise UsageError(f"--ray {address}: {error}") from None
+    signal.signal(signal.SIGTERM, handler)  # Ray puts in its own, which would not stop the runs
+    try:
+        yield _RayJob
+    finally:
+        ray.shutdown()
+
+
+class _RayJob:
+    def __init__(self, order: Order) -> None:
+        import ray
+
+        self._outcome: Outcome | None = None
+        if not any(
+            node["Resources"].get("CPU", 0) >= order.cores
+            and node["Resources"].get("GPU", 0) >= order.gpus
+            for node in ray.nodes()
+        ):
+            notice(f"No node has {order.cores} CPU(s) and {order.gpus} GPU(s). Waiting for one.")
+        self._task = ray.remote(num_cpus=order.cores, num_gpus=order.gpus)(_on_node).remote(order)
+
+    def poll(self) -> Outcome | None:
+        import ray
+
+        if self._outcome is None and ray.wait([self._task], timeout=0)[0]:
+            try:
+                self._outcome = ray.get(self._task)
+            except ray.exceptions.RayError as error:
+                self._outcome = Outcome(1, f"Ray could not run it.\n{error}")
+        return self._outcome
+
+    def stop(self) -> None:
+        self._cancel(force=False)
+
+    def kill(self) -> None:
+        self._cancel(force=True)
+
+    def _cancel(self, force: bool) -> None:
+        import ray
+
+        if self.poll() is None:
+            ray.cancel(self._task, force=force)
+
+
+def _on_node(order: Order) -> Outcome:
+    try:
+        job = LocalJob(order)
+    except OSError as error:
+        return Outcome(1, f"{socket.gethostname()}: {error}. Choose an --out that all nodes share.")
+    return wait_for(job)  # a cancellation arrives in there as KeyboardInterrupt
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself would keep trying for many minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except ValueError:
+        raise UsageError(
+            f"--ray must be HOST:PORT, ray://HOST:PORT or auto, not {address!r}."
+        ) from None
+    except OSError as error:
+        raise UsageError(
+            f"--ray {address}: nothing answers there ({error}). Start it with `ray start --head`."
+        ) from None

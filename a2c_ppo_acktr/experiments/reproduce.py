@@ -8,15 +8,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from a2c_ppo_acktr import ranks
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import override, read_json
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.config.files import override
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable
 from a2c_ppo_acktr.runs.manifest import read_manifest
 from a2c_ppo_acktr.runs.policies import checkpoint_sha256
-from a2c_ppo_acktr.training import train_until
+from a2c_ppo_acktr.training.run import train_until
 
 # None of these changes the weights. The first would write outside the new folder.
 _QUIET = {"save_dir": "", "eval_interval": None, "tensorboard": False, "overwrite": False}
@@ -62,7 +63,7 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
         for index, (staged, until) in enumerate(stages):
             own = _QUIET | {"log_dir": log_dir, "resume": index > 0}
             summary = train_until(override(staged, own | dict(settings)), until)
-        if ranks.launched()[0]:
+        if distributed.launched()[0]:
             return None
         again = read_json(RunFolder(log_dir).manifest)
     differences = _differences([manifest, *resumes], again)
@@ -70,7 +71,7 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
 
 
 def _require_ranks(count: int, folder: RunFolder) -> None:
-    if ranks.launched()[1] == count:
+    if distributed.launched()[1] == count:
         return
     if count == 1:
         raise UsageError(f"{folder.path} was trained by one process. Leave out torchrun.")

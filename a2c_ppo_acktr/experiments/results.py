@@ -7,9 +7,9 @@ from a2c_ppo_acktr.analysis.groups import Group, group_runs
 from a2c_ppo_acktr.analysis.report import Report, build_report
 from a2c_ppo_acktr.analysis.runs import Run, read_run
 from a2c_ppo_acktr.analysis.scores import by_method, normalised, score_groups
-from a2c_ppo_acktr.bench.suites import state
-from a2c_ppo_acktr.bench.suites.grid import Cell, Suite
-from a2c_ppo_acktr.errors import tell
+from a2c_ppo_acktr.core.errors import tell
+from a2c_ppo_acktr.experiments import grid
+from a2c_ppo_acktr.experiments.grid import Cell, Suite
 from a2c_ppo_acktr.runs.files import write_atomically
 
 _PICTURES = [f"{name}.{kind}" for name in ("curves", "profile") for kind in ("png", "pdf")]
@@ -17,9 +17,9 @@ _PICTURES = [f"{name}.{kind}" for name in ("curves", "profile") for kind in ("pn
 
 def write_results(suite: Suite) -> str:
     """Of every cell that has run with its present settings, now or before. Returns the report."""
-    found = [None if state.differences(cell) else read_run(cell.folder) for cell in suite.cells]
+    found = [None if grid.differences(cell) else read_run(cell.folder) for cell in suite.cells]
     for cell, run in zip(suite.cells, found, strict=True):
-        if run and not state.is_evaluated(run, cell, suite.evaluation_episodes or 0):
+        if run and not grid.is_evaluated(run, cell, suite.evaluation_episodes or 0):
             run.evaluation = {}  # by an earlier form of the suite
     groups = group_runs([run for run in found if run])
     report = _report(suite, groups, found.count(None))

@@ -11,21 +11,21 @@ import filelock
 
 from a2c_ppo_acktr.analysis.runs import read_run
 from a2c_ppo_acktr.analysis.scores import gist
-from a2c_ppo_acktr.bench.suites import state
-from a2c_ppo_acktr.bench.suites.cluster import ray_jobs
-from a2c_ppo_acktr.bench.suites.grid import Cell, Suite
-from a2c_ppo_acktr.bench.suites.jobs import (
+from a2c_ppo_acktr.core.errors import UsageError, tell
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.experiments import grid
+from a2c_ppo_acktr.experiments.grid import Cell, Suite
+from a2c_ppo_acktr.experiments.jobs import (
     POLL_SECONDS,
     Job,
     LocalJob,
     Order,
     Outcome,
+    ray_jobs,
     stop_all,
     wait_for,
 )
-from a2c_ppo_acktr.bench.suites.results import write_results
-from a2c_ppo_acktr.errors import UsageError, tell
-from a2c_ppo_acktr.machine import usable_cores
+from a2c_ppo_acktr.experiments.results import write_results
 from a2c_ppo_acktr.runs.folder import require_writable
 
 _MOST_LISTED = 5
@@ -44,12 +44,12 @@ def run_suite(
         start = stack.enter_context(ray_jobs(ray)) if ray else LocalJob
         lock = stack.enter_context(_locked(suite.out))
         stale = _stale(chosen, overwrite)
-        due = [c for c in chosen if c in stale or not state.is_done(c, suite.evaluation_episodes)]
+        due = [c for c in chosen if c in stale or not grid.is_done(c, suite.evaluation_episodes)]
         failed = 0
         if due:
             _check(due, start, lock)
             for cell in stale:
-                state.clear(cell)
+                grid.clear(cell)
             cores = max(map(_cores, due))
             jobs = min(len(due), jobs or (len(due) if ray else max(usable_cores() // cores, 1)))
             where = "on Ray" if ray else f"{jobs} at a time"
@@ -87,7 +87,7 @@ def _locked(out: Path) -> Iterator[Path]:
 
 
 def _stale(cells: Sequence[Cell], overwrite: bool) -> list[Cell]:
-    stale = [(cell, found) for cell in cells if (found := state.differences(cell))]
+    stale = [(cell, found) for cell in cells if (found := grid.differences(cell))]
     if stale and not overwrite:
         listed = [f"  {cell.folder}: {'; '.join(found)}" for cell, found in stale[:_MOST_LISTED]]
         listed += ["  ..."] * (len(stale) > _MOST_LISTED)
@@ -121,7 +121,7 @@ def _order(cell: Cell, suite: Suite, is_alone: bool) -> Order:
         "needs_training": run is None or run.summary.get("status") != "finished",
         "episodes": suite.evaluation_episodes,
     }
-    log, threads = str(folder / state.OUTPUT), config.num_threads or 1
+    log, threads = str(folder / grid.OUTPUT), config.num_threads or 1
     return Order("run", arguments, log, threads, _cores(cell), _gpus(cell), str(Path.cwd()))
 
 
@@ -140,7 +140,7 @@ def _run_all(waiting: deque[tuple[Cell, Order]], start: Callable[[Order], Job], 
         while waiting or running:
             while waiting and len(running) < jobs:
                 cell, order = waiting.popleft()
-                state.record(cell)
+                grid.record(cell)
                 running[start(order)] = cell
             time.sleep(POLL_SECONDS)
             for job in list(running):
@@ -158,8 +158,8 @@ def _run_all(waiting: deque[tuple[Cell, Order]], start: Callable[[Order], Job], 
 
 def _conclude(cell: Cell, outcome: Outcome) -> str:
     if outcome.error is not None:
-        state.record(cell, outcome.error)
-        return f"failed. {gist(outcome.error)} See {cell.folder / state.OUTPUT}"
+        grid.record(cell, outcome.error)
+        return f"failed. {gist(outcome.error)} See {cell.folder / grid.OUTPUT}"
     run = read_run(cell.folder)
     scores = {"return": run.summary.get("mean_return")} if run else {}
     scores |= {"evaluation": run.score("evaluation")} if run else {}

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION
-from a2c_ppo_acktr.bench.suites.jobs import ERROR_MARK, GRACE_SECONDS
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import read_json
-from a2c_ppo_acktr.errors import RunError, UsageError, tell
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import RunError, UsageError, tell
+from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.experiments.jobs import ERROR_MARK, GRACE_SECONDS
 from a2c_ppo_acktr.runs.files import write_json
 
 _STDIN = 0
@@ -28,7 +28,7 @@ _STDIN = 0
 
 def _check(configs: dict[str, dict[str, Any]], marker: str) -> None:
     """Open each environment, and settle each configuration against it."""
-    from a2c_ppo_acktr import training
+    from a2c_ppo_acktr.training import run as training
 
     if not Path(marker).exists():
         raise UsageError(
@@ -47,7 +47,7 @@ def _check(configs: dict[str, dict[str, Any]], marker: str) -> None:
 
 
 def _run(settings: dict[str, Any], needs_training: bool, episodes: int | None) -> None:
-    from a2c_ppo_acktr.training import train
+    from a2c_ppo_acktr.training.run import train
 
     config, folder = Config(**settings), Path(settings["log_dir"])
     if not (folder / CELL).exists():
@@ -69,8 +69,7 @@ def _run(settings: dict[str, Any], needs_training: bool, episodes: int | None) -
 
 def _play(config: Config, folder: Path, episodes: int) -> list[tuple[float, int]]:
     """The returns and lengths that ``a2c-ppo eval`` would give."""
-    from a2c_ppo_acktr.evaluation import saved_evaluator
-    from a2c_ppo_acktr.matches import Sides, saved_match
+    from a2c_ppo_acktr.training.evaluation import Sides, saved_evaluator, saved_match
 
     how = {"eval_episodes": episodes, "eval_deterministic": config.eval_deterministic}
     how |= {"eval_max_steps": config.eval_max_steps, "num_workers": 0}

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.contracts import ActionLayout
+from a2c_ppo_acktr.core.types import ActionLayout
 
 MASKED_LOGIT = -1e9  # finite, so that 0 * log(0) in the entropy is 0 and not NaN
 LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)

@@ -5,11 +5,17 @@ Where the rows are spread over several processes, ``pool`` adds up a sum from ea
 
 from collections.abc import Callable
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from a2c_ppo_acktr.config import ADVANTAGE_EPSILON
+from a2c_ppo_acktr.core import distributed
 
+# Upstream's constants for normalising observations and rewards.
+NORMALISED_LIMIT = 10.0
+VARIANCE_EPSILON = 1e-8
+ADVANTAGE_EPSILON = 1e-5
 _Pool = Callable[[Tensor], Tensor]
+_PRIOR_COUNT = 1e-4  # a trace of N(0, 1), so that there is never a division by zero
 
 
 def _alone(own: Tensor) -> Tensor:
@@ -57,3 +63,26 @@ def merge_moments(
     old_squares = count * (variance + (mean - new_mean).square())
     new_squares = pool(((rows - new_mean).square() * weights).sum(0))
     return new_mean, (old_squares + new_squares) / total, total
+
+
+class RunningMoments(nn.Module):
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(width, dtype=torch.float64))
+        self.register_buffer("count", torch.full((1,), _PRIOR_COUNT, dtype=torch.float64))
+
+    def std(self) -> Tensor:
+        return (self.variance + VARIANCE_EPSILON).sqrt()
+
+    def add(self, rows: Tensor, weights: Tensor) -> None:
+        """Take in ``[B, width]`` rows. The buffers change in place: engines hold views of them."""
+        merged = merge_moments(
+            self.mean, self.variance, self.count, rows, weights, distributed.total
+        )
+        for buffer, value in zip((self.mean, self.variance, self.count), merged, strict=True):
+            buffer.copy_(value)

@@ -2,10 +2,8 @@
 
 import math
 
-from a2c_ppo_acktr.config import Schedule
 
-
-def scheduled(value: float, schedule: Schedule | None, progress: float) -> float:
+def scheduled(value: float, schedule: str | None, progress: float) -> float:
     """``progress`` is the share of the run that was done before this update."""
     if schedule == "linear":
         return value * (1 - progress)

@@ -1,18 +1,21 @@
 """The policy: scaling, an encoder, an optional memory, then an actor and a critic."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import GroupSpec, PolicyInput
+from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput
 from a2c_ppo_acktr.maths.distributions import ActionDistribution
 from a2c_ppo_acktr.policy.encoders import build_encoder
-from a2c_ppo_acktr.policy.inputs import InputScaler
 from a2c_ppo_acktr.policy.layers import HIDDEN_GAIN, mlp
-from a2c_ppo_acktr.policy.memory import Memory
-from a2c_ppo_acktr.settings import settled
+from a2c_ppo_acktr.policy.normaliser import InputScaler
+from a2c_ppo_acktr.policy.recurrent import Memory
 
 _LOGIT_GAIN = 0.01  # so that every option starts about equally likely
 
@@ -105,3 +108,26 @@ class ActorCritic(nn.Module):
         # A cached cast would go stale inside a CUDA graph.
         with torch.autocast(self.log_std.device.type, torch.bfloat16, cache_enabled=False):
             return network(inputs).float()
+
+
+def build_policy(config: Config, spec: GroupSpec) -> ActorCritic:
+    with initialising(derive_seed(config.seed, Stream.WEIGHTS)):
+        return ActorCritic(spec, config)
+
+
+@contextmanager
+def initialising(seed: int) -> Iterator[None]:
+    """On one CPU thread, so that a seed gives the same weights on every device."""
+    with torch.random.fork_rng(devices=[]), torch_threads(1):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

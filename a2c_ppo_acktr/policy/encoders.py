@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.contracts import SMALLEST_SCREEN
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.plugins import load_reference, user_traceback
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.plugins import load_reference, user_traceback
+from a2c_ppo_acktr.core.types import SMALLEST_SCREEN
 from a2c_ppo_acktr.policy.layers import orthogonal
 
 Shapes = Mapping[str, tuple[int, ...]]

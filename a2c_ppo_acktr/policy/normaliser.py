@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.config import NORMALISED_LIMIT
-from a2c_ppo_acktr.contracts import ObservationPart
-from a2c_ppo_acktr.maths.running import RunningMoments
+from a2c_ppo_acktr.core.types import ObservationPart
+from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, RunningMoments
 
 
 class InputScaler(nn.Module):

@@ -1,1 +1,1 @@
-"""The rollout, on the training device."""
+"""The rollout: its storage, and the players and the collector that fill it."""

@@ -1,14 +1,58 @@
 """Fills the storages: for each step and lane in a fixed order, receive, record, act and send."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from a2c_ppo_acktr.contracts import EnvBatch, Harvest, Participant
-from a2c_ppo_acktr.crew import Crew, Member
+import torch
+
+from a2c_ppo_acktr.core.types import Harvest
+from a2c_ppo_acktr.envs.base import EnvBatch
+from a2c_ppo_acktr.rollout.player import Participant
 
 _Result = TypeVar("_Result")
 _Seats = dict[Participant, list[tuple[str, slice]]]  # each player's groups, and their columns
+
+
+class _OnDevice(Protocol):
+    @property
+    def device(self) -> torch.device: ...
+
+
+Member = TypeVar("Member", bound=_OnDevice)
+
+
+class Crew:
+    """Its members share no tensor and no generator, so their timing cannot change a result."""
+
+    def __init__(self, size: int, torch_threads: int) -> None:
+        self._pool = ThreadPoolExecutor(size, "group", torch.set_num_threads, (torch_threads,))
+        self._streams: dict[tuple[int, torch.device], torch.cuda.Stream] = {}
+
+    def map(self, task: Callable[[Member], _Result], members: Sequence[Member]) -> list[_Result]:
+        """Return when every member is done, on its device too."""
+        jobs = [
+            self._pool.submit(self._do, task, index, each) for index, each in enumerate(members)
+        ]
+        wait(jobs)
+        return [job.result() for job in jobs]
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _do(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:
+        device = member.device
+        if device.type != "cuda":
+            return task(member)
+        if (index, device) not in self._streams:
+            self._streams[index, device] = torch.cuda.Stream(device)
+        stream = self._streams[index, device]
+        stream.wait_stream(torch.cuda.default_stream(device))
+        with torch.cuda.stream(stream):
+            result = task(member)
+        stream.synchronize()
+        return result
 
 
 class Collector:

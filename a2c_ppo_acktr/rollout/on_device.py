@@ -1,19 +1,21 @@
 """Stores device packets unread, and reads what the host needs once for a whole rollout."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.contracts import Episode
+from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.types import Episode, Harvest
+from a2c_ppo_acktr.envs.faults import blame
 from a2c_ppo_acktr.envs.observations import BadValue, find_non_finite
-from a2c_ppo_acktr.envs.stepper import blame
-from a2c_ppo_acktr.errors import notice
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
-from a2c_ppo_acktr.transport.device_packet import DevicePacket, quickest
-from a2c_ppo_acktr.transport.packet import observation_views
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.rollout.player import Player, TorchActor
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.transport.device import DevicePacket, link_to, quickest
+from a2c_ppo_acktr.transport.packet import Packet, observation_views
 
 _NO_FINALS = (
     'truncates episodes without info["final_obs"], so their returns are bootstrapped from the '
@@ -124,3 +126,23 @@ class Ledger:
 
 def _download(tensor: Tensor) -> np.ndarray:
     return torch.zeros(tensor.shape, dtype=tensor.dtype).copy_(tensor).numpy()
+
+
+class ResidentPlayer(Player):
+    """There is one lane, and every slot is always live."""
+
+    def __init__(
+        self, policy: ActorCritic, storage: RolloutStorage, noise: torch.Generator | None
+    ) -> None:
+        actor = TorchActor(policy, storage, download=lambda actions: actions)
+        super().__init__(storage, link_to(storage.records), actor, noise)
+        self._ledger = Ledger(storage)
+        self._unread_steps = 0
+
+    def record(self, packet: Packet, row: int, columns: slice) -> None:
+        self._ledger.add(cast(DevicePacket, packet), row)
+        self._unread_steps = row
+
+    def harvest(self) -> Harvest:
+        steps, self._unread_steps = self._unread_steps, 0
+        return Harvest(steps * self.storage.slots, self._ledger.settle(steps) if steps else [])

@@ -2,17 +2,58 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.contracts import Actor, Episode, Harvest, State
+from a2c_ppo_acktr.core.types import (
+    Episode,
+    Harvest,
+    State,
+    Stateful,
+)
 from a2c_ppo_acktr.maths.distributions import draw_noise
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
-from a2c_ppo_acktr.transport.link import DeviceLink, HostLink
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.transport.device import DeviceLink, HostLink
 from a2c_ppo_acktr.transport.packet import Packet
+
+
+class Actor(Protocol):
+    """Runs one policy over one storage."""
+
+    def act(self, step: int, columns: slice) -> Any:
+        """Choose and store the actions of these slots, and return them as ``send`` takes them."""
+
+    def refresh_statistics(self) -> None:
+        """Add the rollout's observations to the policy's running statistics."""
+
+
+class Participant(Stateful, Protocol):
+    """Answers the packets of one group, or of several that share a policy, with actions."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def begin(self) -> None:
+        """A rollout is about to start."""
+
+    def record(self, packet: Any, row: int, columns: slice) -> None:
+        """Take in the packet that opens step ``row`` of these slots."""
+
+    def act(self, step: int, columns: slice) -> Any: ...
+
+    def harvest(self) -> Harvest:
+        """The rollout is over."""
+
+    def clear(self) -> None:
+        """The environments are about to be reset."""
+
+    def recount(self, columns: slice) -> None:
+        """The state of these slots has been loaded."""
+
+    def close(self) -> None: ...
 
 
 class TorchActor:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.contracts import GroupSpec, PolicyInput, State
+from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput, State
 from a2c_ppo_acktr.maths.returns import advantages
-from a2c_ppo_acktr.storage.frames import push_frame, stack_frames
-from a2c_ppo_acktr.storage.samplers import sequence_minibatches
-from a2c_ppo_acktr.transport.device_packet import TensorLayout
+from a2c_ppo_acktr.rollout.frames import push_frame, stack_frames
+from a2c_ppo_acktr.rollout.samplers import sequence_minibatches
+from a2c_ppo_acktr.transport.device import TensorLayout
 from a2c_ppo_acktr.transport.packet import RecordLayout, observation_views
 
 ROWS_AT_ONCE = 1024  # through a network outside a minibatch; bounds the memory that images take

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.errors import UsageError, notice
-from a2c_ppo_acktr.settings import flag
+from a2c_ppo_acktr.config.fields import flag
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, notice
 
 # These say how to start, or were folded into another setting when the run was resolved.
 _NOT_COMPARED = {"log_dir", "resume", "overwrite", "cuda", "use_linear_lr_decay"}

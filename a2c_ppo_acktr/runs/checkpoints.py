@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from a2c_ppo_acktr.contracts import FORMAT_VERSION, State
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.types import FORMAT_VERSION, State
 from a2c_ppo_acktr.runs.files import require_known_format, write_atomically
 
 BEST = "best.pt"

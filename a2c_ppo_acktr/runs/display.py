@@ -6,7 +6,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from a2c_ppo_acktr.errors import tell
+from a2c_ppo_acktr.core.errors import tell
 from a2c_ppo_acktr.runs.history import History
 
 _SECONDS_BETWEEN_FRAMES = 0.2

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.contracts import FORMAT_VERSION
-from a2c_ppo_acktr.errors import RunError, UsageError
+from a2c_ppo_acktr.core.errors import RunError, UsageError
+from a2c_ppo_acktr.core.types import FORMAT_VERSION
 
 PARTIAL_SUFFIX = ".partial"
 

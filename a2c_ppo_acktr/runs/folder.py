@@ -10,8 +10,8 @@ from pathlib import Path
 
 import filelock
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.runs.files import PARTIAL_SUFFIX
 
 _DEFAULT_PARENT = Path("runs")

@@ -6,8 +6,8 @@ import time
 from collections import defaultdict, deque
 from functools import partial
 
-from a2c_ppo_acktr.config import RECENT_EPISODES
-from a2c_ppo_acktr.contracts import Report, State
+from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.core.types import Report, State
 
 
 class History:

@@ -8,8 +8,8 @@ import time
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
-from a2c_ppo_acktr.contracts import Episode
-from a2c_ppo_acktr.errors import notice
+from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.types import Episode
 from a2c_ppo_acktr.runs.files import writing
 
 _PROGRESS_COLUMNS = (

@@ -11,12 +11,13 @@ from typing import Any
 import psutil
 import torch
 
-from a2c_ppo_acktr import __version__, ranks
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import read_json
-from a2c_ppo_acktr.contracts import FORMAT_VERSION
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.machine import processor_name, usable_cores
+from a2c_ppo_acktr import __version__
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.machine import processor_name, usable_cores
+from a2c_ppo_acktr.core.types import FORMAT_VERSION
 from a2c_ppo_acktr.runs.files import require_known_format
 from a2c_ppo_acktr.runs.folder import RunFolder
 
@@ -45,7 +46,7 @@ def describe_process(config: Config, workers: int) -> dict[str, Any]:
         "hardware": describe_hardware(config.device),
         "threads": config.num_threads,
         "workers": workers,
-        "ranks": ranks.count(),
+        "ranks": distributed.count(),
     }
 
 

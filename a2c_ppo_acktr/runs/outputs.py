@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from a2c_ppo_acktr.errors import RunError, UsageError
+from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.runs.files import staged
 from a2c_ppo_acktr.runs.folder import require_writable
 

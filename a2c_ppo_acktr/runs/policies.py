@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import override_for_play
-from a2c_ppo_acktr.contracts import GroupSpec, State
+from a2c_ppo_acktr.config.files import override_for_play
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import RunError, UsageError
+from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import space_from_data, space_to_data
-from a2c_ppo_acktr.errors import RunError, UsageError
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.policy.creation import build_policy
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
 from a2c_ppo_acktr.runs.checkpoints import BEST, Checkpoints, read_checkpoint
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.manifest import read_manifest, stored_config

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from a2c_ppo_acktr.errors import missing_extra
+from a2c_ppo_acktr.core.errors import missing_extra
 
 
 def require_tensorboard() -> None:

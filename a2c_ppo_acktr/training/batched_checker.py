@@ -7,21 +7,27 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from a2c_ppo_acktr.batched.ledger import Ledger
-from a2c_ppo_acktr.batched.sources import find_batched
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import MAIN_GROUP, EnvBatch
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.checker import COMPARED_STEPS, Findings, action_warnings, no_episode_warning
-from a2c_ppo_acktr.errors import EnvError
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
+from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.base import EnvBatch
+from a2c_ppo_acktr.rollout.on_device import Ledger
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.training.env_checker import (
+    COMPARED_STEPS,
+    Findings,
+    action_warnings,
+    no_episode_warning,
+)
 
 
 def check_batched(config: Config, device: str, steps: int) -> Findings:
     """``steps`` is for each row. It builds one instance, since some simulators allow no more."""
     findings = Findings(config.env_name)
     try:
-        source = find_batched(config, device)
+        source = find_envs(config, device)
         findings.name, findings.spec = source.name, source.spec
         findings.warnings += action_warnings(source.spec)
         with closing(source.open(config.seed, 1)) as envs:

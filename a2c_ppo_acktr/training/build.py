@@ -1,36 +1,92 @@
 """From a resolved configuration to objects. The only place that picks implementations."""
 
+import dataclasses
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import torch
 from threadpoolctl import threadpool_limits
 
-from a2c_ppo_acktr import ranks
 from a2c_ppo_acktr.algo import kfac
 from a2c_ppo_acktr.algo.a2c import A2C
 from a2c_ppo_acktr.algo.acktr import ACKTR
-from a2c_ppo_acktr.algo.cloning import clone_behaviour
+from a2c_ppo_acktr.algo.base import Updater
+from a2c_ppo_acktr.algo.gail.cloning import clone_behaviour
+from a2c_ppo_acktr.algo.gail.demonstrations import fingerprint, load_demonstrations
+from a2c_ppo_acktr.algo.gail.reward import Discriminator, Gail
 from a2c_ppo_acktr.algo.ppo import PPO
-from a2c_ppo_acktr.build_players import build_player, seeded_generator, stored_spec
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import GroupSpec, RewardTransform, Updater
-from a2c_ppo_acktr.demonstrations.loading import fingerprint, load_demonstrations
-from a2c_ppo_acktr.engines.graphs import use_graphs
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.machine import format_bytes, keep_freed_memory, usable_memory
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.policy.creation import build_policy, initialising, torch_threads
-from a2c_ppo_acktr.rewards.discriminator import Discriminator
-from a2c_ppo_acktr.rewards.gail import Gail
-from a2c_ppo_acktr.rewards.scaling import ReturnScaling, RewardSign
-from a2c_ppo_acktr.seeding import Stream, derive_seed
-from a2c_ppo_acktr.settings import settled
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
-from a2c_ppo_acktr.trainer import Learner
+from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, RewardTransform
+from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.schema import Config, for_one_of
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.machine import format_bytes, keep_freed_memory, usable_memory
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.engines.cuda_graphs import use_graphs
+from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising, torch_threads
+from a2c_ppo_acktr.rollout.collector import Collector, Crew
+from a2c_ppo_acktr.rollout.player import Participant
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.training.plan import Plan
+from a2c_ppo_acktr.training.players import (
+    build_opponent,
+    build_player,
+    seeded_generator,
+    stored_spec,
+)
+from a2c_ppo_acktr.training.trainer import Learner, Trainer
 from a2c_ppo_acktr.transport.packet import RecordLayout
+
+
+def assemble(planned: Plan, stack: ExitStack, kind: type[Trainer] = Trainer) -> Trainer:
+    """``stack`` closes what this opens. The trainer has not been started."""
+    config, source, lineup = planned
+    share = for_one_of(config, distributed.count())
+    seeds = group_seeds(config, source)
+    learners = {}
+    players: dict[str, Participant] = {}
+    for index, (name, team) in enumerate(lineup.teams.items()):
+        own = dataclasses.replace(share, seed=seeds[team.groups[0]])
+        learners[name] = learner = build_learner(own, team.spec, _device(config, index))
+        learner.groups = team.groups
+        players |= dict.fromkeys(team.groups, learner.player)
+    opponents = {
+        name: build_opponent(
+            name, source, how, config.group_epsilon, seeds[name], _device(config, index)
+        )
+        for index, (name, how) in enumerate(lineup.opponents.items(), len(learners))
+    }
+    crew = None
+    if (size := len(learners) + len(opponents)) > 1:
+        crew = stack.enter_context(closing(Crew(size, settled(config.num_threads))))
+
+    def open_envs(seed: int) -> EnvBatch:
+        own = derive_seed(seed, Stream.RANK, distributed.rank()) if distributed.rank() else seed
+        return source.open(own, settled(config.num_lanes))
+
+    collector = Collector(open_envs(config.seed), players | opponents, crew)
+    stack.callback(collector.close)
+    stack.enter_context(repeatable_arithmetic(config))
+    return kind(config, collector, learners, opponents, open_envs)
+
+
+def group_seeds(config: Config, source: EnvSource) -> dict[str, int]:
+    return {
+        name: derive_seed(config.seed, Stream.GROUP, index) if config.multi_agent else config.seed
+        for index, name in enumerate(source.groups)
+    }
+
+
+def _device(config: Config, index: int) -> torch.device:
+    """Groups are dealt out over the GPUs, unless one was named."""
+    if config.multi_agent and config.device == "cuda":
+        return torch.device("cuda", index % torch.cuda.device_count())
+    return torch.device(config.device)
+
 
 _UPDATERS: dict[str, type[PPO | A2C]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR}
 
@@ -41,7 +97,7 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
     if spec.has_screens and device.type == "cpu":
         keep_freed_memory()
     noise, order = (
-        seeded_generator(derive_seed(config.seed, stream, ranks.rank()), device)
+        seeded_generator(derive_seed(config.seed, stream, distributed.rank()), device)
         for stream in (Stream.NOISE, Stream.MINIBATCHES)
     )
     player = build_player(policy, spec, config, config.num_steps, noise)
@@ -71,7 +127,9 @@ def _add_imitation(learner: Learner, config: Config, spec: GroupSpec, device: to
     demonstrations = load_demonstrations(config, spec)
     with initialising(derive_seed(config.seed, Stream.DISCRIMINATOR)):
         discriminator = Discriminator(spec, learner.policy.scaler, config).to(device)
-    generator = seeded_generator(derive_seed(config.seed, Stream.IMITATION, ranks.rank()), device)
+    generator = seeded_generator(
+        derive_seed(config.seed, Stream.IMITATION, distributed.rank()), device
+    )
     learner.generators.append(generator)
     learner.rewards.insert(
         0, Gail(discriminator, learner.player.storage, demonstrations, config, generator)

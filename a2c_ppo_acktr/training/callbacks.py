@@ -4,10 +4,8 @@ import statistics
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from a2c_ppo_acktr.contracts import Report, State
-from a2c_ppo_acktr.errors import RunError, notice
-from a2c_ppo_acktr.evaluation import Evaluator
-from a2c_ppo_acktr.matches import Match
+from a2c_ppo_acktr.core.errors import RunError, notice
+from a2c_ppo_acktr.core.types import Report, State
 from a2c_ppo_acktr.maths.moments import explained_variance
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints, serialise
 from a2c_ppo_acktr.runs.files import write_atomically
@@ -15,8 +13,9 @@ from a2c_ppo_acktr.runs.folder import RunFolder, latest_policy_path
 from a2c_ppo_acktr.runs.history import History
 from a2c_ppo_acktr.runs.logs import MonitorFile, ProgressFile, group_columns
 from a2c_ppo_acktr.runs.policies import policies_state
-from a2c_ppo_acktr.runs.tensorboard import TensorBoardLog
-from a2c_ppo_acktr.trainer import Trainer
+from a2c_ppo_acktr.runs.trackers import TensorBoardLog
+from a2c_ppo_acktr.training.evaluation import Evaluator, Match
+from a2c_ppo_acktr.training.trainer import Trainer
 
 Judge = Evaluator | Match
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar, cast
 import torch
 from torch.utils._pytree import tree_map_only
 
-from a2c_ppo_acktr import ranks
-from a2c_ppo_acktr.assembly import Plan, assemble, plan
-from a2c_ppo_acktr.config import Config, for_one_of
-from a2c_ppo_acktr.contracts import Harvest, Report, State
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.resolve import pick_device
+from a2c_ppo_acktr.config.schema import Config, for_one_of
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.types import Harvest, Report, State
 from a2c_ppo_acktr.runs.stopping import StopRequest
-from a2c_ppo_acktr.trainer import Trainer
+from a2c_ppo_acktr.training.build import assemble
+from a2c_ppo_acktr.training.plan import Plan, pick_device, plan
+from a2c_ppo_acktr.training.trainer import Trainer
 
 _OPEN, _REFUSE, _LEAVE = "open", "refuse", "leave"
 
@@ -31,24 +31,24 @@ class RankTrainer(Trainer):
 
     def state_dict(self) -> State:
         own = tree_map_only(torch.Tensor, lambda tensor: tensor.cpu(), super().state_dict())
-        first, *others = ranks.gather(own)
+        first, *others = distributed.gather(own)
         return dict(first, other_ranks=others)
 
     def load_state_dict(self, state: State) -> str | None:
         self._take_first_weights()
-        obstacle = super().load_state_dict([state, *state["other_ranks"]][ranks.rank()])
-        return next(filter(None, ranks.gather(obstacle)), None)
+        obstacle = super().load_state_dict([state, *state["other_ranks"]][distributed.rank()])
+        return next(filter(None, distributed.gather(obstacle)), None)
 
     def _collect(self) -> Harvest:
         pooled = Harvest()
-        for harvest in ranks.gather(super()._collect()):
+        for harvest in distributed.gather(super()._collect()):
             pooled.add(harvest)
         return pooled
 
     def _take_first_weights(self) -> None:
         for learner in self.learners.values():
             own = {name: each.cpu() for name, each in learner.policy.state_dict().items()}
-            learner.policy.load_state_dict(ranks.from_first(own))
+            learner.policy.load_state_dict(distributed.from_first(own))
 
 
 class _LeadTrainer(RankTrainer):
@@ -71,29 +71,29 @@ class _LeadTrainer(RankTrainer):
 
     @staticmethod
     def _order(method: Callable[..., Any], *arguments: Any) -> Any:
-        ranks.from_first((method.__name__, arguments))
+        distributed.from_first((method.__name__, arguments))
         return method(*arguments)
 
 
 def lead_or_follow(lead: Callable[[Opener], _T]) -> _T:
     """Rank 0 runs ``lead``, and every rank gets its result, or its refusal to start."""
-    if ranks.rank():
+    if distributed.rank():
         return cast(_T, _follow())
     has_opened = False
 
     def open_everywhere(planned: Plan, stack: ExitStack) -> Trainer:
         nonlocal has_opened
         has_opened = True
-        ranks.from_first((_OPEN, (planned.config,)))
+        distributed.from_first((_OPEN, (planned.config,)))
         return assemble(planned, stack, _LeadTrainer)
 
     try:
         result = lead(open_everywhere)
     except UsageError as refusal:
         if not has_opened:  # later the others may be busy, and not listening
-            ranks.from_first((_REFUSE, (str(refusal),)))
+            distributed.from_first((_REFUSE, (str(refusal),)))
         raise
-    ranks.from_first((_LEAVE, (result,)))
+    distributed.from_first((_LEAVE, (result,)))
     return result
 
 
@@ -101,7 +101,7 @@ def _follow() -> Any:
     # A signal is rank 0's to act on: it needs this rank for its last checkpoint.
     with StopRequest(quiet=True), ExitStack() as stack:
         while True:
-            order, arguments = ranks.from_first(None)
+            order, arguments = distributed.from_first(None)
             if order == _LEAVE:
                 return arguments[0]
             if order == _REFUSE:
@@ -115,11 +115,11 @@ def _follow() -> Any:
 @contextmanager
 def job(config: Config) -> Iterator[None]:
     """Join the other ranks, after the checks that each can make alone."""
-    count = ranks.launched()[1]
+    count = distributed.launched()[1]
     for_one_of(config, count)
     if config.multi_agent:
         raise UsageError("Groups of agents train in one process. Launch it without torchrun.")
     if config.device.startswith("cuda:"):
         raise UsageError("Under torchrun each rank takes a GPU of its own. Use --device cuda.")
-    with ranks.joined(on_gpu=pick_device(config).type == "cuda"):
+    with distributed.joined(on_gpu=pick_device(config).type == "cuda"):
         yield

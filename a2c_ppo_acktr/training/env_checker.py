@@ -10,13 +10,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.contracts import GroupSpec
-from a2c_ppo_acktr.envs.probe import probe, random_steps
-from a2c_ppo_acktr.envs.recipe import EnvRecipe
+from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.envs.faults import Cursor, Watchdog
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.probe import probe, random_steps
+from a2c_ppo_acktr.envs.single.stepper import Stepper
 from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
-from a2c_ppo_acktr.envs.stepper import Stepper
-from a2c_ppo_acktr.envs.watchdog import Cursor, Watchdog
-from a2c_ppo_acktr.errors import EnvError
 from a2c_ppo_acktr.transport.packet import Packet
 
 COMPARED_STEPS = 211  # a prime, so unlikely to end just where an episode does

@@ -1,17 +1,40 @@
 """Settles every automatic setting, from the environment's spaces and from the machine."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import GroupSpec
-from a2c_ppo_acktr.engines.support import fused_obstacle
-from a2c_ppo_acktr.errors import UsageError, notice
-from a2c_ppo_acktr.machine import usable_cores
+from a2c_ppo_acktr.config.schema import Config, for_one_of
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.engines.fused.support import fused_obstacle
+from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.base import EnvSource
+from a2c_ppo_acktr.training.policy_mapping import Lineup, anchored, line_up
 
 _MOST_THREADS = 8
+
+
+class Plan(NamedTuple):
+    """A run that has been checked, and has started nothing."""
+
+    config: Config  # resolved, and for the whole job
+    source: EnvSource  # this rank's share
+    lineup: Lineup
+
+
+def plan(config: Config) -> Plan:
+    config = dataclasses.replace(config, group_policy=tuple(map(anchored, config.group_policy)))
+    share = for_one_of(config, distributed.count())
+    source = find_envs(share, str(pick_device(config)))
+    lineup = line_up(config, source.groups)
+    # One set of settings serves every team, so it follows the one that asks the least.
+    spec = min((team.spec for team in lineup.teams.values()), key=lambda s: (s.has_images, s.slots))
+    resolved = resolve(dataclasses.replace(share, env_name=source.name), spec)
+    return Plan(dataclasses.replace(resolved, num_processes=config.num_processes), source, lineup)
 
 
 def resolve(config: Config, spec: GroupSpec) -> Config:

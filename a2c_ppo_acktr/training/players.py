@@ -5,22 +5,21 @@ import dataclasses
 import numpy as np
 import torch
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import EnvSource, GroupSpec
+from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
-from a2c_ppo_acktr.errors import UsageError, notice
-from a2c_ppo_acktr.lineup import RANDOM, STILL
-from a2c_ppo_acktr.players.crowd import ForgetfulPlayer, LivingActor, SubsetPlayer
-from a2c_ppo_acktr.players.opponents import Opponent
-from a2c_ppo_acktr.players.resident import ResidentPlayer
-from a2c_ppo_acktr.players.rollout import Player, TorchActor
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.policy.creation import build_policy
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
+from a2c_ppo_acktr.rollout.multi_agent import ForgetfulPlayer, LivingActor, Opponent, SubsetPlayer
+from a2c_ppo_acktr.rollout.on_device import ResidentPlayer
+from a2c_ppo_acktr.rollout.player import Player, TorchActor
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy, rebuild_policy, weights_sha256
-from a2c_ppo_acktr.seeding import Stream, derive_seed
-from a2c_ppo_acktr.settings import settled
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
-from a2c_ppo_acktr.transport.link import link_to
+from a2c_ppo_acktr.training.policy_mapping import RANDOM, STILL
+from a2c_ppo_acktr.transport.device import link_to
 
 
 def stored_spec(config: Config, spec: GroupSpec) -> GroupSpec:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import GroupSpec
-from a2c_ppo_acktr.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.core.types import GroupSpec
 
 RANDOM, STILL = "random", "still"
 

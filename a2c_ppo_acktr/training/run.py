@@ -10,18 +10,15 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from a2c_ppo_acktr import parallel, ranks
 from a2c_ppo_acktr.analysis.curve import draw_learning_curve
-from a2c_ppo_acktr.assembly import Plan, assemble, plan
-from a2c_ppo_acktr.build import build_learner
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import override, read_json
-from a2c_ppo_acktr.contracts import MAIN_GROUP, EnvSource, State
+from a2c_ppo_acktr.config.files import override
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import RunError, UsageError, notice
+from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.types import MAIN_GROUP, State
+from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
-from a2c_ppo_acktr.errors import RunError, UsageError, notice
-from a2c_ppo_acktr.evaluation import Evaluator
-from a2c_ppo_acktr.matches import Match
-from a2c_ppo_acktr.observers import Judge, Recorder
 from a2c_ppo_acktr.runs.changes import keep_machine_choices, review_changes
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.display import Display
@@ -31,8 +28,13 @@ from a2c_ppo_acktr.runs.history import History
 from a2c_ppo_acktr.runs.manifest import describe_process, new_manifest, read_manifest, stored_config
 from a2c_ppo_acktr.runs.policies import saved_policy, weights_sha256
 from a2c_ppo_acktr.runs.stopping import StopRequest
-from a2c_ppo_acktr.runs.tensorboard import require_tensorboard
-from a2c_ppo_acktr.trainer import Trainer
+from a2c_ppo_acktr.runs.trackers import require_tensorboard
+from a2c_ppo_acktr.training import data_parallel
+from a2c_ppo_acktr.training.build import assemble, build_learner
+from a2c_ppo_acktr.training.callbacks import Judge, Recorder
+from a2c_ppo_acktr.training.evaluation import Evaluator, Match
+from a2c_ppo_acktr.training.plan import Plan, plan
+from a2c_ppo_acktr.training.trainer import Trainer
 
 Status = Literal["finished", "interrupted", "failed"]
 
@@ -56,7 +58,7 @@ class _Stretch(NamedTuple):
     """This process's stretch of a run."""
 
     stack: ExitStack  # closes all that it opens
-    assemble: parallel.Opener
+    assemble: data_parallel.Opener
     until: int  # steps
 
 
@@ -73,11 +75,11 @@ def train_until(config: Config, env_steps: int) -> Summary:
     """Stop there, as if interrupted. Schedules still follow the whole budget."""
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise SystemExit("train() was called while a worker was importing the main script.")
-    if ranks.launched()[1] == 1:
+    if distributed.launched()[1] == 1:
         with ExitStack() as stack:
             return _lead(config, _Stretch(stack, assemble, env_steps))
-    with parallel.job(config), ExitStack() as stack:
-        return parallel.lead_or_follow(
+    with data_parallel.job(config), ExitStack() as stack:
+        return data_parallel.lead_or_follow(
             lambda opener: _lead(config, _Stretch(stack, opener, env_steps))
         )
 
@@ -153,9 +155,9 @@ def _go_on(requested: Config, folder: RunFolder, stretch: _Stretch) -> Summary:
     if done >= config.total_steps and (summary := _finished_summary(folder)):
         notice("This run has finished. To extend it, give a larger --num-env-steps.")
         return summary
-    if saved and (count := 1 + len(saved["trainer"].get("other_ranks", ()))) != ranks.count():
+    if saved and (count := 1 + len(saved["trainer"].get("other_ranks", ()))) != distributed.count():
         raise UsageError(
-            f"This run has {count} rank(s), each with its own environments, and {ranks.count()} "
+            f"This run has {count} rank(s), each with its own environments, and {distributed.count()} "
             f"were launched. Go on with {count}" + (", under torchrun." if count > 1 else ".")
         )
     trainer, evaluator = _open(planned, stretch)

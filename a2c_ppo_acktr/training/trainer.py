@@ -8,22 +8,16 @@ from typing import SupportsFloat
 
 import torch
 
-from a2c_ppo_acktr.collector import Collector
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import (
-    MAIN_GROUP,
-    EnvBatch,
-    Harvest,
-    Participant,
-    Report,
-    RewardTransform,
-    State,
-    Updater,
-)
-from a2c_ppo_acktr.errors import RunError, UsageError
-from a2c_ppo_acktr.players.rollout import Player
+from a2c_ppo_acktr.algo.base import Updater
+from a2c_ppo_acktr.algo.rewards import RewardTransform
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import RunError, UsageError
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import MAIN_GROUP, Harvest, Report, State
+from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.seeding import Stream, derive_seed
+from a2c_ppo_acktr.rollout.collector import Collector
+from a2c_ppo_acktr.rollout.player import Participant, Player
 
 _MOST_IDLE_ROUNDS = 1000
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.contracts import GroupSpec
+from a2c_ppo_acktr.core.types import GroupSpec
 
 # The start of every record. One ``pack_into`` writes it several times faster than numpy can.
 HEADER = struct.Struct("=dif?????")

@@ -11,8 +11,8 @@ from multiprocessing import reduction
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.machine import format_bytes
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.machine import format_bytes
 
 _SHARED_FOLDER = Path("/dev/shm")
 _SPIN_SECONDS = 1e-3

@@ -7,7 +7,7 @@ from torch import nn
 
 from a2c_ppo_acktr import Config, UsageError
 from a2c_ppo_acktr.algo.kfac import KFAC
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.maths.kronecker import decompose
 from tests.support.runs import ENVS, tiny_run, tiny_trainer
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from tests.rewards.test_gail import GAIL, padded
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from tests.algo.gail.test_gail import GAIL, padded
 from tests.support.envs import Counting
 from tests.support.runs import ENVS, episodes, progress, tiny_run, tiny_trainer
 

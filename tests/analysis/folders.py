@@ -4,7 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from a2c_ppo_acktr.config import Config
+from a2c_ppo_acktr.config.schema import Config
 
 
 def monitor(path, returns, env="Task-v0", length=10, start=100.0, times=None):

@@ -9,7 +9,7 @@ import pytest
 from stable_baselines3.common.monitor import Monitor, load_results
 
 from a2c_ppo_acktr.analysis.monitors import read_monitor, read_monitors
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError
 from tests.analysis.folders import monitor
 from tests.support.runs import ROOT
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from a2c_ppo_acktr import load_policy
-from a2c_ppo_acktr.contracts import PolicyInput
+from a2c_ppo_acktr.core.types import PolicyInput
 from a2c_ppo_acktr.runs.checkpoints import read_checkpoint
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.policies import read_policy, rebuild_policy

@@ -6,7 +6,7 @@ import pytest
 
 from a2c_ppo_acktr import Config, UsageError, load_config
 from a2c_ppo_acktr.cli.flags import flags_page
-from a2c_ppo_acktr.config_files import override_for_play, preset_names, to_toml
+from a2c_ppo_acktr.config.files import override_for_play, preset_names, to_toml
 from arguments import get_args
 from tests.support.runs import ROOT, run_python, tiny_flags
 
@@ -189,7 +189,7 @@ def test_the_flags_page_is_up_to_date():
     ],
 )
 def test_plain_defaults_get_a_hint_where_a_preset_fits(cli, monkeypatch, flags, hint):
-    monkeypatch.setattr("a2c_ppo_acktr.training.train", lambda config: None)
+    monkeypatch.setattr("a2c_ppo_acktr.training.run.train", lambda config: None)
     monkeypatch.setattr("a2c_ppo_acktr.cli.train.print_summary", lambda summary: None)
     status, _, err = cli("train", *flags.split())
     assert status == 0 and (hint in err if hint else err == "")

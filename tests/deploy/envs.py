@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.envs.stepper import LIFE_LOST
+from a2c_ppo_acktr.envs.base import LIFE_LOST
 from tests.support.envs import Spaces
 
 RED, BLUE = (200, 30, 60), (20, 90, 220)

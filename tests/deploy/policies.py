@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 import torch
 
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.backends import find_envs
 from a2c_ppo_acktr.envs.spaces import leaves, pick
 from a2c_ppo_acktr.runs.checkpoints import serialise
 from a2c_ppo_acktr.runs.policies import policies_state

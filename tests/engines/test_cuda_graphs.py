@@ -8,8 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from a2c_ppo_acktr import UsageError, load_policy, resume
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from a2c_ppo_acktr.engines import graphs
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.engines import cuda_graphs
 from tests.support.runs import ENVS, tiny_config, tiny_run, tiny_trainer
 
 DECAYING = {"lr_schedule": "linear", "lr": 3e-3, "engine": "torch", "num_lanes": 2}
@@ -50,8 +50,8 @@ def taped(monkeypatch):
         with Tape() as tape:
             return tape.replay, call()
 
-    monkeypatch.setattr(graphs, "record", record)
-    monkeypatch.setattr(graphs, "side_stream", lambda device: nullcontext())
+    monkeypatch.setattr(cuda_graphs, "record", record)
+    monkeypatch.setattr(cuda_graphs, "side_stream", lambda device: nullcontext())
     for module in ("adam", "rmsprop"):
         optimiser = __import__(f"torch.optim.{module}", fromlist=["_"])
         monkeypatch.setattr(optimiser, "_get_capturable_supported_devices", lambda **_: ["cpu"])
@@ -64,7 +64,7 @@ def trained(device, case, graphed):
         if device == "cpu" and case == "a2c":  # the form of RMSprop that a GPU gets
             optimiser.param_groups[0]["foreach"] = True
         if graphed and device == "cpu":
-            graphs.use_graphs(learner.player, learner.updater)
+            cuda_graphs.use_graphs(learner.player, learner.updater)
         trainer.start()
         metrics = [report.metrics["value_loss"] for report in trainer.run()]
         if graphed:
@@ -97,7 +97,7 @@ def test_a_bad_capture_falls_back_with_a_notice_and_leaves_no_trace(taped, caplo
             return total.add_(amount.item())
         return total.add_(amount * (2 if len(calls) == 4 else 1))  # the call that is captured
 
-    graphed = graphs.Graphed("adding", add, lambda: [total])
+    graphed = cuda_graphs.Graphed("adding", add, lambda: [total])
     assert [graphed(torch.tensor(each)).item() for each in (1.0, 2.0)] == [1, 3]
     assert graphed.fell_back and "adding" in caplog.text and reason in caplog.text
 
@@ -137,6 +137,8 @@ def test_cuda_graphs_resume_exactly(tmp_path, precision, caplog):
 @pytest.mark.cuda
 def test_cuda_goes_on_eagerly_after_a_capture_that_fails(caplog):
     total = torch.zeros(1, device="cuda")
-    graphed = graphs.Graphed("adding", lambda amount: total.add_(amount.item()), lambda: [total])
+    graphed = cuda_graphs.Graphed(
+        "adding", lambda amount: total.add_(amount.item()), lambda: [total]
+    )
     assert [graphed(torch.tensor(each, device="cuda")).item() for each in (1.0, 2.0)] == [1, 3]
     assert graphed.fell_back and torch.rand(1, device="cuda").item() < 1

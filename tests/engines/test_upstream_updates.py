@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces
 
 from a2c_ppo_acktr import Config
-from a2c_ppo_acktr.build import build_learner
-from a2c_ppo_acktr.contracts import ActionLayout, GroupSpec, ObservationPart
-from a2c_ppo_acktr.resolve import resolve
+from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, ObservationPart
+from a2c_ppo_acktr.training.build import build_learner
+from a2c_ppo_acktr.training.plan import resolve
 from tests.support.runs import ROOT
 
 OUR_NAMES = {

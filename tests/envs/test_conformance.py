@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from a2c_ppo_acktr.envs.pool import EnvPool, Staffing
-from a2c_ppo_acktr.envs.probe import probe
-from a2c_ppo_acktr.envs.recipe import find_recipe
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.pool.pool import EnvPool, Staffing
+from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.single.probe import probe
 from a2c_ppo_acktr.runs.checkpoints import load_plain, serialise
-from a2c_ppo_acktr.seeding import Stream, derive_seed
 from tests.support.batches import SEED, TENSORS, VECTORS, open_batch, play, same_play
 
 SLOTS = 7

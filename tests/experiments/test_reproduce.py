@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from a2c_ppo_acktr import resume
-from a2c_ppo_acktr.training import train_until
+from a2c_ppo_acktr.training.run import train_until
 from tests.support.runs import read_json, tiny_config, tiny_run
 
 # With a schedule, the budget matters at every step.

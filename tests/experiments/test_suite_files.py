@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from a2c_ppo_acktr.bench.suites import state
-from a2c_ppo_acktr.bench.suites.grid import read_suite
-from a2c_ppo_acktr.config_files import load_config
+from a2c_ppo_acktr.config.files import load_config
+from a2c_ppo_acktr.experiments import grid
+from a2c_ppo_acktr.experiments.grid import read_suite
 from tests.support.runs import ROOT
 
 TOP = 'environments = ["CartPole-v1", "Acrobot-v1"]\nseeds = [1, 2]\n'
@@ -78,8 +78,8 @@ def test_a_run_that_no_suite_started_is_replaced_only_when_asked(cli):
     status, _, err = cli("bench", "run", "s.toml")
     assert status == 2 and "no suite started the run" in err
     (cell.folder / "notes.txt").write_text("mine")
-    state.clear(cell)
-    assert not state.differences(cell) and (cell.folder / "notes.txt").exists()
+    grid.clear(cell)
+    assert not grid.differences(cell) and (cell.folder / "notes.txt").exists()
 
 
 def test_an_address_without_a_cluster_is_refused_at_once(cli):

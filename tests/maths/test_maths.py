@@ -7,11 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import distributions
 
-from a2c_ppo_acktr.contracts import ActionLayout
+from a2c_ppo_acktr.core.types import ActionLayout
 from a2c_ppo_acktr.maths.distributions import ActionDistribution, draw_noise
 from a2c_ppo_acktr.maths.losses import clipped_surrogate, clipped_value_error
-from a2c_ppo_acktr.maths.moments import explained_variance, standardise
-from a2c_ppo_acktr.maths.running import RunningMoments
+from a2c_ppo_acktr.maths.moments import RunningMoments, explained_variance, standardise
 from a2c_ppo_acktr.maths.schedules import scheduled
 
 

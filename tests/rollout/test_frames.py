@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2c_ppo_acktr.contracts import ObservationPart
-from a2c_ppo_acktr.storage.ring import FrameRing
+from a2c_ppo_acktr.core.types import ObservationPart
+from a2c_ppo_acktr.rollout.frames import FrameRing
 
 PART = ObservationPart("image", (2, 3, 1), "uint8", 255)
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from tests.envs.test_conformance import first_identity
 from tests.support.batches import SEED, TENSORS
 from tests.support.runs import ENVS, tiny_trainer

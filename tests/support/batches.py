@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.backends import find_envs
 from a2c_ppo_acktr.transport.packet import RecordLayout, observation_views
 
 VECTORS = "tests.support.vector_envs"
-TENSORS = "tests.batched.envs"
+TENSORS = "tests.envs.tensor.envs"
 SEED = 11
 
 

@@ -4,10 +4,10 @@ from contextlib import closing
 
 import numpy as np
 
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.backends import find_envs
 
 
 def source_of(name, **settings):

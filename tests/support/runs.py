@@ -12,8 +12,9 @@ from unittest.mock import patch
 import torch
 
 from a2c_ppo_acktr import Config, train
-from a2c_ppo_acktr.assembly import assemble, plan
-from a2c_ppo_acktr.backends import find_envs
+from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.training.build import assemble
+from a2c_ppo_acktr.training.plan import plan
 
 ROOT = Path(__file__).parents[2]
 ENVS = "tests.support.envs"
@@ -60,7 +61,7 @@ def tiny_trainer(device="cpu", **settings):
     planned = plan(tiny_config(**on_gpu | settings))
     with (
         ExitStack() as stack,
-        patch("a2c_ppo_acktr.assembly._device", lambda *_: torch.device(device)),
+        patch("a2c_ppo_acktr.training.build._device", lambda *_: torch.device(device)),
     ):
         if planned.config.on_device:
             planned = planned._replace(source=find_envs(planned.config, device))

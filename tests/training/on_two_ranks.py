@@ -5,9 +5,12 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from a2c_ppo_acktr import UsageError, parallel, ranks, train
-from a2c_ppo_acktr.assembly import assemble, plan
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr import UsageError, train
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.training import data_parallel
+from a2c_ppo_acktr.training.build import assemble
+from a2c_ppo_acktr.training.plan import plan
 from tests.support.runs import tiny_config
 
 ONE_BATCH = {"engine": "torch", "env_name": "Pendulum-v1", "num_mini_batch": 1, "lr": 3e-3}
@@ -27,14 +30,14 @@ def learn_from(learner, rollout, slots):
 
 def main():
     outcomes = {}
-    with parallel.job(tiny_config()):
-        rank = ranks.rank()
+    with data_parallel.job(tiny_config()):
+        rank = distributed.rank()
         for case, settings in CASES.items():
             with ExitStack() as stack:
                 learner = assemble(plan(tiny_config(**settings)), stack).learners[MAIN_GROUP]
                 half = slice(2 * rank, 2 * rank + 2)
                 outcomes[case] = learn_from(learner, torch.load(f"{case}.pt"), half)
-    with parallel.job(tiny_config()):  # a process may take part in one run after another
+    with data_parallel.job(tiny_config()):  # a process may take part in one run after another
         for case, settings in {
             "acktr": {"algo": "acktr"},
             "gail": {"gail": True, "gail_experts": "demos.pt", "env_name": "Pendulum-v1"},
@@ -42,7 +45,7 @@ def main():
         }.items():
             with ExitStack() as stack:
                 config = tiny_config(gail_warmup_epoch=2, **settings)
-                trainer = assemble(plan(config), stack, parallel.RankTrainer)
+                trainer = assemble(plan(config), stack, data_parallel.RankTrainer)
                 trainer.start()
                 steps = [report.env_steps for report in trainer.run()]
                 learner = trainer.learners[MAIN_GROUP]

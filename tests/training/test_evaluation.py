@@ -4,8 +4,8 @@ from pathlib import Path
 import gymnasium
 import pytest
 
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.runs.checkpoints import read_checkpoint
-from a2c_ppo_acktr.seeding import Stream, derive_seed
 from tests.support.envs import Counting
 from tests.support.runs import ENVS, episodes, progress, tiny_run
 

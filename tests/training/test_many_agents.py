@@ -10,7 +10,7 @@ from PIL import Image
 from torch.fx.experimental import _config as shape_config
 
 from a2c_ppo_acktr import RunError, load_policy, resume
-from a2c_ppo_acktr.crew import Crew
+from a2c_ppo_acktr.rollout.collector import Crew
 from a2c_ppo_acktr.runs.policies import weights_sha256
 from tests.support.games import GAMES, LIVES, ROUND
 from tests.support.runs import progress, read_json, tiny_flags, tiny_run, tiny_trainer
@@ -321,7 +321,7 @@ def test_an_opponent_is_found_from_elsewhere_and_a_changed_one_is_noticed(cli, m
 
 
 def test_a_game_in_which_no_learner_ever_joins_ends_the_run(monkeypatch):
-    monkeypatch.setattr("a2c_ppo_acktr.trainer._MOST_IDLE_ROUNDS", 4)
+    monkeypatch.setattr("a2c_ppo_acktr.training.trainer._MOST_IDLE_ROUNDS", 4)
     monkeypatch.setitem(LIVES, "ghost_0", [])
     with pytest.raises(RunError, match="No agent of ghost has played"):
         tiny_run("run", train_groups=("ghost",), **FARM)

@@ -10,9 +10,8 @@ import pytest
 import torch
 
 from a2c_ppo_acktr import UsageError, resume
-from a2c_ppo_acktr.config import for_one_of
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from tests.parallel.on_two_ranks import CASES, COLUMNS, learn_from
+from a2c_ppo_acktr.config.schema import for_one_of
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from tests.support.runs import (
     ENVS,
     ROOT,
@@ -24,6 +23,7 @@ from tests.support.runs import (
     tiny_trainer,
     wait_until,
 )
+from tests.training.on_two_ranks import CASES, COLUMNS, learn_from
 
 
 def torchrun(*arguments):
@@ -65,7 +65,7 @@ def test_ranks_hold_the_same_weights_and_match_one_process_on_the_same_data():
     demos = {"states": torch.randn(1, 9, 3), "actions": torch.zeros(1, 9, 1)}
     torch.save(demos | {"rewards": torch.zeros(1, 9), "lengths": torch.tensor([9])}, "demos.pt")
     tiny_run("taken", engine="torch")
-    finish(torchrun("tests.parallel.on_two_ranks"))
+    finish(torchrun("tests.training.on_two_ranks"))
     first, second = torch.load("rank0.pt"), torch.load("rank1.pt")
     for case in first:
         torch.testing.assert_close(first[case][1], second[case][1], rtol=0, atol=0)

@@ -7,8 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from a2c_ppo_acktr import resume
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from a2c_ppo_acktr.transport.link import DeviceLink
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.transport.device import DeviceLink
 from tests.support.demonstrations import GAIL, padded
 from tests.support.runs import ENVS, tiny_run, tiny_trainer
 

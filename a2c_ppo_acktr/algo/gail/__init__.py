@@ -1,1 +1,1 @@
-"""Expert episodes on disk: our own format, upstream's two, and Minari datasets."""
+"""Imitation: the discriminator's reward, cloning and demonstrations."""

@@ -2,15 +2,15 @@
 
 import torch
 
-from a2c_ppo_acktr import ranks
 from a2c_ppo_acktr.algo.optimiser import Optimiser
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import PolicyInput, Trajectory
+from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.types import PolicyInput, Trajectory
 from a2c_ppo_acktr.maths.moments import weighted_mean
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.settings import settled
-from a2c_ppo_acktr.storage.ring import FrameRing
-from a2c_ppo_acktr.storage.samplers import sequence_minibatches
+from a2c_ppo_acktr.rollout.frames import FrameRing
+from a2c_ppo_acktr.rollout.samplers import sequence_minibatches
 
 _SEQUENCE_LENGTH = 32  # for a policy with memory; each starts from an empty one
 
@@ -25,7 +25,9 @@ def clone_behaviour(
     device, steps = policy.log_std.device, sum(len(each.first) for each in demonstrations)
     for each in demonstrations:  # or the statistics would soon shift under what was learned
         frames = {name: part.to(device) for name, part in each.frames.items()}
-        shares = torch.ones(len(each.first), device=device) / ranks.count()  # each has them all
+        shares = (
+            torch.ones(len(each.first), device=device) / distributed.count()
+        )  # each has them all
         policy.scaler.observe(frames, shares)
     everything = torch.ones(steps, dtype=torch.bool)
     ring = FrameRing.holding(

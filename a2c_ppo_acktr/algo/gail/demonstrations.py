@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import GroupSpec, Trajectory
-from a2c_ppo_acktr.demonstrations import foreign
-from a2c_ppo_acktr.demonstrations.recorded import mismatch, read_recording
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.algo.gail import foreign
+from a2c_ppo_acktr.algo.gail.recorded import mismatch, read_recording
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.types import GroupSpec, Trajectory
 from a2c_ppo_acktr.runs.checkpoints import Damaged, load_plain
 from a2c_ppo_acktr.runs.folder import file_name
 

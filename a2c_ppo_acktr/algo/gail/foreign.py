@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from a2c_ppo_acktr.config_files import read_json
-from a2c_ppo_acktr.contracts import GroupSpec, Trajectory
-from a2c_ppo_acktr.demonstrations.recorded import mismatch
+from a2c_ppo_acktr.algo.gail.recorded import mismatch
+from a2c_ppo_acktr.core.errors import UsageError, missing_extra
+from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.types import GroupSpec, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
-from a2c_ppo_acktr.errors import UsageError, missing_extra
 
 # Observations, actions, rewards and lengths, in the .pt form and in the HDF5 one.
 _PADDED_NAMES = (

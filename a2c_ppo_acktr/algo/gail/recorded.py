@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from a2c_ppo_acktr.contracts import GroupSpec, State, Trajectory
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.types import GroupSpec, State, Trajectory
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import form_of, space_from_data, space_to_data
-from a2c_ppo_acktr.errors import UsageError, notice
 from a2c_ppo_acktr.runs.files import require_known_format
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from a2c_ppo_acktr.config import ADAM_BETAS
+from a2c_ppo_acktr.algo.optimiser import ADAM_BETAS
 from a2c_ppo_acktr.engines.fused import handover
 from a2c_ppo_acktr.engines.fused.arrays import (
     ACTOR,

@@ -6,8 +6,11 @@ import numpy as np
 import torch
 
 from a2c_ppo_acktr.algo.optimiser import MOMENTS, OPTIMISERS
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import Metrics, PolicyInput, State
+from a2c_ppo_acktr.algo.rewards import ReturnScaling
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.core.types import Metrics, PolicyInput, State
 from a2c_ppo_acktr.engines.fused import acting, handover, statistics
 from a2c_ppo_acktr.engines.fused.arrays import (
     ACTOR,
@@ -17,8 +20,6 @@ from a2c_ppo_acktr.engines.fused.arrays import (
     Descent,
     Epoch,
     Objective,
-)
-from a2c_ppo_acktr.engines.fused.binding import (
     aligned_zeros,
     bind_moments,
     bind_network,
@@ -27,14 +28,11 @@ from a2c_ppo_acktr.engines.fused.binding import (
 )
 from a2c_ppo_acktr.engines.fused.descent import learn_epoch
 from a2c_ppo_acktr.engines.fused.jit import bind_arguments, cache_folder, cache_is_writable
-from a2c_ppo_acktr.errors import notice
-from a2c_ppo_acktr.machine import usable_cores
-from a2c_ppo_acktr.maths.running import RunningMoments
+from a2c_ppo_acktr.maths.moments import RunningMoments
 from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.rewards.scaling import ReturnScaling
-from a2c_ppo_acktr.storage.rollout import RolloutStorage
-from a2c_ppo_acktr.storage.samplers import shuffled
+from a2c_ppo_acktr.rollout.samplers import shuffled
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.transport.packet import OBSERVATION_PREFIX
 
 _WORTH_A_THREAD = 4_000_000  # rows times parameters: a pass of about half a millisecond

@@ -13,8 +13,8 @@ import numpy as np
 import scipy.linalg.cython_blas  # noqa: F401 - loaded early, so that its threads can be limited
 from numba.typed import List
 
-from a2c_ppo_acktr import config
-from a2c_ppo_acktr.maths import distributions
+from a2c_ppo_acktr.algo import optimiser
+from a2c_ppo_acktr.maths import distributions, moments
 from a2c_ppo_acktr.transport import packet
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -29,7 +29,8 @@ def cache_folder() -> Path:
     running the old code.
     """
     sources = sorted(Path(__file__).parent.glob("*.py"))
-    sources += [Path(str(module.__file__)) for module in (config, distributions, packet)]
+    with_constants = (distributions, moments, optimiser, packet)
+    sources += [Path(str(module.__file__)) for module in with_constants]
     digest = hashlib.sha256(f"{numba.__version__} {llvmlite.binding.get_host_cpu_name()}".encode())
     for source in sources:
         digest.update(bytes(source) + source.read_bytes())

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from a2c_ppo_acktr.config import ADVANTAGE_EPSILON, NORMALISED_LIMIT, VARIANCE_EPSILON
 from a2c_ppo_acktr.engines.fused.arrays import (
     FIRST,
     LIVE,
@@ -15,6 +14,7 @@ from a2c_ppo_acktr.engines.fused.arrays import (
     Rollout,
 )
 from a2c_ppo_acktr.engines.fused.jit import kernel
+from a2c_ppo_acktr.maths.moments import ADVANTAGE_EPSILON, NORMALISED_LIMIT, VARIANCE_EPSILON
 
 
 @kernel

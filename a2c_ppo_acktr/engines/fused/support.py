@@ -2,9 +2,9 @@
 
 import torch
 
-from a2c_ppo_acktr import ranks
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import GroupSpec
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.types import GroupSpec
 
 
 def fused_obstacle(config: Config, spec: GroupSpec, device: torch.device) -> str | None:
@@ -16,7 +16,7 @@ def fused_obstacle(config: Config, spec: GroupSpec, device: torch.device) -> str
         "it has no networks for images": not spec.has_images,
         "it has no recurrent policies": not config.recurrent_policy,
         "it has no bf16": config.precision != "bf16",
-        "it cannot share its gradients with other ranks": ranks.count() == 1,
+        "it cannot share its gradients with other ranks": distributed.count() == 1,
         "it has no groups of agents": not config.multi_agent,
         "it cannot run a custom --encoder": config.encoder is None,
     }

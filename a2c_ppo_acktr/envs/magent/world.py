@@ -1,16 +1,68 @@
 """One round in one world: the only code that steps the library."""
 
 import hashlib
+import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.contracts import Round, State
-from a2c_ppo_acktr.envs.magent.library import new_grid
-from a2c_ppo_acktr.envs.magent.placement import draw_start
-from a2c_ppo_acktr.envs.magent.plan import Plan
-from a2c_ppo_acktr.errors import EnvError
+from a2c_ppo_acktr.core.errors import EnvError, missing_extra
+from a2c_ppo_acktr.core.types import Round, State
+from a2c_ppo_acktr.envs.magent.games import Plan, draw_start
+
+_THREADS = "OMP_NUM_THREADS"
+# The ground, walls, the game's first group and its second.
+COLOURS = np.array([(250, 250, 245), (110, 110, 110), (213, 62, 40), (0, 114, 178)], np.uint8)
+_LARGEST_SIDE = 1024
+_WANTED_SIDE = 640
+
+
+@cache
+def _load() -> Any:
+    """The import sets ``OMP_NUM_THREADS`` if it is unset, which would halve torch's threads."""
+    was_set = _THREADS in os.environ
+    os.environ.setdefault(_THREADS, "1")  # a build with OpenMP would resolve attacks in any order
+    try:
+        return import_module("magent2")
+    except ImportError:
+        raise missing_extra("--env-backend magent", "magent") from None
+    finally:
+        if not was_set:
+            del os.environ[_THREADS]
+
+
+def new_grid(game: str, map_size: int) -> Any:
+    """Return a ``GridWorld`` under the library's own rules for this game. It is not reset yet."""
+    magent2 = _load()
+    if game == "tiger-deer":
+        module = import_module("magent2.environments.tiger_deer.tiger_deer")
+        rules = module.get_config(map_size, False, None, **module.default_env_args)
+    elif game == "gather":
+        module = import_module("magent2.environments.gather.gather")
+        rules = module.get_config(map_size, False, None, **module.default_reward_args)
+    else:
+        rules = import_module(f"magent2.builtin.config.{game}").get_config(map_size)
+    # A minimap and the bits of an agent's id would tie a policy to one size of map.
+    rules.set({"minimap_mode": False, "embedding_size": 0})
+    return magent2.GridWorld(rules)
+
+
+def draw(world: "World") -> np.ndarray:
+    """Small maps get several pixels a cell. Large ones show an even sample of their cells."""
+    size = world.plan.map_size
+    cells = np.ones((size, size), np.uint8)
+    cells[1:-1, 1:-1] = 0
+    cells[world.walls[:, 1], world.walls[:, 0]] = 1
+    for colour, kind in enumerate(world.plan.game.kinds, 2):
+        x, y = world.positions(kind.name).T
+        for down, right in np.ndindex(kind.body, kind.body):
+            cells[y + down, x + right] = colour
+    side = min(size * max(_WANTED_SIDE // size, 1), _LARGEST_SIDE)
+    shown = np.arange(side) * size // side
+    return COLOURS[cells[np.ix_(shown, shown)]]
 
 
 class Outcome(NamedTuple):

@@ -6,16 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from a2c_ppo_acktr.contracts import State
+from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.envs.faults import Cursor, blame
 from a2c_ppo_acktr.envs.observations import find_non_finite
-from a2c_ppo_acktr.envs.share import Desk, Workload
-from a2c_ppo_acktr.envs.stepper import BaseStepper, blame
-from a2c_ppo_acktr.envs.watchdog import Cursor
-from a2c_ppo_acktr.envs.zoo.recipe import GameRecipe
-from a2c_ppo_acktr.envs.zoo.roster import Team
-from a2c_ppo_acktr.envs.zoo.seat import Bench, Seat
-from a2c_ppo_acktr.envs.zoo.world import BadAgent, World
-from a2c_ppo_acktr.errors import EnvError
+from a2c_ppo_acktr.envs.pettingzoo.factory import GameRecipe, Team
+from a2c_ppo_acktr.envs.pettingzoo.world import BadAgent, Bench, Seat, World
+from a2c_ppo_acktr.envs.pool.shard import Desk, Workload
+from a2c_ppo_acktr.envs.single.stepper import BaseStepper
 
 
 class WorldStepper(BaseStepper):

@@ -6,28 +6,28 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from a2c_ppo_acktr.batched.physics.plan import Plan
-from a2c_ppo_acktr.batched.physics.simulator import Simulator
-from a2c_ppo_acktr.batched.physics.task import Task
-from a2c_ppo_acktr.batched.physics.tasks import TASKS
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.errors import UsageError, did_you_mean, missing_extra
-from a2c_ppo_acktr.plugins import load_reference
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
+from a2c_ppo_acktr.core.plugins import load_reference
+from a2c_ppo_acktr.envs.physics.plan import Plan
+from a2c_ppo_acktr.envs.physics.simulator import Simulator
+from a2c_ppo_acktr.envs.physics.task import Task
+from a2c_ppo_acktr.envs.physics.tasks import TASKS
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.batched.physics.env import PhysicsEnv
-    from a2c_ppo_acktr.batched.physics.model import Model
+    from a2c_ppo_acktr.envs.physics.env import PhysicsEnv
+    from a2c_ppo_acktr.envs.physics.model import Model
 
 
-def find_physics(config: Config) -> tuple[str, Callable[..., "PhysicsEnv"]]:
+def physics_entry_point(config: Config) -> tuple[str, Callable[..., "PhysicsEnv"]]:
     """Return the task's name, and ``make(num_envs=, device=)``."""
     kind = _find_simulator(config.env_backend)
     name, task_class = _find_task(config)
     _require_arguments(name, task_class, config.env_kwargs)
 
     def make(*, num_envs: int, device: Any) -> "PhysicsEnv":
-        from a2c_ppo_acktr.batched.physics.bridge import Bridge
-        from a2c_ppo_acktr.batched.physics.env import PhysicsEnv
+        from a2c_ppo_acktr.envs.physics.bridge import Bridge
+        from a2c_ppo_acktr.envs.physics.env import PhysicsEnv
 
         task = task_class(**config.env_kwargs)
         model = _load_model(name, task)
@@ -46,12 +46,12 @@ def _find_simulator(backend: str) -> type[Simulator]:
     if backend == "motrix":
         if not (find_spec("mujoco") and find_spec("motrixsim")):
             raise missing_extra("--env-backend motrix", "motrix")
-        from a2c_ppo_acktr.batched.physics.motrix import Motrix
+        from a2c_ppo_acktr.envs.physics.motrix import Motrix
 
         return Motrix
     if not (find_spec("mujoco") and find_spec("mujoco.batch")):
         raise missing_extra("--env-backend mujoco-batch", "mujoco")
-    from a2c_ppo_acktr.batched.physics.mujoco_batch import MujocoBatch
+    from a2c_ppo_acktr.envs.physics.mujoco_batch import MujocoBatch
 
     return MujocoBatch
 
@@ -87,7 +87,7 @@ def _require_arguments(name: str, task_class: type[Task], given: dict[str, Any])
 
 
 def _load_model(name: str, task: Task) -> "Model":
-    from a2c_ppo_acktr.batched.physics.model import Model
+    from a2c_ppo_acktr.envs.physics.model import Model
 
     if not isinstance(getattr(task, "xml_file", None), str | os.PathLike):
         raise UsageError(f"{name} needs an xml_file: the path of its MJCF file.")

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.batched.physics.model import Model
-from a2c_ppo_acktr.batched.physics.simulator import HUGE, BridgeError, name_rows
+from a2c_ppo_acktr.envs.physics.model import Model
+from a2c_ppo_acktr.envs.physics.simulator import HUGE, BridgeError, name_rows
 
 FLOATS = (torch.float32, torch.float64)
 _SMALLEST = 1e-12  # of a mass, or of a quaternion's length

@@ -7,12 +7,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.batched.physics.bridge import Bridge
-from a2c_ppo_acktr.batched.physics.simulator import BridgeError
-from a2c_ppo_acktr.batched.physics.task import Task
-from a2c_ppo_acktr.batched.protocol import Info
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.envs.physics.bridge import Bridge
+from a2c_ppo_acktr.envs.physics.simulator import BridgeError
+from a2c_ppo_acktr.envs.physics.task import Task
 from a2c_ppo_acktr.envs.plain_data import NotRestored
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.envs.tensor.protocol import Info
 
 
 class PhysicsEnv:

@@ -13,9 +13,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from a2c_ppo_acktr.batched.physics.plan import Plan
-from a2c_ppo_acktr.envs.simulators import route_mujoco_warnings
-from a2c_ppo_acktr.errors import UsageError, did_you_mean
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
+from a2c_ppo_acktr.envs.physics.plan import Plan
+from a2c_ppo_acktr.envs.single.simulators import route_mujoco_warnings
 
 _BODY_SENSORS = ("FRAMEPOS", "FRAMEQUAT", "FRAMELINVEL", "FRAMEANGVEL")
 _BODY_WIDTH = 13

@@ -17,9 +17,9 @@ from typing import Any, ClassVar
 import mujoco
 import numpy as np
 
-from a2c_ppo_acktr.batched.physics.model import FREE_JOINT, Model
-from a2c_ppo_acktr.errors import UsageError, notice
-from a2c_ppo_acktr.machine import usable_cores
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.envs.physics.model import FREE_JOINT, Model
 
 _LINK_QUERIES = ("LinkPosition", "LinkRotation", "LinkLinearVelocity", "LinkAngularVelocity")
 _QUATERNION_SENSORS = (mujoco.mjtSensor.mjSENS_FRAMEQUAT, mujoco.mjtSensor.mjSENS_BALLQUAT)

@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
-from a2c_ppo_acktr.batched.physics.model import Model
-from a2c_ppo_acktr.errors import EnvError, UsageError
-from a2c_ppo_acktr.machine import usable_cores
+from a2c_ppo_acktr.core.errors import EnvError, UsageError
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.envs.physics.model import Model
 
 _NO_STAGE, _UP_TO_VELOCITY = int(mujoco.mjtStage.mjSTAGE_NONE), int(mujoco.mjtStage.mjSTAGE_VEL)
 _BLOW_UPS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)

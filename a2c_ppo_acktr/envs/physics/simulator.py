@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
-from a2c_ppo_acktr.errors import EnvError
+from a2c_ppo_acktr.core.errors import EnvError
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.batched.physics.model import Model
+    from a2c_ppo_acktr.envs.physics.model import Model
 
 HUGE = 1e10  # where MuJoCo gives a value up for lost
 

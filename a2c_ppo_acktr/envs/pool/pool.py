@@ -5,13 +5,13 @@ import mmap
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from a2c_ppo_acktr.contracts import MAIN_GROUP, GroupSpec, State
-from a2c_ppo_acktr.envs.batch import CheckedBatch, even_slices
-from a2c_ppo_acktr.envs.recipe import EnvRecipe
-from a2c_ppo_acktr.envs.share import LanePlan, Share, SharePlan, Workload
-from a2c_ppo_acktr.envs.watchdog import Cursor, Watchdog
-from a2c_ppo_acktr.envs.worker import CONTROL_BYTES, Worker
-from a2c_ppo_acktr.machine import usable_cores
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
+from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
+from a2c_ppo_acktr.envs.faults import Cursor, Watchdog
+from a2c_ppo_acktr.envs.pool.shard import LanePlan, Share, SharePlan, Workload
+from a2c_ppo_acktr.envs.pool.worker import CONTROL_BYTES, Worker
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
 from a2c_ppo_acktr.transport.packet import round_up
 from a2c_ppo_acktr.transport.shared import SharedBlock, Signal, no_shared_memory
 

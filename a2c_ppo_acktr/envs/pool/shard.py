@@ -6,10 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.contracts import MAIN_GROUP, GroupSpec, State
-from a2c_ppo_acktr.envs.recipe import EnvRecipe
-from a2c_ppo_acktr.envs.stepper import BaseStepper, Stepper
-from a2c_ppo_acktr.envs.watchdog import Cursor
+from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
+from a2c_ppo_acktr.envs.faults import Cursor
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.stepper import BaseStepper, Stepper
 from a2c_ppo_acktr.transport.packet import Packet, round_up
 
 

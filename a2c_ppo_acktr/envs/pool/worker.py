@@ -15,9 +15,9 @@ from typing import Any
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from a2c_ppo_acktr.envs.share import Share, SharePlan
-from a2c_ppo_acktr.envs.watchdog import POLL_SECONDS, Cursor, StallTimer, timed_out
-from a2c_ppo_acktr.errors import EnvError, UsageError
+from a2c_ppo_acktr.core.errors import EnvError, UsageError
+from a2c_ppo_acktr.envs.faults import POLL_SECONDS, Cursor, StallTimer, timed_out
+from a2c_ppo_acktr.envs.pool.shard import Share, SharePlan
 from a2c_ppo_acktr.transport.shared import SharedBlock, Signal
 
 CONTROL_BYTES = 2 * Cursor.BYTES  # a worker's cursor, then its queue of orders

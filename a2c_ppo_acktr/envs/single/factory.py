@@ -11,15 +11,21 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.config_files import preset_names
-from a2c_ppo_acktr.envs import legacy_gym
-from a2c_ppo_acktr.envs.families import ATARI, FAMILIES, MUJOCO, Family, family_of, plain_factory
-from a2c_ppo_acktr.envs.simulators import route_mujoco_warnings
-from a2c_ppo_acktr.errors import UsageError, did_you_mean, missing_extra, notice
-from a2c_ppo_acktr.plugins import import_user_module, load_reference, user_traceback
-
-Env = gymnasium.Env[Any, Any]
+from a2c_ppo_acktr.config.files import preset_names
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra, notice
+from a2c_ppo_acktr.core.plugins import import_user_module, load_reference, user_traceback
+from a2c_ppo_acktr.envs.base import Env
+from a2c_ppo_acktr.envs.single import legacy_gym
+from a2c_ppo_acktr.envs.single.families import (
+    ATARI,
+    FAMILIES,
+    MUJOCO,
+    Family,
+    family_of,
+    plain_factory,
+)
+from a2c_ppo_acktr.envs.single.simulators import route_mujoco_warnings
 
 _NEAR_ENOUGH = 0.9  # a likeness to a known id that makes importing more families pointless
 

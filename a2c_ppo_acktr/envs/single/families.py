@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from a2c_ppo_acktr.envs import simulators
-from a2c_ppo_acktr.errors import UsageError, missing_extra
-from a2c_ppo_acktr.plugins import user_traceback
+from a2c_ppo_acktr.core.errors import UsageError, missing_extra
+from a2c_ppo_acktr.core.plugins import user_traceback
+from a2c_ppo_acktr.envs.single import simulators
 
 
 def plain_factory(spec: EnvSpec) -> Callable[..., Any]:
@@ -25,7 +25,7 @@ def _through(build: Callable[..., Any]) -> Callable[[EnvSpec], Callable[..., Any
 
 
 def _atari_factory(spec: EnvSpec) -> Callable[..., Any]:
-    from a2c_ppo_acktr.envs.atari import AtariGame
+    from a2c_ppo_acktr.envs.single.atari import AtariGame
 
     # The id's own frame skip gives way to ours, so that frames are never skipped twice.
     kwargs = {name: value for name, value in spec.kwargs.items() if name != "frameskip"}

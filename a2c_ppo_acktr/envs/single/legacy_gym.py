@@ -10,9 +10,8 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
-from a2c_ppo_acktr.errors import UsageError
-
-Env = gymnasium.Env[Any, Any]
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.envs.base import Env
 
 _NEEDED = ("observation_space", "action_space", "reset", "step")
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.contracts import GroupSpec
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.base import Env
+from a2c_ppo_acktr.envs.faults import Cursor, Watchdog, blame
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
-from a2c_ppo_acktr.envs.recipe import Env, EnvRecipe
-from a2c_ppo_acktr.envs.stepper import Stepper, blame, mask_method
-from a2c_ppo_acktr.envs.watchdog import Cursor, Watchdog
-from a2c_ppo_acktr.errors import UsageError, notice
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.stepper import Stepper, mask_method
 from a2c_ppo_acktr.transport.packet import Packet
 
 _TIMED_STEPS = 8

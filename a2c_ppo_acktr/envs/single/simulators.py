@@ -12,11 +12,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.contracts import State
+from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.envs.base import Env
 from a2c_ppo_acktr.envs.plain_data import NotRestored
-from a2c_ppo_acktr.errors import notice
-
-Env = gymnasium.Env[Any, Any]
 
 _MINATAR_ZOOM = 32
 

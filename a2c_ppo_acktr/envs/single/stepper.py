@@ -7,10 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.contracts import GroupSpec, State
+from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
+from a2c_ppo_acktr.envs.faults import (
+    LARGEST_REWARD,
+    Cursor,
+    blame,
+    checked_reward,
+    close_env,
+    not_five_values,
+)
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
-from a2c_ppo_acktr.envs.recipe import Env, EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
 from a2c_ppo_acktr.envs.snapshot import (
     GameLog,
     finish_restoring,
@@ -18,41 +29,13 @@ from a2c_ppo_acktr.envs.snapshot import (
     physics_fingerprint,
     save_game,
 )
-from a2c_ppo_acktr.envs.watchdog import Cursor
-from a2c_ppo_acktr.errors import EnvError, notice
-from a2c_ppo_acktr.plugins import user_traceback
-from a2c_ppo_acktr.seeding import Stream, derive_seed
 from a2c_ppo_acktr.transport.packet import HEADER, Packet
-
-# In the info of a terminated step: the episode is over, but ``reset`` goes on with the same game.
-LIFE_LOST = "life_lost"
-LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 def mask_method(env: Env) -> Callable[[], Any] | None:
     """Return the ``action_masks`` method of the environment or of one of its wrappers."""
     methods = (getattr(layer, "action_masks", None) for layer in layers(env))
     return next(filter(callable, methods), None)
-
-
-def blame(
-    error: BaseException, env_name: str, slot: int, place: str = "", noun: str = "Environment"
-) -> EnvError:
-    """Return an error that names the environment, with its own traceback if it raised."""
-    culprit = f"{noun} {slot} ({env_name}){place}"
-    if isinstance(error, EnvError):
-        return error
-    if isinstance(error, BadValue):
-        return EnvError(f"{culprit} {error}.")
-    return EnvError(f"{culprit} raised an exception.\n{user_traceback(error)}")
-
-
-def close_env(env: Any, name: str) -> None:
-    try:
-        if hasattr(env, "close"):
-            env.close()
-    except Exception as error:  # it must not hide why the run ended, or leave others open
-        notice(f"Closing {name} raised {error!r}.")
 
 
 class BaseStepper(ABC):
@@ -264,20 +247,3 @@ class Stepper(BaseStepper):
             return bool(state["physics"] == physics_fingerprint(self._envs[row]))
         same_view = np.array_equal(self._packet.records[row, HEADER.size :], record[HEADER.size :])
         return same_view and self._scores[row] == state["score"]
-
-
-def not_five_values(result: Any) -> BadValue:
-    found = f"{len(result)} values" if isinstance(result, tuple | list) else f"{result!r:.80}"
-    return BadValue(
-        f"returned {found} from step. Return (observation, reward, terminated, truncated, info)"
-    )
-
-
-def checked_reward(reward: Any) -> float:
-    try:
-        number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        raise BadValue(f"returned the reward {reward!r}, which is not one number") from None
-    if not abs(number) <= LARGEST_REWARD:
-        raise BadValue(f"returned a NaN or infinite reward: {number}")
-    return number

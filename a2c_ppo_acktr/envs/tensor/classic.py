@@ -12,10 +12,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.batched.protocol import Info
-from a2c_ppo_acktr.contracts import State
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.plain_data import NotRestored
-from a2c_ppo_acktr.errors import UsageError
+from a2c_ppo_acktr.envs.tensor.protocol import Info
 
 
 class _Control(ABC):

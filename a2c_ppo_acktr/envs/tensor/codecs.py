@@ -8,11 +8,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.contracts import GroupSpec
+from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import BadValue, Leaf, ObservationCodec
 from a2c_ppo_acktr.envs.spaces import assemble, pick
-from a2c_ppo_acktr.transport.device_packet import quickest
+from a2c_ppo_acktr.transport.device import quickest
 
 
 def checked(

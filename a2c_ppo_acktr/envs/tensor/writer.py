@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.batched.codecs import checked, observation_writer
-from a2c_ppo_acktr.contracts import GroupSpec
+from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.observations import BadValue
-from a2c_ppo_acktr.transport.device_packet import DevicePacket
+from a2c_ppo_acktr.envs.tensor.codecs import checked, observation_writer
+from a2c_ppo_acktr.transport.device import DevicePacket
 
 _RESULTS = {
     "reset": ("observation", "info"),

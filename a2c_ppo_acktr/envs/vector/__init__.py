@@ -1,1 +1,1 @@
-"""Backends whose library steps a whole batch at once."""
+"""Libraries that step a batch of numpy arrays."""

@@ -7,16 +7,41 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.envs.native.batch import Lane, LaneSite, NativeBackend
-from a2c_ppo_acktr.envs.native.building import explaining_failure, refuse_kwargs, refuse_wrappers
-from a2c_ppo_acktr.envs.native.lives import FIRE, Lives
-from a2c_ppo_acktr.envs.native.writer import ALL
-from a2c_ppo_acktr.envs.probe import describe
-from a2c_ppo_acktr.envs.recipe import EnvRecipe
-from a2c_ppo_acktr.errors import UsageError, did_you_mean, missing_extra
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
+from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.probe import describe
+from a2c_ppo_acktr.envs.vector.batch import Lane, LaneSite, NativeBackend
+from a2c_ppo_acktr.envs.vector.writer import ALL
 
+FIRE = 1  # in every action set that has it
 _IDS = re.compile(r"\w+NoFrameskip-v[04]|ALE/\w+-v5")
+
+
+class Lives:
+    def __init__(self, count: int, has_fire: bool) -> None:
+        self._has_fire = has_fire
+        self._lives = np.zeros(count, np.int32)
+        self._lost = np.zeros(count, np.bool_)
+
+    def begin(self, rows: np.ndarray | slice, lives: np.ndarray) -> None:
+        self._lives[rows], self._lost[rows] = lives, False
+
+    def count(self, lives: np.ndarray, game_ended: np.ndarray) -> np.ndarray:
+        """Return the rows that lost a life and have more."""
+        # Some games linger at no lives for a few frames before they end.
+        self._lost = (lives < self._lives) & (lives > 0) & ~game_ended
+        self._lives[...] = lives
+        return self._lost
+
+    def serve(self, actions: np.ndarray) -> np.ndarray:
+        """Make FIRE the first action of a new life, since many games wait for it."""
+        if self._has_fire:
+            actions[self._lost] = FIRE
+        return actions
+
+
 _FIXED: dict[str, Any] = {
     "stack_num": 1,  # the storage stacks
     "reward_clipping": False,  # the raw score is nowhere else

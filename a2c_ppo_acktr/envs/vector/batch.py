@@ -5,16 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from a2c_ppo_acktr.contracts import GroupSpec, State
-from a2c_ppo_acktr.envs.batch import CheckedBatch, even_slices
-from a2c_ppo_acktr.envs.native.writer import BatchWriter
-from a2c_ppo_acktr.envs.observations import BadValue
-from a2c_ppo_acktr.envs.recipe import EnvRecipe
-from a2c_ppo_acktr.envs.stepper import blame, close_env
-from a2c_ppo_acktr.envs.watchdog import Cursor, Watchdog
-from a2c_ppo_acktr.errors import EnvError, UsageError
-from a2c_ppo_acktr.plugins import user_traceback
-from a2c_ppo_acktr.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import GroupSpec, State
+from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
+from a2c_ppo_acktr.envs.faults import Cursor, Watchdog, blame_batch, close_env
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.vector.writer import BatchWriter
 from a2c_ppo_acktr.transport.packet import Packet
 
 
@@ -130,15 +126,3 @@ class NativeBatch(CheckedBatch):
             raise blame_batch(error, self._name, slots) from None
         finally:
             self._cursor.leave()
-
-
-def blame_batch(error: Exception, env_name: str, slots: range) -> Exception:
-    """Return an error that names the slots, when the library does not say which one failed."""
-    if isinstance(error, EnvError | UsageError):
-        return error
-    if len(slots) == 1:
-        return blame(error, env_name, slots.start)
-    culprits = f"Environments {slots[0]} to {slots[-1]} ({env_name})"
-    if isinstance(error, BadValue):
-        return EnvError(f"{culprits} {error}.")
-    return EnvError(f"{culprits} raised an exception.\n{user_traceback(error)}")

@@ -9,15 +9,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import GroupSpec
-from a2c_ppo_acktr.envs.native.batch import Lane, LaneSite, NativeBackend
-from a2c_ppo_acktr.envs.native.building import explaining_failure, refuse_kwargs, refuse_wrappers
-from a2c_ppo_acktr.envs.native.lives import Lives
-from a2c_ppo_acktr.envs.native.writer import ALL
-from a2c_ppo_acktr.envs.probe import describe
-from a2c_ppo_acktr.envs.recipe import EnvRecipe
-from a2c_ppo_acktr.errors import UsageError, did_you_mean, missing_extra
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
+from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.probe import describe
+from a2c_ppo_acktr.envs.vector.ale import Lives
+from a2c_ppo_acktr.envs.vector.batch import Lane, LaneSite, NativeBackend
+from a2c_ppo_acktr.envs.vector.writer import ALL
 
 _RESERVED = ("num_envs", "batch_size", "seed", "env_seed")
 _FIXED_FOR_ATARI = {"stack_num": 1, "reward_clip": False, "episodic_life": False}

@@ -10,22 +10,27 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import GroupSpec
-from a2c_ppo_acktr.envs.native.batch import LaneSite, NativeBackend, blame_batch
-from a2c_ppo_acktr.envs.native.building import explaining_failure, refuse_kwargs
-from a2c_ppo_acktr.envs.native.guard import make_in_worker
-from a2c_ppo_acktr.envs.native.vector_lane import (
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.plugins import import_user_module, load_reference
+from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.envs.faults import (
+    Cursor,
+    Watchdog,
+    blame_batch,
+    explaining_failure,
+    refuse_kwargs,
+)
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe, find_recipe
+from a2c_ppo_acktr.envs.single.probe import describe
+from a2c_ppo_acktr.envs.vector.batch import LaneSite, NativeBackend
+from a2c_ppo_acktr.envs.vector.gymnasium_driver import (
     VectorLane,
     batch_mask_method,
     close_vector,
+    make_in_worker,
     seeded_reset,
 )
-from a2c_ppo_acktr.envs.probe import describe
-from a2c_ppo_acktr.envs.recipe import EnvRecipe, find_recipe
-from a2c_ppo_acktr.envs.watchdog import Cursor, Watchdog
-from a2c_ppo_acktr.errors import UsageError, notice
-from a2c_ppo_acktr.plugins import import_user_module, load_reference
 
 _Builder = Callable[[range], Any]  # from a lane's slots to its vector environment
 _MODES = ("sync", "async", "vector_entry_point")

@@ -1,23 +1,71 @@
 """Steps a Gymnasium ``VectorEnv``, in any of its three autoreset modes."""
 
+import os
+import signal
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from a2c_ppo_acktr.contracts import State
-from a2c_ppo_acktr.envs.native.batch import Lane, LaneSite
-from a2c_ppo_acktr.envs.native.guard import Guard
-from a2c_ppo_acktr.envs.native.vector_state import restore_vector, save_vector
-from a2c_ppo_acktr.envs.native.writer import ALL, Rows
+from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
+from a2c_ppo_acktr.envs.faults import Cursor, blame
 from a2c_ppo_acktr.envs.observations import BadValue
-from a2c_ppo_acktr.envs.probe import global_random_states
-from a2c_ppo_acktr.envs.stepper import LIFE_LOST, blame, mask_method
-from a2c_ppo_acktr.errors import EnvError
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.probe import global_random_states
+from a2c_ppo_acktr.envs.single.stepper import mask_method
+from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
+from a2c_ppo_acktr.envs.vector.batch import Lane, LaneSite
+from a2c_ppo_acktr.envs.vector.state import restore_vector, save_vector
+from a2c_ppo_acktr.envs.vector.writer import ALL, Rows
 
 _CLOSING_SECONDS = 5.0
+
+
+class Guard(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium's errors name no environment, and it broadcasts some wrong shapes silently."""
+
+    def __init__(self, env: Env, name: str, slot: int, cursor: Cursor) -> None:
+        super().__init__(env)
+        self._name, self._slot, self._cursor = name, slot, cursor
+        self._shapes = [
+            (path, leaf.shape)
+            for path, leaf in leaves(env.observation_space)
+            if isinstance(leaf, gymnasium.spaces.Box)
+        ]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._watch(lambda: self.env.reset(seed=seed, options=options or None))
+
+    def step(self, action: Any) -> Any:
+        return self._watch(self.env.step, action)
+
+    def _watch(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        self._cursor.enter(self._slot)
+        try:
+            result = method(*arguments)
+            for path, shape in self._shapes:
+                if (found := np.shape(pick(result[0], path))) != shape:
+                    raise BadValue(
+                        f"returned {path_name('observation', path)} with shape {found}, "
+                        f"but its space has shape {shape}"
+                    )
+        except Exception as error:
+            raise blame(error, self._name, self._slot) from None
+        return result
+
+
+def make_in_worker(recipe: EnvRecipe, slot: int, learner_pid: int) -> Env:
+    """Build an environment for ``AsyncVectorEnv``, which also builds one in the learner."""
+    if os.getpid() != learner_pid:
+        # These reach the whole process group, and the learner needs us until it has saved.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+    return Guard(recipe.make(), recipe.name, slot, Cursor())
 
 
 def seeded_reset(env: Any, seeds: list[int]) -> tuple[Any, dict[str, Any]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium.vector import SyncVectorEnv
 
-from a2c_ppo_acktr.contracts import State
+from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.plain_data import NotRestored
 from a2c_ppo_acktr.envs.snapshot import load_attributes, save_attributes
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.contracts import GroupSpec
+from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, blame
 from a2c_ppo_acktr.envs.observations import BadValue, Leaf, ObservationCodec, find_non_finite
-from a2c_ppo_acktr.envs.recipe import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvRecipe
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
-from a2c_ppo_acktr.envs.stepper import LARGEST_REWARD, blame
 from a2c_ppo_acktr.transport.packet import Packet
 
 Rows = np.ndarray | slice  # row numbers, or ALL

@@ -11,10 +11,10 @@ import torch
 from minari.data_collector import EpisodeBuffer
 
 from a2c_ppo_acktr import UsageError, load_policy, resume
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from a2c_ppo_acktr.demonstrations.loading import load_demonstrations
-from a2c_ppo_acktr.rewards.gail import imitation_reward
+from a2c_ppo_acktr.algo.gail.demonstrations import load_demonstrations
+from a2c_ppo_acktr.algo.gail.reward import imitation_reward
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.backends import find_envs
 from tests.support.demonstrations import GAIL, padded
 from tests.support.envs import Counting, nested
 from tests.support.runs import (

@@ -8,18 +8,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from a2c_ppo_acktr.config import Config
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.envs.magent import world as world_module
-from a2c_ppo_acktr.envs.magent.batch import _as_float16
-from a2c_ppo_acktr.envs.magent.games import GAMES
-from a2c_ppo_acktr.envs.magent.picture import COLOURS
-from a2c_ppo_acktr.envs.magent.placement import Start
-from a2c_ppo_acktr.envs.magent.plan import make_plan
-from a2c_ppo_acktr.envs.magent.source import find_magent
-from a2c_ppo_acktr.envs.magent.world import World
+from a2c_ppo_acktr.envs.magent.backend import _as_float16, find_magent
+from a2c_ppo_acktr.envs.magent.games import GAMES, Start, make_plan
+from a2c_ppo_acktr.envs.magent.world import COLOURS, World
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import space_from_data, space_to_data
-from a2c_ppo_acktr.errors import EnvError, UsageError
 
 STILL, HIT_LEFT, HIT_RIGHT = 6, 16, 17  # a soldier's actions
 # Crowded, so that random play has deaths in it.
@@ -297,8 +293,8 @@ def test_the_picture_of_a_large_map_is_bounded():
 
 def test_loading_leaves_torch_and_its_threads_alone():
     code = (
-        "import os, sys; from a2c_ppo_acktr.envs.magent import library, source\n"
-        "library.new_grid('gather', 10)\n"
+        "import os, sys; from a2c_ppo_acktr.envs.magent import backend, world\n"
+        "world.new_grid('gather', 10)\n"
         "print('OMP_NUM_THREADS' in os.environ, 'torch' in sys.modules, end='')"
     )
     environment = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}

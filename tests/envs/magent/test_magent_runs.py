@@ -9,10 +9,10 @@ from a2c_ppo_acktr import load_config, train
 from a2c_ppo_acktr.bench import agents
 from a2c_ppo_acktr.bench.agents import Trial
 from a2c_ppo_acktr.cli.main import main
+from a2c_ppo_acktr.core.errors import RunError
+from a2c_ppo_acktr.envs.magent.backend import find_magent
 from a2c_ppo_acktr.envs.magent.games import GAMES
-from a2c_ppo_acktr.envs.magent.source import find_magent
-from a2c_ppo_acktr.errors import RunError
-from a2c_ppo_acktr.training import train_until
+from a2c_ppo_acktr.training.run import train_until
 
 CROWDED_BATTLE = {"map_size": 8, "red_density": 0.28, "blue_density": 0.28, "max_steps": 70}
 

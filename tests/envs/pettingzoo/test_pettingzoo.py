@@ -5,14 +5,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.contracts import Round
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import EnvError, UsageError
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import Round
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.backends import find_envs
 from a2c_ppo_acktr.envs.observations import ObservationCodec
-from a2c_ppo_acktr.envs.zoo import recipe
-from a2c_ppo_acktr.errors import EnvError, UsageError
-from a2c_ppo_acktr.seeding import Stream, derive_seed
+from a2c_ppo_acktr.envs.pettingzoo import factory
 from tests.support.games import GAMES, ROUND
 
 TAG = "mpe2.simple_tag_v4:parallel_env"
@@ -293,7 +293,7 @@ def test_what_is_no_parallel_game_is_refused(name, settings, message):
 def test_a_bare_name_and_a_missing_package_are_explained(monkeypatch):
     with pytest.raises(UsageError, match="module:factory"):
         find_envs(Config(env_backend="pettingzoo", env_name="simple_spread"))
-    monkeypatch.setattr(recipe, "find_spec", lambda _: None)
+    monkeypatch.setattr(factory, "find_spec", lambda _: None)
     with pytest.raises(UsageError, match="'pettingzoo' extra"):
         game(TAG)
 

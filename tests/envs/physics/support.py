@@ -8,7 +8,7 @@ import torch
 
 from a2c_ppo_acktr import Config
 from a2c_ppo_acktr.batched.physics import Plan, Task, jitter
-from a2c_ppo_acktr.batched.physics.sources import find_physics
+from a2c_ppo_acktr.envs.physics.backend import find_physics
 
 BACKENDS = ["mujoco-batch", "motrix"]
 _NO_MOTRIX = pytest.mark.skipif(not find_spec("motrixsim"), reason="needs the motrix extra")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from a2c_ppo_acktr.batched.physics.simulator import BridgeError, Diverged
-from tests.batched.physics.support import (
+from a2c_ppo_acktr.envs.physics.simulator import BridgeError, Diverged
+from tests.envs.physics.support import (
     CRANE,
     CRATE_SPEED,
     RAIL_SPEED,

@@ -9,10 +9,9 @@ import pytest
 import torch
 
 from a2c_ppo_acktr import resume
-from a2c_ppo_acktr.batched.physics import sources
-from a2c_ppo_acktr.batched.physics.tasks import TASKS
+from a2c_ppo_acktr.envs.physics.tasks import TASKS
 from a2c_ppo_acktr.envs.plain_data import NotRestored
-from tests.batched.physics.support import CRANE, Crane, both, make, play, random_actions
+from tests.envs.physics.support import CRANE, Crane, both, make, play, random_actions
 from tests.support.runs import progress, run_python, tiny_flags, tiny_run
 
 RUNNER = {
@@ -136,7 +135,7 @@ def test_threads_change_no_bit(name):
 
 
 def test_threads_are_used_only_where_the_batch_repays_them(monkeypatch):
-    monkeypatch.setattr("a2c_ppo_acktr.batched.physics.mujoco_batch.usable_cores", lambda: 8)
+    monkeypatch.setattr("a2c_ppo_acktr.envs.physics.mujoco_batch.usable_cores", lambda: 8)
     envs = [make("mujoco-batch", "HalfCheetah-v5", count) for count in (2, 16, 256)]
     assert [env.bridge.threads for env in envs] == [1, 4, 8]
 
@@ -146,7 +145,7 @@ def test_motrix_threads_change_no_bit_and_its_loading_is_one_line():
     env.reset(seed=0)
     expected = play(env, random_actions(env, 30))
     script = (  # a process has one pool
-        "from tests.batched.physics.support import *\n"
+        "from tests.envs.physics.support import *\n"
         "env = make('motrix', 'Hopper-v5', 7, threads=0)\n"
         "env.reset(seed=0)\n"
         "torch.save(play(env, random_actions(env, 30)), 'one.pt')"
@@ -229,7 +228,7 @@ def test_a_bad_task_is_refused_before_any_work(cli, tmp_path, name, kwargs, mess
 
 @pytest.mark.parametrize(("backend", "extra"), [("mujoco-batch", "mujoco"), ("motrix", "motrix")])
 def test_a_missing_simulator_names_its_extra(cli, monkeypatch, backend, extra):
-    monkeypatch.setattr(sources, "find_spec", lambda _: None)
+    monkeypatch.setattr(backend, "find_spec", lambda _: None)
     status, _, errors = cli("train", *tiny_flags(env_backend=backend, env_name="Hopper-v5"))
     assert status == 2
     assert f'pip install ".[{extra}]"' in errors

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2c_ppo_acktr import machine
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from a2c_ppo_acktr.envs.batch import even_slices
-from a2c_ppo_acktr.envs.pool import Staffing, _share_out
-from a2c_ppo_acktr.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core import machine
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.base import even_slices
+from a2c_ppo_acktr.envs.pool.pool import Staffing, _share_out
 from tests.support.runs import ENVS, episodes, tiny_config, tiny_run, wait_until
 
 

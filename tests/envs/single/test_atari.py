@@ -7,10 +7,10 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing, StickyAction
 
 from a2c_ppo_acktr import Config, UsageError, resume
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.base import LIFE_LOST
 from a2c_ppo_acktr.envs.plain_data import NotRestored
-from a2c_ppo_acktr.envs.recipe import find_recipe
-from a2c_ppo_acktr.envs.stepper import LIFE_LOST
+from a2c_ppo_acktr.envs.single.factory import find_recipe
 from tests.support.continuations import play, resume_outcome, source_of
 from tests.support.runs import episodes, run_python, tiny_run
 
@@ -177,7 +177,7 @@ def test_a_window_opens_and_there_is_no_banner(monkeypatch):
     result = run_python(
         "-c",
         "from a2c_ppo_acktr import Config\n"
-        "from a2c_ppo_acktr.envs.recipe import find_recipe\n"
+        "from a2c_ppo_acktr.envs.single.factory import find_recipe\n"
         "env = find_recipe(Config(env_kwargs={'noop_max': 0})).make(render_mode='human')\n"
         "env.reset(seed=0); env.step(0); print(env.ale.getBool('display_screen'))",
     )

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from a2c_ppo_acktr import Config, UsageError
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from a2c_ppo_acktr.envs.recipe import find_recipe
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.envs.single.factory import find_recipe
 from tests.support.continuations import play, source_of
 
 LAB = """

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from a2c_ppo_acktr import Config, UsageError
-from a2c_ppo_acktr.envs.families import FAMILIES
-from a2c_ppo_acktr.envs.recipe import find_recipe
+from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.single.families import FAMILIES
 from tests.support.continuations import play, resume_outcome, source_of
 from tests.support.envs import Counting
 from tests.support.runs import ROOT, run_python, tiny_run
@@ -106,7 +106,7 @@ def test_real_mujoco_warnings_reach_stderr_and_no_file():
     result = run_python(
         "-c",
         "from a2c_ppo_acktr import Config\n"
-        "from a2c_ppo_acktr.envs.recipe import find_recipe\n"
+        "from a2c_ppo_acktr.envs.single.factory import find_recipe\n"
         "env = find_recipe(Config(env_name='HalfCheetah-v2')).make()\n"
         "env.reset(seed=0); env.unwrapped.data.qvel[0] = float('nan')\n"
         "env.step(env.action_space.low)",
@@ -164,5 +164,5 @@ class Unpredictable(Counting):
 
 
 def test_a_generator_that_has_no_state_is_not_asked_for_one():
-    source = source_of("tests.envs.test_families:Unpredictable")
+    source = source_of("tests.envs.single.test_families:Unpredictable")
     assert resume_outcome(source, 12, 12) != "wrong"

@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 
 from a2c_ppo_acktr import Config, RunError, UsageError
-from a2c_ppo_acktr.envs.legacy_gym import convert_space
-from a2c_ppo_acktr.envs.recipe import find_recipe
+from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.single.legacy_gym import convert_space
 from tests.support.continuations import play, resume_outcome, source_of
 
 OLD = "tests.support.old_gym"

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.batched.classic import BUILT_IN
-from a2c_ppo_acktr.config import Config
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.tensor.classic import BUILT_IN
 from tests.support.batches import open_batch
 
 ROWS = 16

@@ -12,9 +12,9 @@ import torch
 from torch.utils._pytree import tree_map
 
 from a2c_ppo_acktr import RunError, UsageError
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.contracts import MAIN_GROUP
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.backends import find_envs
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.transport.packet import Packet
 from tests.support.batches import TENSORS, open_batch, play

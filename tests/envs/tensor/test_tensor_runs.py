@@ -6,7 +6,7 @@ import pytest
 
 from a2c_ppo_acktr import resume, train
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
-from a2c_ppo_acktr.transport import device_packet
+from a2c_ppo_acktr.transport import device as device_packet
 from tests.support.batches import TENSORS
 from tests.support.runs import episodes, progress, read_json, tiny_run
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 
-from a2c_ppo_acktr.contracts import MAIN_GROUP
-from a2c_ppo_acktr.errors import EnvError, UsageError
+from a2c_ppo_acktr.core.errors import EnvError, UsageError
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from tests.support import vector_envs
 from tests.support.batches import VECTORS, open_batch, play, played, same_play
 from tests.support.runs import ENVS, tiny_trainer

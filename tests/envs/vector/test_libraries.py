@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
 
-from a2c_ppo_acktr.backends import find_envs
-from a2c_ppo_acktr.config import Config
-from a2c_ppo_acktr.envs.native.envpool import GAMES_WITHOUT_FIRE
-from a2c_ppo_acktr.errors import UsageError
-from a2c_ppo_acktr.seeding import Stream, derive_seed
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.vector.envpool import GAMES_WITHOUT_FIRE
 from tests.support.batches import SEED, VECTORS, played, same_play
 
 BOTH = pytest.mark.parametrize("backend", ["ale", "envpool"])

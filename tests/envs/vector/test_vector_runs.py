@@ -2,8 +2,8 @@
 
 import pytest
 
-from a2c_ppo_acktr.evaluation import saved_evaluator
-from a2c_ppo_acktr.training import resume
+from a2c_ppo_acktr.training.evaluation import saved_evaluator
+from a2c_ppo_acktr.training.run import resume
 from tests.support.runs import episodes, read_json, tiny_run
 
 

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, types, seeds, the machine and the user's code."""

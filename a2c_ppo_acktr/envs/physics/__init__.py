@@ -1,0 +1,1 @@
+"""Batched simulators on the host, behind a bridge to the training device."""

@@ -1,0 +1,1 @@
+"""One Gymnasium environment: finding it, building it and stepping it."""

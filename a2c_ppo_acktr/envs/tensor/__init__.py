@@ -1,0 +1,1 @@
+"""Environments that step as tensors, on the training device."""

@@ -1,1 +1,0 @@
-"""Transforms from the environment's rewards to those that are learned from."""

@@ -1,0 +1,1 @@
+"""A run: its plan, its parts, its loop and its evaluation."""
