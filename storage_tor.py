@@ -65,7 +65,7 @@ class ExperienceBuffer:
         """``R[t] = r[t] + gamma * mask[t+1] * R[t+1]``, where ``R[T]`` is the given value."""
         self.pred_state_values[-1].copy_(pred_next_state_value)
         self._storage.terminated.copy_(self.masks[1:, :, 0] == 0)
-        self._storage.compute_returns(gamma, trace_decay=1.0)
+        self._storage.compute_returns(gamma, gae_lambda=1.0)
 
     def feed_forward_generator(
         self, advantages: Tensor, n_minibatch: int
@@ -82,5 +82,5 @@ class ExperienceBuffer:
             yield batch.inputs.obs["vector"][:, 0], batch.actions, *(c[:, None] for c in columns)
 
     def after_update(self) -> None:
-        self._storage.roll_over()
+        self._storage.after_update()
         self.masks[0] = self.masks[-1]

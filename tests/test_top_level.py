@@ -113,12 +113,12 @@ def test_the_benchmark_runs_both_sides():
 def test_the_peer_gets_a_network_of_the_same_size(name):
     from a2c_ppo_acktr.bench.peer import build_peer
     from a2c_ppo_acktr.bench.workloads import WORKLOADS
-    from a2c_ppo_acktr.envs.backends import find_envs
+    from a2c_ppo_acktr.envs.backends import make_envs
     from a2c_ppo_acktr.policy.actor_critic import build_policy
     from a2c_ppo_acktr.training.plan import resolve
 
     config = WORKLOADS[name].config(1, device="cpu")
-    spec = find_envs(config).spec
+    spec = make_envs(config).spec
     ours, theirs = build_policy(resolve(config, spec), spec), build_peer(config).policy
     torch.set_num_threads(1)
     sizes = [sorted(p.numel() for p in net.parameters() if p.numel()) for net in (ours, theirs)]

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from a2c_ppo_acktr.algo.base import TorchUpdater
+from a2c_ppo_acktr.algo.base import TorchAlgorithm
 from a2c_ppo_acktr.core.types import Metrics
 from a2c_ppo_acktr.maths.losses import Scalar
 from a2c_ppo_acktr.maths.schedules import scheduled
@@ -10,7 +10,7 @@ from a2c_ppo_acktr.policy.actor_critic import Evaluation
 from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
-class A2C(TorchUpdater):
+class A2C(TorchAlgorithm):
     def update(self, progress: float) -> Metrics:
         lr = scheduled(self.config.lr, self.config.lr_schedule, progress)
         self.estimate_advantages()

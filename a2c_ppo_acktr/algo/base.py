@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.algo.optimiser import OPTIMISERS, Descender, Optimiser
+from a2c_ppo_acktr.algo.optimiser import OPTIMISERS, Optimiser, TorchOptimiser
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import (
@@ -21,12 +21,12 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.storage import Minibatch, RolloutStorage
 
 
-class Updater(Stateful, Protocol):
+class Algorithm(Stateful, Protocol):
     def update(self, progress: float) -> Metrics:
         """Learn from its full storage. ``progress`` runs from 0 to 1 over the run."""
 
 
-class TorchUpdater(ABC):
+class TorchAlgorithm(ABC):
     def __init__(
         self,
         policy: ActorCritic,
@@ -46,13 +46,15 @@ class TorchUpdater(ABC):
     def epoch(self, *schedules: float) -> list[dict[str, Tensor]]:
         """``learn`` from each minibatch of one pass over the rollout."""
         config = self.config
-        dealt = self.storage.deal(config.minibatches, self.generator, config.chunk_length or 1)
+        dealt = self.storage.minibatch_indices(
+            config.minibatches, self.generator, config.chunk_length or 1
+        )
         return [self.step(sequences, real, *schedules) for sequences, real in dealt]
 
-    def build_optimiser(self) -> Descender:
+    def build_optimiser(self) -> Optimiser:
         config = self.config
         kind = OPTIMISERS[config.algo]
-        return Optimiser(self.policy, kind, config.eps, config.max_grad_norm, config.alpha)
+        return TorchOptimiser(self.policy, kind, config.eps, config.max_grad_norm, config.alpha)
 
     @torch.no_grad()
     def estimate_advantages(self, revalue: bool = False) -> None:
@@ -62,20 +64,22 @@ class TorchUpdater(ABC):
             storage.values.view(-1)[rows] = self.policy.value(storage.inputs(rows))
         if config.use_proper_time_limits and (finals := storage.final_inputs()):
             storage.final_values.view(-1)[finals[0]] = self.policy.value(finals[1])
-        storage.compute_returns(config.gamma, config.trace_decay)
+        storage.compute_returns(config.gamma, config.effective_gae_lambda)
         if config.advantage_norm == "rollout":
             live = storage.live[:-1].float()
-            storage.advantages.copy_(standardise(storage.advantages, live, distributed.total))
+            storage.advantages.copy_(
+                standardise(storage.advantages, live, distributed.all_reduce_sum)
+            )
 
     def advantages(self, batch: Minibatch) -> Tensor:
         if self.config.advantage_norm == "minibatch":
-            return standardise(batch.advantages, batch.weights, distributed.total)
+            return standardise(batch.advantages, batch.weights, distributed.all_reduce_sum)
         return batch.advantages
 
     def descend(self, weights: Tensor, lr: Scalar, **per_row: Tensor) -> dict[str, Tensor]:
         """Step on the three losses among ``per_row``, and return the mean of every entry."""
         # Over an average rank's rows, so that the ranks' mean gradient is that of all the rows.
-        count = distributed.total(weights.sum()).clamp(min=1) / distributed.count()
+        count = distributed.all_reduce_sum(weights.sum()).clamp(min=1) / distributed.world_size()
         means = {name: (rows * weights).sum() / count for name, rows in per_row.items()}
         loss = (
             means["policy_loss"]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from a2c_ppo_acktr.algo.optimiser import trainable
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.maths.kronecker import Spectrum, decompose, precondition, second_moment
 
@@ -45,9 +45,9 @@ class _Block:
         moment = torch.zeros_like(self.factors[0])
         for piece, piece_weights in pieces:
             moment += second_moment(self._patches(piece), piece_weights)
-        self.factors[0].lerp_(distributed.total(moment), share)
+        self.factors[0].lerp_(distributed.all_reduce_sum(moment), share)
         self.factors[1].lerp_(
-            distributed.total(second_moment(deltas, weights)) / deltas.shape[1], share
+            distributed.all_reduce_sum(second_moment(deltas, weights)) / deltas.shape[1], share
         )
 
     def refresh(self) -> None:
@@ -55,7 +55,7 @@ class _Block:
             if spectrum := decompose(factor):
                 self.spectra[side] = spectrum
             else:
-                notice(f"K-FAC could not decompose a factor of {self.name}, and kept the old one.")
+                warn(f"K-FAC could not decompose a factor of {self.name}, and kept the old one.")
 
     def natural(self, gradients: list[Tensor], damping: float) -> list[Tensor]:
         joined = torch.cat([each.reshape(len(each), -1) for each in gradients], 1)
@@ -122,7 +122,7 @@ class KFAC:
         )
         # A plain mean at first, or the very first batch would outweigh the next hundred.
         share = max(1 - self._config.kfac_decay, 1 / (self._steps + 1))
-        count = distributed.total(weights.sum()).clamp(min=1)
+        count = distributed.all_reduce_sum(weights.sum()).clamp(min=1)
         for (block, (inputs, _)), delta in zip(self._seen.items(), deltas, strict=True):
             block.observe(inputs, delta, weights / count, share)
             if self._steps % self._config.kfac_interval == 0:

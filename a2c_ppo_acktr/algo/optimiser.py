@@ -18,7 +18,7 @@ OPTIMISERS = {"ppo": "adam", "a2c": "rmsprop"}
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
 
 
-class Descender(Stateful, Protocol):
+class Optimiser(Stateful, Protocol):
     def step(self, loss: Tensor, lr: float | Tensor) -> Tensor:
         """Descend the loss, and return the norm of its gradient."""
 
@@ -27,7 +27,7 @@ def trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
     return {name: p for name, p in policy.named_parameters() if p.requires_grad and p.numel()}
 
 
-class Optimiser:
+class TorchOptimiser:
     """Adam or RMSprop."""
 
     def __init__(

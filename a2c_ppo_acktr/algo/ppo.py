@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.algo.base import TorchUpdater
+from a2c_ppo_acktr.algo.base import TorchAlgorithm
 from a2c_ppo_acktr.core.types import Metrics
 from a2c_ppo_acktr.maths.losses import Scalar, clipped_surrogate, clipped_value_error, kl_estimate
 from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
-class PPO(TorchUpdater):
+class PPO(TorchAlgorithm):
     def update(self, progress: float) -> Metrics:
         config = self.config
         lr = scheduled(config.lr, config.lr_schedule, progress)

@@ -9,7 +9,7 @@ from a2c_ppo_acktr.core.types import (
     State,
     Stateful,
 )
-from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, RunningMoments
+from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, RunningMeanStd
 from a2c_ppo_acktr.maths.returns import linear_scan
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 
@@ -41,7 +41,7 @@ class ReturnScaling:
 
     def __init__(self, storage: RolloutStorage, gamma: float) -> None:
         self.storage, self.gamma = storage, gamma
-        self.moments = RunningMoments(1).to(storage.device)
+        self.moments = RunningMeanStd(1).to(storage.device)
         self.sums = self.moments.mean.new_zeros(storage.slots)
 
     def apply(self) -> Metrics:

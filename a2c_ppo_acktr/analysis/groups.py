@@ -13,7 +13,7 @@ from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import Run
 from a2c_ppo_acktr.config.schema import SECTIONS, Config
-from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.errors import warn
 
 _SECTIONS = {part.__doc__: {field.name for field in dataclasses.fields(part)} for part in SECTIONS}
 # What decides only where a run happens, what it writes, or how it rounds.
@@ -130,7 +130,7 @@ def _add_settings_to_labels(name: str, groups: list[Group]) -> None:
             if kinds(["algo", *shown[: index + 1]]) > kinds(["algo", *shown[:index]])
         ]
     if hidden := [setting for setting in differing if setting not in ("algo", *shown)]:
-        notice(f"Beside what their labels say, the groups differ in {', '.join(hidden)}.")
+        warn(f"Beside what their labels say, the groups differ in {', '.join(hidden)}.")
     for group in groups:
         parts = [name] if name else []
         if group.settings and (not name or "algo" in differing):
@@ -164,7 +164,7 @@ def _without(env_names: set[str], parts: list[str]) -> list[str]:
 def _notice_repeated_seeds(group: Group) -> None:
     seeds = Counter(run.config["seed"] for run in group.runs if "seed" in run.config)
     if repeated := [str(seed) for seed, count in seeds.items() if count > 1]:
-        notice(
+        warn(
             f"{group.title} has seed {', '.join(repeated)} more than once, which makes its "
             "interval too narrow. To keep folders apart, name them with --labels."
         )

@@ -17,7 +17,7 @@ from a2c_ppo_acktr.analysis.csv_reader import (
     split_header,
     split_line,
 )
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 
 _COLUMNS = ("r", "l", "t")
 _MOST_TITLE_LINES = 20
@@ -69,7 +69,7 @@ def read_monitor(path: Path) -> Episodes:
         cut = True
         del table.rows[-1]
     if cut:
-        notice(f"{path}: the last line is cut short, and was left out.")
+        warn(f"{path}: the last line is cut short, and was left out.")
     return Episodes(*_in_order(path, *_checked_columns(table)), env_name, started)
 
 
@@ -143,7 +143,7 @@ def _in_order(
     path: Path, returns: np.ndarray, lengths: np.ndarray, seconds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if 10 * np.count_nonzero(np.diff(seconds) < 0) > len(seconds):
-        notice(f"{path}: the rows are not in the order of their times, and were sorted by them.")
+        warn(f"{path}: the rows are not in the order of their times, and were sorted by them.")
         order = np.argsort(seconds, kind="stable")
         return returns[order], lengths[order], seconds[order]
     # A writer that appends to an old file starts its clock again.

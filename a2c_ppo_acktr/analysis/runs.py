@@ -12,7 +12,7 @@ import numpy as np
 from a2c_ppo_acktr.analysis.csv_reader import Table, read_table
 from a2c_ppo_acktr.analysis.monitors import Episodes, read_monitors
 from a2c_ppo_acktr.config.schema import MULTI_AGENT_BACKENDS, RECENT_EPISODES
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.types import FORMAT_VERSION
 
@@ -156,7 +156,7 @@ def read_run(folder: Path) -> Run | None:
 
 def _runs_under(root: Path) -> Iterator[Run]:
     def skip(error: OSError) -> None:
-        notice(f"Cannot look in {error.filename}: {error.strerror}.")
+        warn(f"Cannot look in {error.filename}: {error.strerror}.")
 
     seen: set[Path] = set()  # links may form a loop
     for name, children, _ in os.walk(root, onerror=skip, followlinks=True):
@@ -168,7 +168,7 @@ def _runs_under(root: Path) -> Iterator[Run]:
         children[:] = sorted(child for child in children if not child.startswith("."))
         run = read_run(folder)
         if run and folder != root and _holds_upstreams_evaluation(run):
-            notice(f"Left out {folder}: it holds the evaluation episodes of another run.")
+            warn(f"Left out {folder}: it holds the evaluation episodes of another run.")
         elif run and "imported_from" not in run.manifest:
             yield run
 

@@ -11,7 +11,7 @@ from a2c_ppo_acktr.analysis.csv_reader import read_table
 from a2c_ppo_acktr.analysis.groups import Group
 from a2c_ppo_acktr.analysis.runs import EVALUATION, Run
 from a2c_ppo_acktr.config.schema import RECENT_EPISODES
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 
 Reference = Mapping[str, tuple[float, float]]
 Methods = dict[str, dict[str, np.ndarray]]  # by label, then by environment
@@ -127,7 +127,7 @@ def normalised(methods: Methods, reference: Reference | None) -> Methods:
             scores = envs[env_name]
             scaled[label][env_name] = (scores - low) / (high - low) if high != low else scores**0
     if left_out := sorted({name for envs in methods.values() for name in envs} - set(shared)):
-        notice(f"Normalised scores leave out {', '.join(left_out)}: not every group ran there.")
+        warn(f"Normalised scores leave out {', '.join(left_out)}: not every group ran there.")
     return scaled
 
 

@@ -11,7 +11,7 @@ from a2c_ppo_acktr.analysis.groups import Group
 from a2c_ppo_acktr.analysis.runs import Run
 from a2c_ppo_acktr.analysis.scores import SIMILAR_LENGTH
 from a2c_ppo_acktr.config.schema import RECENT_EPISODES
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 
 _OF_EPISODES = ("return", "length")  # from the Monitor files; all else is from progress.csv
 # Our name for each axis, then those of Stable-Baselines3's and baselines' loggers.
@@ -60,9 +60,7 @@ def group_curve(group: Group, x: str, y: str, window: int | None) -> Curve | Non
     runs = [run for run in group.runs if run.status != "failed"]
     lines = [line for run in runs if len((line := _run_line(run, x, y, window)).x)]
     if len(lines) < len(runs) and (lines or "/" not in y):  # another game has other groups
-        notice(
-            f"{group.title}: {len(runs) - len(lines)} of {len(runs)} run(s) have no {y} to draw."
-        )
+        warn(f"{group.title}: {len(runs) - len(lines)} of {len(runs)} run(s) have no {y} to draw.")
     if not lines:
         return None
     start, end = max(line.x[0] for line in lines), min(line.x[-1] for line in lines)
@@ -71,7 +69,7 @@ def group_curve(group: Group, x: str, y: str, window: int | None) -> Curve | Non
     values = np.array([np.interp(grid, *line) for line in lines])
     rest = []
     if end < SIMILAR_LENGTH * longest or start > end:
-        notice(
+        warn(
             f"{group.title}: the runs differ in length ({x}: {end:,.0f} to {longest:,.0f}). The "
             "mean ends with the shortest, and thin lines show the others from there."
         )

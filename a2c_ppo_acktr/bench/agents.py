@@ -18,7 +18,7 @@ import numpy as np
 from a2c_ppo_acktr.config.files import load_config, override
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import RunError, UsageError
-from a2c_ppo_acktr.envs.magent.backend import find_magent
+from a2c_ppo_acktr.envs.magent.backend import make_magent
 from a2c_ppo_acktr.envs.magent.games import GAMES
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Result(NamedTuple):
 
 def simulator(config: Config, stack: ExitStack) -> Work:
     """Random actions in, packets out."""
-    envs = stack.enter_context(closing(find_magent(config).open(config.seed, 1)))
+    envs = stack.enter_context(closing(make_magent(config).open(config.seed, 1)))
     envs.reset()
     generator = np.random.default_rng(config.seed)
 
@@ -72,7 +72,7 @@ def acting(config: Config, stack: ExitStack) -> Work:
     def work() -> int:
         steps = trainer.collector.collect(config.num_steps).steps
         for learner in trainer.learners.values():
-            learner.player.storage.roll_over()
+            learner.player.storage.after_update()
         return steps
 
     return work
@@ -111,7 +111,7 @@ def trial_config(trial: Trial) -> Config:
         num_env_steps=10**12,
         device="cuda" if trial.gpus else "cpu",
     )
-    slots = min(max(spec.slots for spec in find_magent(config).groups.values()), config.learn_slots)
+    slots = min(max(spec.slots for spec in make_magent(config).groups.values()), config.learn_slots)
     return override(config, {"num_mini_batch": -(-slots * config.num_steps // _MINIBATCH_ROWS)})
 
 

@@ -41,7 +41,7 @@ def _time(trainer: Trainer, seconds: float) -> dict[str, Any]:
         trainer.update()
     steps = trainer.env_steps - steps
     learner: Any = trainer.learners[MAIN_GROUP]
-    replayed = {"acting": learner.player.actor.choose, "update": learner.updater.step}
+    replayed = {"acting": learner.player.actor.choose, "update": learner.algorithm.step}
     return {
         "steps_per_second": steps / elapsed,
         **{

@@ -12,8 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from a2c_ppo_acktr.bench import physics
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.machine import usable_cores
-from a2c_ppo_acktr.envs.backends import find_envs
-from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.backends import make_envs
+from a2c_ppo_acktr.envs.single.factory import make_factory
 from a2c_ppo_acktr.policy.actor_critic import build_policy, torch_threads
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.training.plan import plan
@@ -56,12 +56,12 @@ def _simulator_seconds(config: Config) -> float:
         result = physics.measure(_TRIES, env_backend="mujoco-batch", num_workers=0, **sizes)
         return 1 / max(result.bare_rates)
     if config.on_device:
-        batch: Any = find_envs(config).open(config.seed, 1)
+        batch: Any = make_envs(config).open(config.seed, 1)
         with closing(batch), torch_threads(1):
             batch.reset()
             zeros = torch.zeros(config.num_processes, dtype=torch.long)
             return _best(lambda: batch.env.step(zeros)) / config.num_processes
-    with closing(find_recipe(config).make()) as env:
+    with closing(make_factory(config).make()) as env:
         env.reset(seed=config.seed)
         env.action_space.seed(config.seed)
         actions = [env.action_space.sample() for _ in range(100)]

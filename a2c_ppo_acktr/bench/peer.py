@@ -38,7 +38,7 @@ def build_peer(config: Config, jax: bool = False) -> OnPolicyAlgorithm:
         "learning_rate": config.lr,
         "n_steps": config.num_steps,
         "gamma": config.gamma,
-        "gae_lambda": config.trace_decay,
+        "gae_lambda": config.effective_gae_lambda,
         "ent_coef": config.entropy_coef,
         "vf_coef": config.value_loss_coef,
         "max_grad_norm": config.max_grad_norm,

@@ -48,7 +48,7 @@ def measure(repeats: int, **settings: Any) -> Result:
             transfers.append((_transfers(envs) - before) / config.num_steps)
             actions = storage.actions.clamp(-1, 1).cpu().numpy()
             bare.append(rollout / _seconds(replay, *start, actions))
-            storage.roll_over()
+            storage.after_update()
     ratio = statistics.median(a / b for a, b in zip(ours[1:], bare[1:], strict=True))
     set_up = (config.env_backend, bridge.count, bridge.threads, config.device, config.engine)
     return Result(*set_up, ours[1:], bare[1:], ratio, statistics.mean(transfers[1:]))

@@ -6,7 +6,7 @@ from argparse import Namespace
 from a2c_ppo_acktr.bench.agents import MODES, SIZES, Result, list_trials, measure, trial_config
 from a2c_ppo_acktr.cli.bench import this_machine
 from a2c_ppo_acktr.cli.flags import Parser, count
-from a2c_ppo_acktr.core.errors import UsageError, tell
+from a2c_ppo_acktr.core.errors import UsageError, eprint
 from a2c_ppo_acktr.core.machine import format_bytes
 
 _FEWEST_AGENTS = 10
@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         results = []
         for trial in trials:
-            tell(f"{trial.mode}, {trial.agents:,} agents, {_device(trial.gpus)}")
+            eprint(f"{trial.mode}, {trial.agents:,} agents, {_device(trial.gpus)}")
             results.append(measure(trial)._asdict())
         print(json.dumps(results))
         return 0

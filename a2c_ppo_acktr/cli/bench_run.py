@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from a2c_ppo_acktr.cli.flags import Parser, count
-from a2c_ppo_acktr.core.errors import UsageError, tell
+from a2c_ppo_acktr.core.errors import UsageError, eprint
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.experiments.grid import Cell
+    from a2c_ppo_acktr.experiments.grid import Trial
 
 
 def add_arguments(parser: Parser) -> None:
@@ -33,11 +33,11 @@ def run(arguments: Namespace) -> int:
     report, failed = run_suite(suite, chosen, arguments.jobs, arguments.ray, arguments.overwrite)
     print(report, end="")
     if failed:
-        tell(f"error: {failed} run(s) failed. The same command tries them again.")
+        eprint(f"error: {failed} run(s) failed. The same command tries them again.")
     return 1 if failed else 0
 
 
-def _chosen(cells: list["Cell"], arguments: Namespace) -> list["Cell"]:
+def _chosen(cells: list["Trial"], arguments: Namespace) -> list["Trial"]:
     keys = [(cell.config.env_name, cell.variant, str(cell.config.seed)) for cell in cells]
     chosen = set(keys)
     for index, name in enumerate(("environments", "variants", "seeds")):

@@ -46,10 +46,10 @@ def run(arguments: Namespace) -> int:
 
 
 def _require_runnable(name: str, device: str) -> None:
-    from a2c_ppo_acktr.envs.backends import find_envs
+    from a2c_ppo_acktr.envs.backends import make_envs
 
     config = WORKLOADS["W3" if name == POOL else name].config(1, device=device, num_workers=0)
-    find_envs(config)
+    make_envs(config)
     if device != "cpu":
         from a2c_ppo_acktr.training.plan import pick_device
 

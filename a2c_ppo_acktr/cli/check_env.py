@@ -60,7 +60,7 @@ def _check(config: Config, steps: int) -> "Findings":
             f"check-env cannot step --env-backend {config.env_backend}. Leave that out to check a "
             "Gymnasium environment, or try a short training run."
         )
-    from a2c_ppo_acktr.envs.single.factory import find_recipe
+    from a2c_ppo_acktr.envs.single.factory import make_factory
     from a2c_ppo_acktr.training.env_checker import check_env
 
-    return check_env(find_recipe(config), steps, config.seed, config.env_timeout)
+    return check_env(make_factory(config), steps, config.seed, config.env_timeout)

@@ -8,9 +8,9 @@ from a2c_ppo_acktr.cli.evaluate import add_side_arguments, sides
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, given_settings
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.core.types import Episode
-from a2c_ppo_acktr.deploy.enjoy_options import Showing
+from a2c_ppo_acktr.deploy.enjoy_options import EnjoyOptions
 
-_FIELDS = dataclasses.fields(Showing)
+_FIELDS = dataclasses.fields(EnjoyOptions)
 _METAVARS = {"video": "F.mp4|F.gif", "episodes": "N", "max_steps": "N", "fps": "X"}
 
 
@@ -35,21 +35,21 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    showing = Showing(**{field.name: getattr(arguments, field.name) for field in _FIELDS})
+    options = EnjoyOptions(**{field.name: getattr(arguments, field.name) for field in _FIELDS})
     from a2c_ppo_acktr.deploy.enjoy import enjoy, enjoy_rounds, locate, prepare_screen
     from a2c_ppo_acktr.runs.policies import trained_config
 
-    prepare_screen(showing)  # before a simulator is imported, to find the run's name
+    prepare_screen(options)  # before a simulator is imported, to find the run's name
     given = given_settings(arguments)
     path = locate(Path(arguments.run).expanduser(), given.get("env_name"))
-    multi_agent = trained_config(path, showing.best).multi_agent
+    multi_agent = trained_config(path, options.best).multi_agent
     chosen = sides(arguments, given, multi_agent)
     if multi_agent:
-        enjoy_rounds(path, showing, given, chosen, _print_episode)
+        enjoy_rounds(path, options, given, chosen, _print_episode)
     else:
-        enjoy(path, showing, given, _print_episode)
-    if showing.video:
-        print(f"Video: {showing.video}")
+        enjoy(path, options, given, _print_episode)
+    if options.video:
+        print(f"Video: {options.video}")
     return 0
 
 

@@ -44,11 +44,11 @@ def add_side_arguments(parser: Parser) -> None:
 
 def sides(arguments: Namespace, given: dict[str, Any], multi_agent: bool) -> Any:
     """Take the choice of sides out of the ``given`` settings."""
-    from a2c_ppo_acktr.training.evaluation import Sides
+    from a2c_ppo_acktr.training.evaluation import Matchup
 
     own = Config(env_backend="magent", group_epsilon=given.get("group_epsilon"))  # checks it
     policies = tuple(given.pop("group_policy", ()))
-    chosen = Sides(arguments.group, arguments.against, policies, own.group_epsilon)
+    chosen = Matchup(arguments.group, arguments.against, policies, own.group_epsilon)
     if any(chosen) and not multi_agent:
         raise UsageError(
             f"{arguments.run} trained a single agent. Drop --group, --against and --group-policy."

@@ -11,7 +11,7 @@ from typing import Any
 
 from a2c_ppo_acktr import __version__
 from a2c_ppo_acktr.cli.flags import Parser
-from a2c_ppo_acktr.core.errors import RunError, UsageError, did_you_mean, tell
+from a2c_ppo_acktr.core.errors import RunError, UsageError, did_you_mean, eprint
 
 _STDERR = 2
 # Each verb's module has ``add_arguments(parser)`` and ``run(arguments) -> int``. It imports
@@ -77,7 +77,7 @@ def _report(error: Exception, debug: bool) -> int:
         traceback.print_exception(error)
     expected = isinstance(error, UsageError | RunError)
     message = error if expected else f"{type(error).__name__}: {error}\nAdd --debug to see where."
-    tell(f"error: {message}")
+    eprint(f"error: {message}")
     return 2 if isinstance(error, UsageError) else 1
 
 
@@ -99,4 +99,4 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (text := record.getMessage()) not in self._said:
             self._said.add(text)
-            tell(f"note: {text}")
+            eprint(f"note: {text}")

@@ -5,7 +5,7 @@ from argparse import Namespace
 from a2c_ppo_acktr.cli.flags import Parser, count
 from a2c_ppo_acktr.cli.report import add_run_arguments
 from a2c_ppo_acktr.config.schema import RECENT_EPISODES
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 
 
 def add_arguments(parser: Parser) -> None:
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> int:
         x, ys = arguments.x or "steps", arguments.y or ["return"]
         figure = draw_curves(groups, x, ys, arguments.window, arguments.title)
     for note in notes:
-        notice(note)
+        warn(note)
     with replacing(out) as partial:
         partial.write_bytes(picture(figure, out.suffix))
     print(out)

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from a2c_ppo_acktr.cli.flags import Parser
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 
 
 def add_arguments(parser: Parser) -> None:
@@ -58,6 +58,6 @@ def run(arguments: Namespace) -> int:
         every = "" if table == "improvement" else " in which every group has a score"
         raise UsageError(f"--table {table} needs {needed}{every}.")
     for note in report.notes if is_data else ():
-        notice(note)
+        warn(note)
     print(render(report, style), end="")
     return 0

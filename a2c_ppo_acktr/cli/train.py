@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from a2c_ppo_acktr.cli.flags import Parser, add_files, add_settings, config_from, given_settings
 from a2c_ppo_acktr.config.files import suiting_preset
 from a2c_ppo_acktr.config.schema import RECENT_EPISODES, SECTIONS, Config
-from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.errors import warn
 
 if TYPE_CHECKING:
     from a2c_ppo_acktr.training.run import Summary
@@ -40,7 +40,7 @@ def _hint_at_a_preset(arguments: Namespace, config: Config) -> None:
     if arguments.preset or arguments.config or "env_name" not in given or given - plain:
         return
     if preset := suiting_preset(config.env_name):
-        notice(
+        warn(
             f"These are upstream's defaults. For settings made for {config.env_name}, "
             f"add --preset {preset}."
         )

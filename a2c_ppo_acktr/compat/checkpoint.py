@@ -18,7 +18,7 @@ from a2c_ppo_acktr.config.files import load_config
 from a2c_ppo_acktr.config.schema import Config, for_environments
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints, serialise
@@ -176,7 +176,7 @@ def import_upstream(file: str | os.PathLike[str], settings: Mapping[str, Any]) -
     if not all(tensor.isfinite().all() for tensor in upstream.weights.values()):
         raise UsageError(f"{path} holds NaN or infinite weights. Import an earlier checkpoint.")
     origin = {"file": str(path), "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
-    source = find_envs(for_environments(requested, 1))
+    source = make_envs(for_environments(requested, 1))
     config, policy = _fit(upstream, requested, source)
     folder = RunFolder(config.log_dir) if config.log_dir else RunFolder.create_new(config)
     config = dataclasses.replace(config, log_dir=str(folder.path))

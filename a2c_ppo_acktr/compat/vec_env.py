@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, RewardTransform
-from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP
-from a2c_ppo_acktr.envs.backends import find_envs
-from a2c_ppo_acktr.policy.normaliser import InputScaler
+from a2c_ppo_acktr.envs.backends import make_envs
+from a2c_ppo_acktr.policy.normaliser import ObservationNormaliser
 from a2c_ppo_acktr.rollout.collector import Collector
-from a2c_ppo_acktr.rollout.player import Player
+from a2c_ppo_acktr.rollout.player import RolloutPlayer
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.logs import MonitorFile
@@ -30,16 +30,16 @@ class VecEnv:
     def __init__(
         self, config: Config, device: torch.device | str, allow_early_resets: bool
     ) -> None:
-        source = find_envs(config)
+        source = make_envs(config)
         spec, config = source.spec, resolve(config, source.spec)
         if len(spec.parts) > 1:
             raise UsageError(f"{source.name}'s observation does not fit in one tensor.")
         self.num_envs, self.action_space = spec.slots, spec.action_space
         self._part, self._device = spec.parts[0], device
         self._may_reset, self._allow_early_resets = True, allow_early_resets
-        frames = settled(config.frame_stack)
+        frames = resolved(config.frame_stack)
         self._storage = RolloutStorage(spec, 1, torch.device("cpu"), frames)
-        self._scaler = InputScaler(spec.parts, frames, normalize=not self._part.is_image)
+        self._scaler = ObservationNormaliser(spec.parts, frames, normalize=not self._part.is_image)
         self.observation_space = gymnasium.spaces.Box(
             -np.inf, np.inf, self._scaler.shape(self._part)
         )
@@ -51,7 +51,7 @@ class VecEnv:
         self._monitor = _new_monitor(config.log_dir, source.name) if config.log_dir else None
         self._started = time.perf_counter()
         self._actions = np.zeros((spec.slots, spec.actions.width), np.float32)
-        player = Player(
+        player = RolloutPlayer(
             self._storage, HostLink(self._storage.records), _Caller(self._actions), None
         )
         self._collector = Collector(source.open(config.seed, 1), {MAIN_GROUP: player})
@@ -87,7 +87,7 @@ class VecEnv:
             transform.apply()
         rewards = storage.rewards[0, :, None].clone()
         done = (storage.terminated[0] | storage.truncated[0]).numpy()
-        storage.roll_over()
+        storage.after_update()
         return self._observe(), rewards, done, infos
 
     def close(self) -> None:

@@ -35,7 +35,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def settled(value: _T | None) -> _T:
+def resolved(value: _T | None) -> _T:
     """Return an automatic setting that has been resolved against the environment."""
     assert value is not None, "the configuration has not been resolved"
     return value

@@ -309,7 +309,7 @@ class Config(_Agents, _Gail, _Output, _Machine, _Network, _ACKTR, _PPO, _Algorit
         return self.critic_keys + (GLOBAL_STATE,) * self.critic_state
 
     @property
-    def trace_decay(self) -> float:
+    def effective_gae_lambda(self) -> float:
         """GAE's lambda. At 1, the recursion gives plain discounted returns."""
         return self.gae_lambda if self.use_gae else 1.0
 

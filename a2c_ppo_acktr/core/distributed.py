@@ -13,15 +13,15 @@ from a2c_ppo_acktr.core.errors import RunError, UsageError
 
 _T = TypeVar("_T")
 
-_rank, _count = 0, 1
+_rank, _world_size = 0, 1
 
 
 def rank() -> int:
     return _rank
 
 
-def count() -> int:
-    return _count
+def world_size() -> int:
+    return _world_size
 
 
 def launched() -> tuple[int, int]:
@@ -34,7 +34,7 @@ def launched() -> tuple[int, int]:
 @contextmanager
 def joined(on_gpu: bool) -> Iterator[None]:
     """Be part of the job. On GPUs, the device ``cuda`` becomes this rank's own."""
-    global _rank, _count
+    global _rank, _world_size
     if on_gpu:
         here, gpus = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
         if here > gpus:
@@ -46,7 +46,7 @@ def joined(on_gpu: bool) -> Iterator[None]:
     if not distributed.is_initialized():  # once only: a second time would read stale addresses
         distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
         atexit.register(_leave)
-    _rank, _count = launched()
+    _rank, _world_size = launched()
     try:
         yield
     except Exception:
@@ -56,7 +56,7 @@ def joined(on_gpu: bool) -> Iterator[None]:
             _leave()
         raise
     finally:
-        _rank, _count = 0, 1
+        _rank, _world_size = 0, 1
 
 
 def _leave() -> None:
@@ -64,9 +64,9 @@ def _leave() -> None:
         distributed.destroy_process_group()
 
 
-def total(tensor: Tensor) -> Tensor:
+def all_reduce_sum(tensor: Tensor) -> Tensor:
     """Return the sum over the ranks; each gets the same bits."""
-    if _count == 1:
+    if _world_size == 1:
         return tensor
     summed = tensor.detach().clone(memory_format=torch.contiguous_format)
     with _talking():
@@ -76,21 +76,21 @@ def total(tensor: Tensor) -> Tensor:
 
 def average_in_place(tensors: Sequence[Tensor]) -> None:
     """In one message."""
-    if _count > 1:
-        means = total(torch.cat([each.flatten() for each in tensors])) / _count
+    if _world_size > 1:
+        means = all_reduce_sum(torch.cat([each.flatten() for each in tensors])) / _world_size
         for each, mean in zip(tensors, means.split([x.numel() for x in tensors]), strict=True):
             each.copy_(mean.view(each.shape))
 
 
 def gather(value: _T) -> list[_T]:
     """Return every rank's value, to every rank."""
-    values: list[Any] = [None] * _count
+    values: list[Any] = [None] * _world_size
     with _talking():
         distributed.all_gather_object(values, value)
     return values
 
 
-def from_first(value: Any) -> Any:
+def broadcast(value: Any) -> Any:
     """Return rank 0's value."""
     box = [value]
     with _talking():

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-notice = logging.getLogger("a2c_ppo_acktr").warning
+warn = logging.getLogger("a2c_ppo_acktr").warning
 
 
 class UsageError(ValueError):
@@ -22,7 +22,7 @@ class EnvError(RunError):
     """An environment raised, died, hung or returned something unusable."""
 
 
-def tell(text: str) -> None:
+def eprint(text: str) -> None:
     """Write a line to stderr, if anyone still reads it: Ctrl-C ends ``tee`` before it ends us."""
     try:
         print(text, file=sys.stderr, flush=True)

@@ -70,7 +70,9 @@ class GroupSpec:
     parts: tuple[ObservationPart, ...]
     actions: ActionLayout
     atari: bool = False
-    mortal: bool = False  # many slots may be empty for long, so work skips those that are not live
+    sparse_live: bool = (
+        False  # many slots may be empty for long, so work skips those that are not live
+    )
     still_action: tuple[float, ...] | None = None  # the row that does nothing, if there is one
 
     @property
@@ -99,7 +101,7 @@ class Episode(NamedTuple):
     slot: int
 
 
-class Round(NamedTuple):
+class MultiAgentEpisode(NamedTuple):
     """A finished round in one world of agents. The dictionaries are keyed by group."""
 
     world: int
@@ -119,14 +121,14 @@ class Round(NamedTuple):
 
 
 @dataclass
-class Harvest:
+class RolloutStats:
     """What a collection yielded, beside its storage."""
 
     steps: int = 0  # of live slots that learn
     episodes: list[Episode] = field(default_factory=list)
-    rounds: list[Round] = field(default_factory=list)
+    rounds: list[MultiAgentEpisode] = field(default_factory=list)
 
-    def add(self, other: Harvest) -> None:
+    def add(self, other: RolloutStats) -> None:
         self.steps += other.steps
         self.episodes += other.episodes
         self.rounds += other.rounds
@@ -141,7 +143,7 @@ class Trajectory(NamedTuple):
     rewards: Tensor
 
 
-class Report(NamedTuple):
+class UpdateResult(NamedTuple):
     """What one update did."""
 
     update: int  # counted from 1
@@ -149,7 +151,7 @@ class Report(NamedTuple):
     is_last: bool
     episodes: list[Episode]
     metrics: dict[str, float]
-    rounds: list[Round]
+    rounds: list[MultiAgentEpisode]
 
 
 class Stateful(Protocol):

@@ -14,23 +14,23 @@ import numpy as np
 
 from a2c_ppo_acktr.config.files import override_for_play
 from a2c_ppo_acktr.config.schema import Config, for_environments
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import Episode, GroupSpec
 from a2c_ppo_acktr.deploy import screens
-from a2c_ppo_acktr.deploy.enjoy_options import Showing
+from a2c_ppo_acktr.deploy.enjoy_options import EnjoyOptions
 from a2c_ppo_acktr.deploy.policy import Policy
 from a2c_ppo_acktr.deploy.screens import WindowClosed, recording, require_display, window
 from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
-from a2c_ppo_acktr.envs.faults import blame
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe, find_recipe
+from a2c_ppo_acktr.envs.faults import env_error
+from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import probe
 from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name
 from a2c_ppo_acktr.runs.outputs import output_path
 from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy, trained_config
-from a2c_ppo_acktr.training.evaluation import Sides, saved_match
+from a2c_ppo_acktr.training.evaluation import Matchup, saved_match
 
 _MOST_PICTURES_PER_SECOND = 50  # a GIF can show no more
 _STEPS_PER_SECOND = 20
@@ -38,36 +38,36 @@ _STEPS_PER_SECOND = 20
 
 def enjoy(
     run: str | os.PathLike[str],
-    showing: Showing,
+    options: EnjoyOptions,
     settings: Mapping[str, Any],
     report: Callable[[int, Episode], None],
 ) -> None:
     """Show the policy, and ``report`` each game. ``settings`` replace those of the run."""
-    video = prepare_screen(showing)
-    saved = read_policy(run, showing.best)
+    video = prepare_screen(options)
+    saved = read_policy(run, options.best)
     if video is None:
         require_display()
     config = override_for_play(saved.config, settings)
-    recipe, spec = _find_env(config, saved)
+    factory, spec = _make_env(config, saved)
     noise_seed = derive_seed(config.seed, Stream.NOISE)
-    policy = Policy(saved._replace(spec=spec), not showing.sample, noise_seed)
-    count = showing.episodes or (1 if video else None)
-    with closing(screens.make_rendering(recipe)) as env:
-        speed = showing.fps or screens.steps_per_second(env)
+    policy = Policy(saved._replace(spec=spec), not options.sample, noise_seed)
+    count = options.episodes or (1 if video else None)
+    with closing(screens.make_rendering(factory)) as env:
+        speed = options.fps or screens.steps_per_second(env)
         stride = math.ceil(speed / _MOST_PICTURES_PER_SECOND)
-        screen = recording(video, speed / stride) if video else window(recipe.name, speed / stride)
+        screen = recording(video, speed / stride) if video else window(factory.name, speed / stride)
         with screen as show, suppress(WindowClosed):
-            stage = _Stage(env, recipe.name, policy, spec.actions.masked, show, stride)
+            stage = _Stage(env, factory.name, policy, spec.actions.masked, show, stride)
             for index in itertools.islice(itertools.count(), count):
                 seed = derive_seed(config.seed, Stream.EVALUATION, index)
-                report(index + 1, stage.play(seed, showing.max_steps))
+                report(index + 1, stage.play(seed, options.max_steps))
 
 
-def prepare_screen(showing: Showing) -> Path | None:
+def prepare_screen(options: EnjoyOptions) -> Path | None:
     """Returns the video's path, if it is not a window."""
     video = None
-    if showing.video is not None:
-        video = output_path(showing.video, "--video", (".mp4", ".gif"))
+    if options.video is not None:
+        video = output_path(options.video, "--video", (".mp4", ".gif"))
     screens.prepare_rendering(offscreen=video is not None)
     return video
 
@@ -97,7 +97,7 @@ class _Stage:
                 return Episode(score, length, 0)
             if terminated:
                 observation, info = self._reset(None)
-        notice(f"An episode was cut after {longest} steps (--max-steps).")
+        warn(f"An episode was cut after {longest} steps (--max-steps).")
         return Episode(score, longest, 0)
 
     def _reset(self, seed: int | None) -> Any:
@@ -117,14 +117,14 @@ class _Stage:
         try:
             return method(*arguments, **options)
         except Exception as error:
-            raise blame(error, self.name, 0) from None
+            raise env_error(error, self.name, 0) from None
 
 
 def locate(path: Path, env_name: str | None) -> Path:
     """In a folder of ``--save-dir``, the environment's name picks the file."""
     if env_name is None or not path.is_dir() or RunFolder(path).manifest.exists():
         return path
-    runs_as = find_recipe(Config(env_name=env_name)).name
+    runs_as = make_factory(Config(env_name=env_name)).name
     candidates = [path / f"{file_name(name)}.pt" for name in (runs_as, env_name)]
     for candidate in candidates:
         if candidate.is_file():
@@ -134,13 +134,13 @@ def locate(path: Path, env_name: str | None) -> Path:
     raise UsageError(f"There is no policy {candidates[0]}. {hint}")
 
 
-def _find_env(config: Config, saved: SavedPolicy) -> tuple[EnvRecipe, GroupSpec]:
+def _make_env(config: Config, saved: SavedPolicy) -> tuple[EnvFactory, GroupSpec]:
     """Always on the gymnasium backend, the only one that renders."""
     alone = dataclasses.replace(for_environments(config, 1), env_backend="gymnasium")
     try:
-        recipe = find_recipe(alone)
-        spec = probe(recipe, 1, config.env_timeout, timed=False).spec
-        require_same_spaces(saved.spec, spec, recipe.name)
+        factory = make_factory(alone)
+        spec = probe(factory, 1, config.env_timeout, timed=False).spec
+        require_same_spaces(saved.spec, spec, factory.name)
     except UsageError as error:
         if config.env_backend == "gymnasium":
             raise
@@ -148,31 +148,31 @@ def _find_env(config: Config, saved: SavedPolicy) -> tuple[EnvRecipe, GroupSpec]
             f"{error}\nThe run used --env-backend {config.env_backend}, and only a single "
             "Gymnasium environment can be shown. Name its match with --env-name and --env-kwargs."
         ) from None
-    return recipe, spec
+    return factory, spec
 
 
 def enjoy_rounds(
     run: str | os.PathLike[str],
-    showing: Showing,
+    options: EnjoyOptions,
     settings: Mapping[str, Any],
-    sides: Sides,
+    sides: Matchup,
     report: Callable[[int, Episode], None],
 ) -> None:
-    video = prepare_screen(showing)
+    video = prepare_screen(options)
     if video is None:
         require_display()
-    config, speed = trained_config(run, showing.best, settings), showing.fps or _STEPS_PER_SECOND
+    config, speed = trained_config(run, options.best, settings), options.fps or _STEPS_PER_SECOND
     drawn = {"render_mode": "rgb_array"} if config.env_backend == "pettingzoo" else {}
     own = {
         "env_kwargs": config.env_kwargs | drawn,
         "num_workers": 0,
-        "eval_episodes": showing.episodes or (1 if video else sys.maxsize),
-        "eval_deterministic": not showing.sample,
+        "eval_episodes": options.episodes or (1 if video else sys.maxsize),
+        "eval_deterministic": not options.sample,
         "eval_max_steps": sys.maxsize,
     }
     steps = 0  # of the round on show
     with (
-        saved_match(run, showing.best, {**settings, **own}, sides, worlds=1) as match,
+        saved_match(run, options.best, {**settings, **own}, sides, worlds=1) as match,
         recording(video, speed) if video else window(config.env_name, speed) as show,
         suppress(WindowClosed),
     ):
@@ -180,8 +180,8 @@ def enjoy_rounds(
         def draw(envs: Any) -> None:
             nonlocal steps
             show(envs.picture())
-            if (steps := steps + 1) > showing.max_steps:
-                notice(f"The round was cut after {showing.max_steps} steps (--max-steps).")
+            if (steps := steps + 1) > options.max_steps:
+                warn(f"The round was cut after {options.max_steps} steps (--max-steps).")
                 raise WindowClosed
 
         for number, played in enumerate(match.play(draw), 1):

@@ -6,7 +6,7 @@ from a2c_ppo_acktr.config.fields import check_fields, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class Showing:
+class EnjoyOptions:
     video: str | None = setting(None, "write this file, and open no window")
     episodes: int | None = setting(
         None, "games to play; automatic: 1 for a video, else until the window closes", at_least=1

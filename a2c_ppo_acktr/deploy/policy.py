@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
@@ -30,7 +30,7 @@ class ActingNetwork(nn.Module):
         self.parts = {part.name: part for part in saved.spec.parts if not part.critic_only}
         self.codec = ObservationCodec(saved.spec.observation_space, saved.config.private_keys)
         self.codec.leaves = [leaf for leaf in self.codec.leaves if leaf.part in self.parts]
-        self.frame_stack, self.memory_size = settled(saved.config.frame_stack), whole.memory_size
+        self.frame_stack, self.memory_size = resolved(saved.config.frame_stack), whole.memory_size
         self.eval()
 
     def empty_stacks(self, rows: int) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ import numpy as np
 from a2c_ppo_acktr.core.errors import UsageError, missing_extra
 from a2c_ppo_acktr.core.plugins import user_traceback
 from a2c_ppo_acktr.envs.base import Env
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.runs.outputs import replacing
 
 _SMALLEST_SIDE = 400  # smaller pictures are enlarged by a whole factor
@@ -159,12 +159,12 @@ def prepare_rendering(offscreen: bool) -> None:
             os.environ["MUJOCO_GL"] = library.lower()
 
 
-def make_rendering(recipe: EnvRecipe) -> Env:
+def make_rendering(factory: EnvFactory) -> Env:
     """For a recipe that is known to build without a render mode."""
     try:
-        return recipe.make(render_mode="rgb_array")
+        return factory.make(render_mode="rgb_array")
     except Exception as error:
-        raise _cannot_render(recipe.name, error) from None
+        raise _cannot_render(factory.name, error) from None
 
 
 def take_picture(env: Env, name: str) -> np.ndarray:

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
-from a2c_ppo_acktr.algo.base import TorchUpdater
-from a2c_ppo_acktr.algo.optimiser import Optimiser
+from a2c_ppo_acktr.algo.base import TorchAlgorithm
+from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import notice
-from a2c_ppo_acktr.rollout.player import Player, TorchActor
+from a2c_ppo_acktr.core.errors import warn
+from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 
 _WARM_UP_CALLS = 3  # cuDNN picks its kernels, and autograd sets itself up, before the capture
 _TOLERANCE = 0.01  # of the size of what the eager call did
@@ -22,15 +22,15 @@ _ROUNDING = 1e-6
 _Replay = Callable[[], None]
 
 
-def use_graphs(player: Player, updater: TorchUpdater) -> None:
+def use_graphs(player: RolloutPlayer, algorithm: TorchAlgorithm) -> None:
     """K-FAC decides things on the host, and ranks wait for each other, so those stay eager."""
     actor, storage = player.actor, player.storage
     assert isinstance(actor, TorchActor)
     written = [storage.actions, storage.log_probs, storage.values, storage.memory]
     actor.choose = Graphed("acting", actor.choose, lambda: written)
-    if isinstance(updater.optimiser, Optimiser) and distributed.count() == 1:
-        changed = updater.optimiser.prepare_for_capture
-        updater.step = Graphed("the minibatch step", updater.step, changed)
+    if isinstance(algorithm.optimiser, TorchOptimiser) and distributed.world_size() == 1:
+        changed = algorithm.optimiser.prepare_for_capture
+        algorithm.step = Graphed("the minibatch step", algorithm.step, changed)
 
 
 class Graphed:
@@ -54,7 +54,7 @@ class Graphed:
             except RuntimeError as error:
                 self.fell_back = True
                 reason = str(error).partition("\n")[0]
-                notice(f"Not using a CUDA graph for {self._name}, so it is slower: {reason}")
+                warn(f"Not using a CUDA graph for {self._name}, so it is slower: {reason}")
         if self.fell_back:
             return self._function(*arguments)
         inputs, replay, outputs = self._graphs[shapes]

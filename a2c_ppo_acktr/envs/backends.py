@@ -6,54 +6,54 @@ from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
-from a2c_ppo_acktr.envs.pool.pool import EnvPool, Staffing
-from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.pool.pool import EnvPool, WorkerLayout
+from a2c_ppo_acktr.envs.single.factory import make_factory
 from a2c_ppo_acktr.envs.single.probe import probe
-from a2c_ppo_acktr.envs.vector.ale import find_ale
-from a2c_ppo_acktr.envs.vector.batch import NativeBatch
-from a2c_ppo_acktr.envs.vector.envpool import find_envpool
-from a2c_ppo_acktr.envs.vector.gymnasium_backend import find_vector
+from a2c_ppo_acktr.envs.vector.ale import make_ale
+from a2c_ppo_acktr.envs.vector.batch import VectorBatch
+from a2c_ppo_acktr.envs.vector.envpool import make_envpool
+from a2c_ppo_acktr.envs.vector.gymnasium_backend import make_vector
 
-_NATIVE = {"vector": find_vector, "ale": find_ale, "envpool": find_envpool}
+_VECTOR = {"vector": make_vector, "ale": make_ale, "envpool": make_envpool}
 
 
-def find_envs(config: Config, device: str = "cpu") -> EnvSource:
+def make_envs(config: Config, device: str = "cpu") -> EnvSource:
     """``device`` is where the environments live, for the backends that can choose."""
     if config.on_device:
         from a2c_ppo_acktr.envs.physics.backend import physics_entry_point
-        from a2c_ppo_acktr.envs.tensor.backend import find_batched, tensor_entry_point
+        from a2c_ppo_acktr.envs.tensor.backend import make_batched, tensor_entry_point
 
         is_tensor = config.env_backend == "tensor"
-        return find_batched(
+        return make_batched(
             config, device, tensor_entry_point if is_tensor else physics_entry_point
         )
     if config.env_backend == "magent":
-        from a2c_ppo_acktr.envs.magent.backend import find_magent
+        from a2c_ppo_acktr.envs.magent.backend import make_magent
 
-        return find_magent(config)
+        return make_magent(config)
     if config.env_backend == "pettingzoo":
-        from a2c_ppo_acktr.envs.pettingzoo.backend import find_zoo
+        from a2c_ppo_acktr.envs.pettingzoo.backend import make_pettingzoo
 
-        return find_zoo(config)
-    if config.env_backend not in _NATIVE:
-        return _find_pool(config)
-    backend = _NATIVE[config.env_backend](config)
-    open_batch = partial(NativeBatch, backend, timeout=config.env_timeout)
-    return EnvSource(backend.recipe.name, {MAIN_GROUP: backend.spec}, open_batch)
+        return make_pettingzoo(config)
+    if config.env_backend not in _VECTOR:
+        return _make_pool(config)
+    backend = _VECTOR[config.env_backend](config)
+    open_batch = partial(VectorBatch, backend, timeout=config.env_timeout)
+    return EnvSource(backend.factory.name, {MAIN_GROUP: backend.spec}, open_batch)
 
 
-def _find_pool(config: Config) -> EnvSource:
-    recipe = find_recipe(config)
+def _make_pool(config: Config) -> EnvSource:
+    factory = make_factory(config)
     automatic = config.num_workers is None and config.num_processes > 1
-    spec, step_seconds = probe(recipe, config.num_processes, config.env_timeout, timed=automatic)
+    spec, step_seconds = probe(factory, config.num_processes, config.env_timeout, timed=automatic)
     if step_seconds is None:
-        staffing = Staffing.exactly(config.num_workers or 0)
+        layout = WorkerLayout.exactly(config.num_workers or 0)
     else:
-        staffing = Staffing.automatic(spec.slots, step_seconds, usable_cores())
+        layout = WorkerLayout.automatic(spec.slots, step_seconds, usable_cores())
 
     def open_pool(seed: int, lanes: int) -> EnvBatch:
         return EnvPool(
-            recipe, spec, seed=seed, staffing=staffing, lanes=lanes, timeout=config.env_timeout
+            factory, spec, seed=seed, layout=layout, lanes=lanes, timeout=config.env_timeout
         )
 
-    return EnvSource(recipe.name, {MAIN_GROUP: spec}, open_pool)
+    return EnvSource(factory.name, {MAIN_GROUP: spec}, open_pool)

@@ -11,7 +11,7 @@ import numpy as np
 from a2c_ppo_acktr.core.types import (
     MAIN_GROUP,
     GroupSpec,
-    Round,
+    MultiAgentEpisode,
     State,
 )
 from a2c_ppo_acktr.transport.packet import Packet
@@ -46,7 +46,7 @@ class EnvBatch(Protocol):
     def load_state_dict(self, state: State) -> str | None:
         """Restore the slots. If that cannot be done exactly, return why; then ``reset``."""
 
-    def finished_rounds(self) -> list[Round]:
+    def finished_rounds(self) -> list[MultiAgentEpisode]:
         """Hand over the rounds that have ended since the last call, by step and then by world."""
 
     def counters(self) -> dict[str, float]:
@@ -142,12 +142,12 @@ class CheckedBatch(ABC):
 
     def load_state_dict(self, state: State) -> str | None:
         self._require_idle("load_state_dict")
-        obstacle = self._restore(state)
-        if obstacle is None:
+        reason = self._restore(state)
+        if reason is None:
             self._not_ready = None
-        return obstacle
+        return reason
 
-    def finished_rounds(self) -> list[Round]:
+    def finished_rounds(self) -> list[MultiAgentEpisode]:
         return []
 
     def counters(self) -> dict[str, float]:

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import EnvError, UsageError, notice, tell
+from a2c_ppo_acktr.core.errors import EnvError, UsageError, eprint, warn
 from a2c_ppo_acktr.core.plugins import user_traceback
 from a2c_ppo_acktr.envs.observations import BadValue
 
@@ -22,7 +22,7 @@ _GRACE_SECONDS = 5.0
 _INTERRUPT = signal.SIGURG
 
 
-def blame(
+def env_error(
     error: BaseException, env_name: str, slot: int, place: str = "", noun: str = "Environment"
 ) -> EnvError:
     """Return an error that names the environment, with its own traceback if it raised."""
@@ -39,7 +39,7 @@ def close_env(env: Any, name: str) -> None:
         if hasattr(env, "close"):
             env.close()
     except Exception as error:  # it must not hide why the run ended, or leave others open
-        notice(f"Closing {name} raised {error!r}.")
+        warn(f"Closing {name} raised {error!r}.")
 
 
 def not_five_values(result: Any) -> BadValue:
@@ -59,19 +59,19 @@ def checked_reward(reward: Any) -> float:
     return number
 
 
-def blame_batch(error: Exception, env_name: str, slots: range) -> Exception:
+def batch_error(error: Exception, env_name: str, slots: range) -> Exception:
     """Return an error that names the slots, when the library does not say which one failed."""
     if isinstance(error, EnvError | UsageError):
         return error
     if len(slots) == 1:
-        return blame(error, env_name, slots.start)
+        return env_error(error, env_name, slots.start)
     culprits = f"Environments {slots[0]} to {slots[-1]} ({env_name})"
     if isinstance(error, BadValue):
         return EnvError(f"{culprits} {error}.")
     return EnvError(f"{culprits} raised an exception.\n{user_traceback(error)}")
 
 
-class Cursor:
+class Heartbeat:
     """Says which slot a process is stepping. Another process can read it, even after a crash."""
 
     BYTES = 64  # a cache line of its own
@@ -96,14 +96,14 @@ class Cursor:
 class StallTimer:
     """Counts polls in which a cursor has not moved. A clock would also count Ctrl-Z."""
 
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
         self._position: list[int] = []
         self._polls = 0
 
     def poll(self) -> float:
         """Call every ``POLL_SECONDS``; returns the seconds without progress."""
-        position = self._cursor.cells[:2].tolist()
+        position = self._heartbeat.cells[:2].tolist()
         self._polls = self._polls + 1 if position == self._position else 0
         self._position = position
         return self._polls * POLL_SECONDS
@@ -119,9 +119,14 @@ class Watchdog:
     """Applies the time-out to environments that run in the main thread of this process."""
 
     def __init__(
-        self, cursor: Cursor, timeout: float, env_name: str, noun: str = "Environment"
+        self, heartbeat: Heartbeat, timeout: float, env_name: str, noun: str = "Environment"
     ) -> None:
-        self._cursor, self._timeout, self._env_name, self._noun = cursor, timeout, env_name, noun
+        self._heartbeat, self._timeout, self._env_name, self._noun = (
+            heartbeat,
+            timeout,
+            env_name,
+            noun,
+        )
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._error: EnvError | None = None
@@ -140,15 +145,15 @@ class Watchdog:
                 signal.signal(_INTERRUPT, _displaced.pop() or signal.SIG_DFL)
 
     def _watch(self) -> None:
-        timer = StallTimer(self._cursor)
+        timer = StallTimer(self._heartbeat)
         while not self._closed.wait(POLL_SECONDS):
-            stalled, slot = timer.poll(), self._cursor.slot
+            stalled, slot = timer.poll(), self._heartbeat.slot
             if slot is None or stalled < self._timeout:
                 continue
             error = timed_out(f"{self._noun} {slot} ({self._env_name})", self._timeout)
             if stalled >= self._timeout + _GRACE_SECONDS:
                 # It is stuck in native code, where no exception can reach it.
-                tell(f"error: {error}")
+                eprint(f"error: {error}")
                 os._exit(1)
             self._error = error
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 from a2c_ppo_acktr.core.types import SMALLEST_SCREEN, ObservationPart
 from a2c_ppo_acktr.envs.spaces import Path, leaves, path_name, pick
 
@@ -75,7 +75,7 @@ class ObservationCodec:
 
     def announce_dropped(self) -> None:
         for name in self.dropped:
-            notice(f"{name} is text, so the policy does not see it.")
+            warn(f"{name} is text, so the policy does not see it.")
 
     def writer(self, arrays: dict[str, np.ndarray]) -> Callable[[int, Any], None]:
         """Return ``write(row, observation)`` into ``[rows, *shape]`` arrays, one per part."""

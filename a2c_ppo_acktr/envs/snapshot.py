@@ -15,7 +15,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import Env
 from a2c_ppo_acktr.envs.plain_data import (
@@ -125,7 +125,7 @@ def save_attributes(env: Env) -> tuple[str, list[str]]:
     return json.dumps(saved), opaque
 
 
-_warn_once = cache(notice)
+_warn_once = cache(warn)
 
 
 def physics_fingerprint(env: Env) -> str | None:

@@ -39,7 +39,7 @@ _ALSO_COMPARED = (
 
 
 @dataclass(frozen=True)
-class Cell:
+class Trial:
     variant: str
     config: Config
     folder: Path
@@ -51,7 +51,7 @@ class Cell:
 @dataclass(frozen=True)
 class Suite:
     out: Path
-    cells: list[Cell]
+    cells: list[Trial]
     evaluation_episodes: int | None
 
 
@@ -71,7 +71,7 @@ def read_suite(path: Path, out: Path) -> Suite:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _cells(data: _Settings, out: Path) -> Iterator[Cell]:
+def _cells(data: _Settings, out: Path) -> Iterator[Trial]:
     environments = _list(data, "environments", '["CartPole-v1"]')
     if not all(isinstance(name, str) for name in environments):
         raise UsageError('environments must be names, such as ["CartPole-v1"].')
@@ -89,7 +89,7 @@ def _cells(data: _Settings, out: Path) -> Iterator[Cell]:
             raise UsageError(f"{', '.join(filter(None, [env_name, name]))}: {error}") from None
         variant = name or config.algo.upper()
         folder = out / _folder_name(env_name) / _folder_name(variant) / f"seed-{config.seed}"
-        yield Cell(variant, config, folder)
+        yield Trial(variant, config, folder)
 
 
 def _variants(data: _Settings) -> Iterator[tuple[str, _Settings]]:
@@ -151,8 +151,8 @@ def _folder_name(name: str) -> str:
     return file_name(name.replace(", ", "_")).strip(".") or "_"
 
 
-def _require_own_folders(cells: list[Cell]) -> None:
-    owners: dict[str, Cell] = {}
+def _require_own_folders(cells: list[Trial]) -> None:
+    owners: dict[str, Trial] = {}
     for cell in cells:
         other = owners.setdefault(str(cell.folder).casefold(), cell)
         if other is not cell:
@@ -161,7 +161,7 @@ def _require_own_folders(cells: list[Cell]) -> None:
             raise UsageError(f"{other} and {cell} would share {cell.folder}. Rename one.")
 
 
-def differences(cell: Cell) -> list[str]:
+def differences(cell: Trial) -> list[str]:
     """Empty if the folder is free, or holds this very cell."""
     run = read_run(cell.folder)
     if run is None:
@@ -180,26 +180,26 @@ def differences(cell: Cell) -> list[str]:
     return []
 
 
-def is_done(cell: Cell, evaluation_episodes: int | None) -> bool:
+def is_done(cell: Trial, evaluation_episodes: int | None) -> bool:
     run = read_run(cell.folder)
     if run is None or run.status != "finished":
         return False
     return evaluation_episodes is None or is_evaluated(run, cell, evaluation_episodes)
 
 
-def is_evaluated(run: Run, cell: Cell, episodes: int) -> bool:
+def is_evaluated(run: Run, cell: Trial, episodes: int) -> bool:
     found = run.evaluation
     how = (len(found.get("returns", ())), found.get("deterministic"), found.get("max_steps"))
     return how == (episodes, cell.config.eval_deterministic, cell.config.eval_max_steps)
 
 
-def record(cell: Cell, error: str | None = None) -> None:
+def record(cell: Trial, error: str | None = None) -> None:
     """Also for a run that died before it could write anything."""
     facts = {"variant": cell.variant, "config": _as_json(cell), "error": error}
     write_json(cell.folder / CELL, facts)
 
 
-def clear(cell: Cell) -> None:
+def clear(cell: Trial) -> None:
     folder = RunFolder(cell.folder)
     with folder.locked():
         folder.remove_run()
@@ -207,7 +207,7 @@ def clear(cell: Cell) -> None:
             (cell.folder / name).unlink(missing_ok=True)
 
 
-def _as_json(cell: Cell) -> dict[str, Any]:
+def _as_json(cell: Trial) -> dict[str, Any]:
     return dict(json.loads(json.dumps(dataclasses.asdict(cell.config))))
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
-from a2c_ppo_acktr.core.errors import UsageError, missing_extra, notice
+from a2c_ppo_acktr.core.errors import UsageError, missing_extra, warn
 
 GRACE_SECONDS = 60.0  # for a run to end its update and leave a checkpoint
 POLL_SECONDS = 0.1
@@ -26,7 +26,7 @@ _TAIL_BYTES = 20_000
 _CONNECT_SECONDS = 10
 
 
-class Order(NamedTuple):
+class JobSpec(NamedTuple):
     task: str  # "check" or "run"; see work.py
     arguments: dict[str, Any]
     log: str | None = None
@@ -52,7 +52,7 @@ class Job(Protocol):
 
 
 class LocalJob:
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: JobSpec) -> None:
         self._log = Path(order.log).open("a+b") if order.log else tempfile.TemporaryFile()  # noqa: SIM115
         self._start = self._log.tell()
         self._outcome: Outcome | None = None
@@ -124,7 +124,7 @@ def stop_all(jobs: Collection[Job]) -> None:
 
 
 @contextmanager
-def ray_jobs(address: str) -> Iterator[Callable[[Order], Job]]:
+def ray_jobs(address: str) -> Iterator[Callable[[JobSpec], Job]]:
     """Join a cluster that is already running, and yield what starts a job on it."""
     if not find_spec("ray"):
         raise missing_extra("--ray", "ray")
@@ -145,7 +145,7 @@ def ray_jobs(address: str) -> Iterator[Callable[[Order], Job]]:
 
 
 class _RayJob:
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: JobSpec) -> None:
         import ray
 
         self._outcome: Outcome | None = None
@@ -154,7 +154,7 @@ class _RayJob:
             and node["Resources"].get("GPU", 0) >= order.gpus
             for node in ray.nodes()
         ):
-            notice(f"No node has {order.cores} CPU(s) and {order.gpus} GPU(s). Waiting for one.")
+            warn(f"No node has {order.cores} CPU(s) and {order.gpus} GPU(s). Waiting for one.")
         self._task = ray.remote(num_cpus=order.cores, num_gpus=order.gpus)(_on_node).remote(order)
 
     def poll(self) -> Outcome | None:
@@ -180,7 +180,7 @@ class _RayJob:
             ray.cancel(self._task, force=force)
 
 
-def _on_node(order: Order) -> Outcome:
+def _on_node(order: JobSpec) -> Outcome:
     try:
         job = LocalJob(order)
     except OSError as error:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from a2c_ppo_acktr.config.files import override
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable
@@ -55,9 +55,9 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
     env_steps, sha256 = _target(folder)
     resumes = _lasting_resumes(manifest, env_steps)
     stages = _stages(config, manifest["resumes"], resumes, env_steps)
-    obstacles = list(_obstacles(stages, settings))
+    obstacles = list(_reasons(stages, settings))
     for reason in obstacles:
-        notice(f"A match cannot be expected: {reason}")
+        warn(f"A match cannot be expected: {reason}")
     with ExitStack() as stack:
         log_dir = out or stack.enter_context(tempfile.TemporaryDirectory(prefix="reproduce-"))
         for index, (staged, until) in enumerate(stages):
@@ -101,7 +101,7 @@ def _target(folder: RunFolder) -> tuple[int, str]:
             "nothing to compare with. Resume it first."
         )
     env_steps = saved["trainer"]["env_steps"]
-    notice(f"The run has no final weights. Comparing with its checkpoint at {env_steps:,} steps.")
+    warn(f"The run has no final weights. Comparing with its checkpoint at {env_steps:,} steps.")
     return env_steps, checkpoint_sha256(saved)
 
 
@@ -130,7 +130,7 @@ def _stages(
     return stages
 
 
-def _obstacles(stages: list[_Stage], settings: Mapping[str, Any]) -> Iterator[str]:
+def _reasons(stages: list[_Stage], settings: Mapping[str, Any]) -> Iterator[str]:
     configs = [stage.config for stage in stages]
     device = settings.get("device")
     if device and (other := {config.device for config in configs} - {device}):

@@ -7,9 +7,9 @@ from a2c_ppo_acktr.analysis.groups import Group, group_runs
 from a2c_ppo_acktr.analysis.report import Report, build_report
 from a2c_ppo_acktr.analysis.runs import Run, read_run
 from a2c_ppo_acktr.analysis.scores import by_method, normalised, score_groups
-from a2c_ppo_acktr.core.errors import tell
+from a2c_ppo_acktr.core.errors import eprint
 from a2c_ppo_acktr.experiments import grid
-from a2c_ppo_acktr.experiments.grid import Cell, Suite
+from a2c_ppo_acktr.experiments.grid import Suite, Trial
 from a2c_ppo_acktr.runs.files import write_atomically
 
 _PICTURES = [f"{name}.{kind}" for name in ("curves", "profile") for kind in ("png", "pdf")]
@@ -31,7 +31,7 @@ def write_results(suite: Suite) -> str:
         (suite.out / name).unlink(missing_ok=True)
     for name, data in files.items():
         write_atomically(suite.out / name, data)
-    tell(f"Wrote {', '.join(files)} in {suite.out}")
+    eprint(f"Wrote {', '.join(files)} in {suite.out}")
     return render(report, "text")
 
 
@@ -44,7 +44,7 @@ def _report(suite: Suite, groups: list[Group], missing: int) -> Report:
     return Report([s for report in reports for s in report.sections], list(dict.fromkeys(notes)))
 
 
-def _row(cell: Cell, run: Run | None) -> dict[str, Any]:
+def _row(cell: Trial, run: Run | None) -> dict[str, Any]:
     summary = run.summary if run else {}
     kinds = ("training", "evaluation")
     scores = {f"{kind}_return": run.score(kind) if run else None for kind in kinds}

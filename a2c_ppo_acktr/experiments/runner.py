@@ -11,15 +11,15 @@ import filelock
 
 from a2c_ppo_acktr.analysis.runs import read_run
 from a2c_ppo_acktr.analysis.scores import gist
-from a2c_ppo_acktr.core.errors import UsageError, tell
+from a2c_ppo_acktr.core.errors import UsageError, eprint
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.experiments import grid
-from a2c_ppo_acktr.experiments.grid import Cell, Suite
+from a2c_ppo_acktr.experiments.grid import Suite, Trial
 from a2c_ppo_acktr.experiments.jobs import (
     POLL_SECONDS,
     Job,
+    JobSpec,
     LocalJob,
-    Order,
     Outcome,
     ray_jobs,
     stop_all,
@@ -33,7 +33,7 @@ _MOST_LISTED = 5
 
 def run_suite(
     suite: Suite,
-    chosen: Sequence[Cell],
+    chosen: Sequence[Trial],
     jobs: int | None = None,
     ray: str | None = None,
     overwrite: bool = False,
@@ -53,12 +53,12 @@ def run_suite(
             cores = max(map(_cores, due))
             jobs = min(len(due), jobs or (len(due) if ray else max(usable_cores() // cores, 1)))
             where = "on Ray" if ray else f"{jobs} at a time"
-            tell(f"Running {len(due)} of {len(chosen)} runs, {where}, into {suite.out}")
+            eprint(f"Running {len(due)} of {len(chosen)} runs, {where}, into {suite.out}")
             is_alone = jobs == 1 and not ray  # then its workers may have the other cores
             orders = [(cell, _order(cell, suite, is_alone)) for cell in due]
             failed = _run_all(deque(orders), start, jobs)
         else:
-            tell(f"All {len(chosen)} runs have finished already.")
+            eprint(f"All {len(chosen)} runs have finished already.")
         return write_results(suite), failed
 
 
@@ -86,7 +86,7 @@ def _locked(out: Path) -> Iterator[Path]:
         lock.release()
 
 
-def _stale(cells: Sequence[Cell], overwrite: bool) -> list[Cell]:
+def _stale(cells: Sequence[Trial], overwrite: bool) -> list[Trial]:
     stale = [(cell, found) for cell in cells if (found := grid.differences(cell))]
     if stale and not overwrite:
         listed = [f"  {cell.folder}: {'; '.join(found)}" for cell, found in stale[:_MOST_LISTED]]
@@ -97,22 +97,24 @@ def _stale(cells: Sequence[Cell], overwrite: bool) -> list[Cell]:
     return [cell for cell, _ in stale]
 
 
-def _check(cells: Sequence[Cell], start: Callable[[Order], Job], marker: Path) -> None:
+def _check(cells: Sequence[Trial], start: Callable[[JobSpec], Job], marker: Path) -> None:
     """Where the runs will be, since the simulators may be only there. A crash is left to them."""
     configs = {
         f"{cell.config.env_name}, {cell.variant}": dataclasses.asdict(cell.config)
         | {"num_workers": 0}
         for cell in cells
     }
-    tell(f"Checking {len(configs)} configuration(s)")
+    eprint(f"Checking {len(configs)} configuration(s)")
     arguments = {"configs": configs, "marker": str(marker.absolute())}
     gpus = max(map(_gpus, cells))
-    outcome = wait_for(start(Order("check", arguments, gpus=gpus, working_folder=str(Path.cwd()))))
+    outcome = wait_for(
+        start(JobSpec("check", arguments, gpus=gpus, working_folder=str(Path.cwd())))
+    )
     if outcome.status == 2:
         raise UsageError(outcome.error)
 
 
-def _order(cell: Cell, suite: Suite, is_alone: bool) -> Order:
+def _order(cell: Trial, suite: Suite, is_alone: bool) -> JobSpec:
     folder, run = cell.folder.absolute(), read_run(cell.folder)
     workers = cell.config.num_workers if is_alone else cell.config.num_workers or 0
     config = dataclasses.replace(cell.config, log_dir=str(folder), resume=True, num_workers=workers)
@@ -122,20 +124,22 @@ def _order(cell: Cell, suite: Suite, is_alone: bool) -> Order:
         "episodes": suite.evaluation_episodes,
     }
     log, threads = str(folder / grid.OUTPUT), config.num_threads or 1
-    return Order("run", arguments, log, threads, _cores(cell), _gpus(cell), str(Path.cwd()))
+    return JobSpec("run", arguments, log, threads, _cores(cell), _gpus(cell), str(Path.cwd()))
 
 
-def _cores(cell: Cell) -> int:
+def _cores(cell: Trial) -> int:
     return max(cell.config.num_threads or 1, cell.config.num_workers or 0)
 
 
-def _gpus(cell: Cell) -> int:
+def _gpus(cell: Trial) -> int:
     return int(cell.config.device.startswith("cuda"))
 
 
-def _run_all(waiting: deque[tuple[Cell, Order]], start: Callable[[Order], Job], jobs: int) -> int:
+def _run_all(
+    waiting: deque[tuple[Trial, JobSpec]], start: Callable[[JobSpec], Job], jobs: int
+) -> int:
     total, ended, failed = len(waiting), 0, 0
-    running: dict[Job, Cell] = {}
+    running: dict[Job, Trial] = {}
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
@@ -147,16 +151,16 @@ def _run_all(waiting: deque[tuple[Cell, Order]], start: Callable[[Order], Job], 
                 if outcome := job.poll():
                     cell = running.pop(job)
                     ended, failed = ended + 1, failed + bool(outcome.status)
-                    tell(f"[{ended}/{total}] {cell}: {_conclude(cell, outcome)}")
+                    eprint(f"[{ended}/{total}] {cell}: {_conclude(cell, outcome)}")
     except KeyboardInterrupt:
-        tell("\nStopping; the same command goes on from here. Ctrl-C again stops at once.")
+        eprint("\nStopping; the same command goes on from here. Ctrl-C again stops at once.")
         raise
     finally:
         stop_all(running)
     return failed
 
 
-def _conclude(cell: Cell, outcome: Outcome) -> str:
+def _conclude(cell: Trial, outcome: Outcome) -> str:
     if outcome.error is not None:
         grid.record(cell, outcome.error)
         return f"failed. {gist(outcome.error)} See {cell.folder / grid.OUTPUT}"

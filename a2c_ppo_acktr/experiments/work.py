@@ -18,7 +18,7 @@ from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import RunError, UsageError, tell
+from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.experiments.jobs import ERROR_MARK, GRACE_SECONDS
 from a2c_ppo_acktr.runs.files import write_json
@@ -69,12 +69,12 @@ def _run(settings: dict[str, Any], needs_training: bool, episodes: int | None) -
 
 def _play(config: Config, folder: Path, episodes: int) -> list[tuple[float, int]]:
     """The returns and lengths that ``a2c-ppo eval`` would give."""
-    from a2c_ppo_acktr.training.evaluation import Sides, saved_evaluator, saved_match
+    from a2c_ppo_acktr.training.evaluation import Matchup, saved_evaluator, saved_match
 
     how = {"eval_episodes": episodes, "eval_deterministic": config.eval_deterministic}
     how |= {"eval_max_steps": config.eval_max_steps, "num_workers": 0}
     if config.multi_agent:
-        with saved_match(folder, False, how, Sides()) as match:
+        with saved_match(folder, False, how, Matchup()) as match:
             return [(float(each.returns[match.group]), int(each.length)) for each in match.play()]
     with saved_evaluator(folder, False, how) as evaluator:
         return [(episode.score, episode.length) for episode in evaluator.run()]
@@ -96,11 +96,11 @@ def _main() -> int:
     try:
         (_check if order["task"] == "check" else _run)(**order["arguments"])
     except (UsageError, RunError) as error:
-        tell(f"{ERROR_MARK}{error}")
+        eprint(f"{ERROR_MARK}{error}")
         return 2 if isinstance(error, UsageError) else 1
     except Exception as error:
         traceback.print_exc()
-        tell(f"{ERROR_MARK}{type(error).__name__}: {error}")
+        eprint(f"{ERROR_MARK}{type(error).__name__}: {error}")
         return 1
     return 0
 

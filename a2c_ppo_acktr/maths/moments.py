@@ -65,7 +65,7 @@ def merge_moments(
     return new_mean, (old_squares + new_squares) / total, total
 
 
-class RunningMoments(nn.Module):
+class RunningMeanStd(nn.Module):
     mean: Tensor
     variance: Tensor
     count: Tensor
@@ -82,7 +82,7 @@ class RunningMoments(nn.Module):
     def add(self, rows: Tensor, weights: Tensor) -> None:
         """Take in ``[B, width]`` rows. The buffers change in place: engines hold views of them."""
         merged = merge_moments(
-            self.mean, self.variance, self.count, rows, weights, distributed.total
+            self.mean, self.variance, self.count, rows, weights, distributed.all_reduce_sum
         )
         for buffer, value in zip((self.mean, self.variance, self.count), merged, strict=True):
             buffer.copy_(value)

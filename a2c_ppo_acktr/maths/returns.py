@@ -24,7 +24,7 @@ def advantages(
     final_values: Tensor,
     ended: Tensor,
     gamma: float,
-    trace_decay: float,
+    gae_lambda: float,
 ) -> Tensor:
     """Generalised advantage estimation (Schulman et al. 2016, equation 16).
 
@@ -36,4 +36,4 @@ def advantages(
     at lambda = 1 is the discounted return. ``values`` is ``[T+1, N]``; the rest are ``[T, N]``.
     """
     deltas = rewards + gamma * torch.where(ended, final_values, values[1:]) - values[:-1]
-    return linear_scan(deltas, ~ended * deltas.new_full((), gamma * trace_decay))
+    return linear_scan(deltas, ~ended * deltas.new_full((), gamma * gae_lambda))

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput
 from a2c_ppo_acktr.maths.distributions import ActionDistribution
 from a2c_ppo_acktr.policy.encoders import build_encoder
 from a2c_ppo_acktr.policy.layers import HIDDEN_GAIN, mlp
-from a2c_ppo_acktr.policy.normaliser import InputScaler
-from a2c_ppo_acktr.policy.recurrent import Memory
+from a2c_ppo_acktr.policy.normaliser import ObservationNormaliser
+from a2c_ppo_acktr.policy.recurrent import RecurrentCore
 
 _LOGIT_GAIN = 0.01  # so that every option starts about equally likely
 
@@ -40,21 +40,25 @@ class ActorCritic(nn.Module):
         super().__init__()
         self.layout = spec.actions
         self._bf16 = config.precision == "bf16"
-        self.scaler = InputScaler(spec.parts, settled(config.frame_stack), config.normalize_obs)
+        self.scaler = ObservationNormaliser(
+            spec.parts, resolved(config.frame_stack), config.normalize_obs
+        )
         self._shared, self._private = (
             {part.name: self.scaler.shape(part) for part in spec.parts if part.critic_only == flag}
             for flag in (False, True)
         )
         self.encoder, width = build_encoder(self._shared, config.cnn, config.encoder)
-        self.memory: Memory | None = None
+        self.memory: RecurrentCore | None = None
         if config.recurrent_policy:
-            self.memory = Memory(config.recurrent_cell, width, settled(config.recurrent_size))
+            self.memory = RecurrentCore(
+                config.recurrent_cell, width, resolved(config.recurrent_size)
+            )
             width = self.memory.width
         self.critic_encoder: nn.Module | None = None
         private_width = 0
         if self._private:
             self.critic_encoder, private_width = build_encoder(self._private, config.cnn)
-        hidden = settled(config.hidden_sizes)
+        hidden = resolved(config.hidden_sizes)
         self.actor = mlp(width, hidden, self.layout.outputs, config.activation)
         value_gain = HIDDEN_GAIN if hidden else 1  # upstream's MLP and its CNN differ in this
         self.critic = mlp(width + private_width, hidden, 1, config.activation, value_gain)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from a2c_ppo_acktr.core.types import ObservationPart
-from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, RunningMoments
+from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, RunningMeanStd
 
 
-class InputScaler(nn.Module):
+class ObservationNormaliser(nn.Module):
     """Vectors become ``[B, frames * D]``, and images ``[B, frames * C, H, W]``, oldest first.
 
     The statistics change only in ``observe``, so a rollout is collected and learned from under
@@ -21,7 +21,7 @@ class InputScaler(nn.Module):
         self.parts, self._frame_stack = parts, frame_stack
         self.moments = nn.ModuleDict(
             {
-                str(index): RunningMoments(part.shape[-1])
+                str(index): RunningMeanStd(part.shape[-1])
                 for index, part in enumerate(parts)
                 if normalize and part.scale is None
             }
@@ -31,9 +31,9 @@ class InputScaler(nn.Module):
         """The shape of one row of a part after scaling."""
         return (self._frame_stack * part.shape[-1], *part.shape[:-1])
 
-    def normalised_parts(self) -> Iterator[tuple[ObservationPart, RunningMoments]]:
+    def normalised_parts(self) -> Iterator[tuple[ObservationPart, RunningMeanStd]]:
         for index, moments in self.moments.items():
-            assert isinstance(moments, RunningMoments)
+            assert isinstance(moments, RunningMeanStd)
             yield self.parts[int(index)], moments
 
     def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:

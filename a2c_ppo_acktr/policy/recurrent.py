@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Memory(nn.Module):
+class RecurrentCore(nn.Module):
     """A GRU, or an LSTM whose two states lie side by side."""
 
     def __init__(self, cell: str, inputs: int, width: int) -> None:

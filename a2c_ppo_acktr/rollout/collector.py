@@ -7,12 +7,12 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from a2c_ppo_acktr.core.types import Harvest
+from a2c_ppo_acktr.core.types import RolloutStats
 from a2c_ppo_acktr.envs.base import EnvBatch
-from a2c_ppo_acktr.rollout.player import Participant
+from a2c_ppo_acktr.rollout.player import Player
 
 _Result = TypeVar("_Result")
-_Seats = dict[Participant, list[tuple[str, slice]]]  # each player's groups, and their columns
+_Columns = dict[Player, list[tuple[str, slice]]]  # each player's groups, and their columns
 
 
 class _OnDevice(Protocol):
@@ -23,7 +23,7 @@ class _OnDevice(Protocol):
 Member = TypeVar("Member", bound=_OnDevice)
 
 
-class Crew:
+class GroupExecutor:
     """Its members share no tensor and no generator, so their timing cannot change a result."""
 
     def __init__(self, size: int, torch_threads: int) -> None:
@@ -62,57 +62,61 @@ class Collector:
     """
 
     def __init__(
-        self, envs: EnvBatch, players: Mapping[str, Participant], crew: Crew | None = None
+        self, envs: EnvBatch, players: Mapping[str, Player], executor: GroupExecutor | None = None
     ) -> None:
-        self.envs, self.players, self._crew = envs, players, crew
+        self.envs, self.players, self._executor = envs, players, executor
         self._distinct = list(dict.fromkeys(players.values()))
-        self._lanes: list[_Seats] = [{each: [] for each in self._distinct} for _ in envs.lanes]
+        self._lanes: list[_Columns] = [{each: [] for each in self._distinct} for _ in envs.lanes]
         taken = dict.fromkeys(self._distinct, 0)
         for name, player in players.items():
-            for seats, lane in zip(self._lanes, envs.lanes, strict=True):
+            for columns_of, lane in zip(self._lanes, envs.lanes, strict=True):
                 columns = slice(lane[name].start + taken[player], lane[name].stop + taken[player])
-                seats[player].append((name, columns))
+                columns_of[player].append((name, columns))
             taken[player] += envs.groups[name].slots
 
     def reset(self) -> None:
         """Start every slot from its seed."""
         for player in self._distinct:
             player.clear()
-        for seats, packets in zip(self._lanes, self.envs.reset(), strict=True):
-            self.together(partial(_serve, seats, packets, 0, None), self._distinct)
+        for columns_of, packets in zip(self._lanes, self.envs.reset(), strict=True):
+            self.map_groups(partial(_serve, columns_of, packets, 0, None), self._distinct)
 
     def recount(self) -> None:
         """Call after loading the players' state."""
-        for seats in self._lanes:
-            for player, groups in seats.items():
+        for columns_of in self._lanes:
+            for player, groups in columns_of.items():
                 for _, columns in groups:
                     player.recount(columns)
 
-    def collect(self, steps: int) -> Harvest:
-        envs, players, crew = self.envs, self._distinct, self._crew
+    def collect(self, steps: int) -> RolloutStats:
+        envs, players, executor = self.envs, self._distinct, self._executor
         for player in players:
             player.begin()
         for step in range(steps + 1):
-            for lane, seats in enumerate(self._lanes):
+            for lane, columns_of in enumerate(self._lanes):
                 packets = envs.recv(lane) if step > 0 else None
                 actions: dict[str, Any] | None = {} if step < steps else None
-                if crew:
-                    crew.map(partial(_serve, seats, packets, step, actions), players)
+                if executor:
+                    executor.map(partial(_serve, columns_of, packets, step, actions), players)
                 else:
                     for player in players:
-                        _serve(seats, packets, step, actions, player)
+                        _serve(columns_of, packets, step, actions, player)
                 if actions:
                     envs.send(lane, actions)
-        harvest = Harvest(rounds=envs.finished_rounds())
+        stats = RolloutStats(rounds=envs.finished_rounds())
         for player in players:
-            harvest.add(player.harvest())
-        return harvest
+            stats.add(player.pop_stats())
+        return stats
 
-    def together(
+    def map_groups(
         self, task: Callable[[Member], _Result], members: Sequence[Member]
     ) -> list[_Result]:
         """Run a task for each member: at the same time, where there is a crew."""
-        return self._crew.map(task, members) if self._crew else [task(each) for each in members]
+        return (
+            self._executor.map(task, members)
+            if self._executor
+            else [task(each) for each in members]
+        )
 
     def close(self) -> None:
         for player in self._distinct:  # first, since they may have pinned the packets
@@ -121,13 +125,13 @@ class Collector:
 
 
 def _serve(
-    seats: _Seats,
+    columns_of: _Columns,
     packets: Mapping[str, Any] | None,
     step: int,
     actions: dict[str, Any] | None,
-    player: Participant,
+    player: Player,
 ) -> None:
-    for name, columns in seats[player]:
+    for name, columns in columns_of[player]:
         if packets is not None:
             player.record(packets[name], step, columns)
         if actions is not None:

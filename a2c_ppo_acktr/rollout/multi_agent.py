@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.core.types import GroupSpec, Harvest, State
+from a2c_ppo_acktr.core.types import GroupSpec, RolloutStats, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.maths.distributions import draw_noise
-from a2c_ppo_acktr.rollout.player import Player, TorchActor
+from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 from a2c_ppo_acktr.rollout.storage import ROWS_AT_ONCE
 from a2c_ppo_acktr.transport.packet import Packet
 
 
-class LivingActor(TorchActor):
+class MaskedActor(TorchActor):
     """Runs the policy on live slots only, a chunk at a time."""
 
     def act(self, step: int, columns: slice) -> np.ndarray:
@@ -37,7 +37,7 @@ class LivingActor(TorchActor):
             self._policy.scaler.observe(frames, storage.live[rows])
 
 
-class ForgetfulPlayer(Player):
+class InferencePlayer(RolloutPlayer):
     """Acts for every slot, from a storage of one step that each packet overwrites."""
 
     def begin(self) -> None:
@@ -57,10 +57,10 @@ class ForgetfulPlayer(Player):
 
 
 @dataclass(eq=False)
-class SubsetPlayer(Player):
+class SubsetPlayer(RolloutPlayer):
     """``everyone`` acts, and the storage keeps the steps of the ``chosen`` slots, in order."""
 
-    everyone: ForgetfulPlayer
+    everyone: InferencePlayer
     chosen: np.ndarray
 
     def __post_init__(self) -> None:
@@ -116,7 +116,7 @@ class Opponent:
         spec: GroupSpec,
         epsilon: float,
         seed: int,
-        policy: ForgetfulPlayer | None = None,
+        policy: InferencePlayer | None = None,
         weights_sha256: str | None = None,
     ) -> None:
         self._spec, self._epsilon, self._seed, self._policy = spec, epsilon, seed, policy
@@ -147,8 +147,8 @@ class Opponent:
             actions[stray] = self._random_actions(self._allowed[columns][stray])
         return actions
 
-    def harvest(self) -> Harvest:
-        return Harvest()
+    def pop_stats(self) -> RolloutStats:
+        return RolloutStats()
 
     def clear(self) -> None:
         """Starts its random numbers again too, so that every evaluation meets the same play."""

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.core.errors import notice
-from a2c_ppo_acktr.core.types import Episode, Harvest
-from a2c_ppo_acktr.envs.faults import blame
+from a2c_ppo_acktr.core.errors import warn
+from a2c_ppo_acktr.core.types import Episode, RolloutStats
+from a2c_ppo_acktr.envs.faults import env_error
 from a2c_ppo_acktr.envs.observations import BadValue, find_non_finite
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.rollout.player import Player, TorchActor
+from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
-from a2c_ppo_acktr.transport.device import DevicePacket, link_to, quickest
+from a2c_ppo_acktr.transport.device import DevicePacket, link_to, numpy_view
 from a2c_ppo_acktr.transport.packet import Packet, observation_views
 
 _NO_FINALS = (
@@ -23,14 +23,14 @@ _NO_FINALS = (
 )
 
 
-class Ledger:
+class DeviceEpisodeLog:
     """Finding the truncated rows would mean waiting, so every row's final observation is kept."""
 
     def __init__(self, storage: RolloutStorage) -> None:
         self._storage = storage
         self._records = storage.records[storage.history :]
         self._finals = torch.zeros_like(self._records[1:])
-        self._targets = quickest(self._records), quickest(self._finals)
+        self._targets = numpy_view(self._records), numpy_view(self._finals)
         self._has_finals = np.ones(storage.steps, bool)
         self._env_name = ""
         self.lacked_finals = False
@@ -38,9 +38,9 @@ class Ledger:
     def add(self, packet: DevicePacket, row: int) -> None:
         records, finals = self._targets
         self._env_name = packet.env_name
-        records[row] = packet.quickest.records
+        records[row] = packet.numpy_view.records
         if row:
-            finals[row - 1] = packet.quickest.final_records
+            finals[row - 1] = packet.numpy_view.final_records
             self._has_finals[row - 1] = packet.has_finals
 
     def settle(self, steps: int) -> list[Episode]:
@@ -84,10 +84,10 @@ class Ledger:
         steps, slots = np.divmod(rows, storage.slots)
         if found := find_non_finite(observation_views(storage.layout.views(finals))):
             row, fault = found
-            raise self._blame(slots[row], f'{fault}, in info["final_obs"]')
+            raise self._env_error(slots[row], f'{fault}, in info["final_obs"]')
         if not (self.lacked_finals or self._has_finals[steps].all()):
             self.lacked_finals = True
-            notice(f"{self._env_name} {_NO_FINALS}")
+            warn(f"{self._env_name} {_NO_FINALS}")
         for step in np.unique(steps).tolist():
             storage.add_finals(step, slots[steps == step], finals[steps == step])
 
@@ -108,27 +108,27 @@ class Ledger:
         for row in range(steps + 1):
             fields = self._storage.layout.views(self._records[row].cpu().numpy())
             if found := find_non_finite(observation_views(fields)):
-                raise self._blame(*found)
+                raise self._env_error(*found)
             if row and not (finite := np.isfinite(fields["reward"])).all():
                 value = fields["reward"][slot := finite.argmin()]
-                raise self._blame(slot, f"returned a NaN or infinite reward: {value}")
+                raise self._env_error(slot, f"returned a NaN or infinite reward: {value}")
             for choice, rows in enumerate(allowed):
                 if not rows[row].all():
-                    raise self._blame(
+                    raise self._env_error(
                         rows[row].argmin(),
                         f"gave a mask that allows no option of choice {choice} of the action. "
                         "Allow one, or end the episode",
                     )
 
-    def _blame(self, slot: Any, fault: str) -> Exception:
-        return blame(BadValue(fault), self._env_name, int(slot))
+    def _env_error(self, slot: Any, fault: str) -> Exception:
+        return env_error(BadValue(fault), self._env_name, int(slot))
 
 
 def _download(tensor: Tensor) -> np.ndarray:
     return torch.zeros(tensor.shape, dtype=tensor.dtype).copy_(tensor).numpy()
 
 
-class ResidentPlayer(Player):
+class DevicePlayer(RolloutPlayer):
     """There is one lane, and every slot is always live."""
 
     def __init__(
@@ -136,13 +136,15 @@ class ResidentPlayer(Player):
     ) -> None:
         actor = TorchActor(policy, storage, download=lambda actions: actions)
         super().__init__(storage, link_to(storage.records), actor, noise)
-        self._ledger = Ledger(storage)
+        self._episode_log = DeviceEpisodeLog(storage)
         self._unread_steps = 0
 
     def record(self, packet: Packet, row: int, columns: slice) -> None:
-        self._ledger.add(cast(DevicePacket, packet), row)
+        self._episode_log.add(cast(DevicePacket, packet), row)
         self._unread_steps = row
 
-    def harvest(self) -> Harvest:
+    def pop_stats(self) -> RolloutStats:
         steps, self._unread_steps = self._unread_steps, 0
-        return Harvest(steps * self.storage.slots, self._ledger.settle(steps) if steps else [])
+        return RolloutStats(
+            steps * self.storage.slots, self._episode_log.settle(steps) if steps else []
+        )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from a2c_ppo_acktr.core.types import (
     Episode,
-    Harvest,
+    RolloutStats,
     State,
     Stateful,
 )
@@ -30,7 +30,7 @@ class Actor(Protocol):
         """Add the rollout's observations to the policy's running statistics."""
 
 
-class Participant(Stateful, Protocol):
+class Player(Stateful, Protocol):
     """Answers the packets of one group, or of several that share a policy, with actions."""
 
     @property
@@ -44,7 +44,7 @@ class Participant(Stateful, Protocol):
 
     def act(self, step: int, columns: slice) -> Any: ...
 
-    def harvest(self) -> Harvest:
+    def pop_stats(self) -> RolloutStats:
         """The rollout is over."""
 
     def clear(self) -> None:
@@ -86,7 +86,7 @@ class TorchActor:
 
 
 @dataclass(eq=False)
-class Player:
+class RolloutPlayer:
     """One policy's side of a collection. Without a generator it takes the likeliest actions."""
 
     storage: RolloutStorage
@@ -121,10 +121,10 @@ class Player:
     def act(self, step: int, columns: slice) -> Any:
         return self.actor.act(step, columns)
 
-    def harvest(self) -> Harvest:
-        harvest = Harvest(self._steps, self._episodes)
+    def pop_stats(self) -> RolloutStats:
+        stats = RolloutStats(self._steps, self._episodes)
         self._steps, self._episodes = 0, []
-        return harvest
+        return stats
 
     def clear(self) -> None:
         self.link.wait()

@@ -124,11 +124,11 @@ class RolloutStorage:
             memory=self.memory.flatten(0, 1)[rows + self.slots],
         )
 
-    def compute_returns(self, gamma: float, trace_decay: float) -> None:
+    def compute_returns(self, gamma: float, gae_lambda: float) -> None:
         """Fill ``advantages`` and ``returns`` from the rewards and both kinds of value."""
         ended = self.terminated | self.truncated | ~self.live[:-1]
         estimate = advantages(
-            self.rewards, self.values, self.final_values, ended, gamma, trace_decay
+            self.rewards, self.values, self.final_values, ended, gamma, gae_lambda
         )
         torch.mul(estimate, self.live[:-1], out=self.advantages)
         self.returns.copy_(self.values)[:-1] += self.advantages
@@ -137,20 +137,22 @@ class RolloutStorage:
         """Return chunks of the extra slot's rows, or of all."""
         steps = slice(0 if every_step else -1, None)
         rows = self.row_numbers[steps]
-        rows = rows[self.live[steps]] if self.spec.mortal else rows.flatten()
+        rows = rows[self.live[steps]] if self.spec.sparse_live else rows.flatten()
         return rows.split(self.rows_at_once) if len(rows) else ()
 
     def minibatches(
         self, count: int, generator: torch.Generator | None, chunk_length: int = 1
     ) -> Iterator[Minibatch]:
         """Yield exactly ``count`` shuffled minibatches that together hold every row once."""
-        return (self.minibatch(*each) for each in self.deal(count, generator, chunk_length))
+        return (
+            self.minibatch(*each) for each in self.minibatch_indices(count, generator, chunk_length)
+        )
 
-    def deal(
+    def minibatch_indices(
         self, count: int, generator: torch.Generator | None, chunk_length: int
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the arguments of each ``minibatch``. Among agents, the dead are left out."""
-        wanted = self.live[:-1] if self.spec.mortal else None
+        wanted = self.live[:-1] if self.spec.sparse_live else None
         return sequence_minibatches(
             self.steps, self.slots, chunk_length, count, generator, self.device, wanted
         )
@@ -172,7 +174,7 @@ class RolloutStorage:
             self.records[row, columns] = self.records[row + 1, columns]
         self.memory[0, columns] = self.memory[1, columns]
 
-    def roll_over(self) -> None:
+    def after_update(self) -> None:
         """Make the extra slot, and the frames before it, the start of the next rollout."""
         kept = self.records[self.steps :]
         self.records[: self.frame_stack] = kept.clone() if self.steps < self.frame_stack else kept
@@ -183,12 +185,12 @@ class RolloutStorage:
             self.final_values.zero_()
 
     def clear(self) -> None:
-        self.roll_over()
+        self.after_update()
         self.records.zero_()
         self.memory.zero_()
 
     def state_dict(self) -> State:
-        """All that outlasts ``roll_over``."""
+        """All that outlasts ``after_update``."""
         return {
             "records": self.records[: self.frame_stack].clone(),
             "memory": self.memory[0].clone(),

@@ -5,7 +5,7 @@ from typing import Any
 
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 
 # These say how to start, or were folded into another setting when the run was resolved.
 _NOT_COMPARED = {"log_dir", "resume", "overwrite", "cuda", "use_linear_lr_decay"}
@@ -53,10 +53,8 @@ def review_changes(stored: Config, config: Config) -> tuple[dict[str, list[Any]]
         raise UsageError("\n".join(["These settings differ from the run's:", *listed, advice]))
     for name, line in lines.items():
         rounding = name in _CHANGE_ROUNDING
-        notice(line + (", so the result will differ from an unbroken run's." if rounding else ""))
+        warn(line + (", so the result will differ from an unbroken run's." if rounding else ""))
     extended = config.total_steps > stored.total_steps
     if extended:
-        notice(
-            f"Extending the run to {config.total_steps:,} steps; schedules follow the new total."
-        )
+        warn(f"Extending the run to {config.total_steps:,} steps; schedules follow the new total.")
     return changes, not (extended or changes.keys() & _CHANGE_ROUNDING)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import FORMAT_VERSION, State
 from a2c_ppo_acktr.runs.files import require_known_format, write_atomically
 
@@ -97,7 +97,7 @@ class Checkpoints:
             try:
                 state = read_checkpoint(path)
             except Damaged as error:
-                notice(f"Warning: {error} Falling back to the checkpoint before it.")
+                warn(f"Warning: {error} Falling back to the checkpoint before it.")
                 damaged.append(path)
                 continue
             for bad in damaged if set_aside else ():  # or they would crowd out good ones

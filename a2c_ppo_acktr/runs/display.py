@@ -6,7 +6,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from a2c_ppo_acktr.core.errors import tell
+from a2c_ppo_acktr.core.errors import eprint
 from a2c_ppo_acktr.runs.history import History
 
 _SECONDS_BETWEEN_FRAMES = 0.2
@@ -33,7 +33,7 @@ class Display:
                 redirect_stdout=False,
             )
             self._task = self._bar.add_task("starting", total=total_steps)
-        tell(title)
+        eprint(title)
         if self._bar:
             self._bar.start()
 
@@ -50,7 +50,7 @@ class Display:
         if self._bar:
             self._bar.update(self._task, completed=env_steps, description=text, refresh=True)
         else:
-            tell(f"{min(env_steps / self._total, 1):4.0%} {text}")
+            eprint(f"{min(env_steps / self._total, 1):4.0%} {text}")
 
     def close(self) -> None:
         if self._bar:

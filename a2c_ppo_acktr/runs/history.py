@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from functools import partial
 
 from a2c_ppo_acktr.config.schema import RECENT_EPISODES
-from a2c_ppo_acktr.core.types import Report, State
+from a2c_ppo_acktr.core.types import State, UpdateResult
 
 
 class History:
@@ -43,7 +43,7 @@ class History:
         )
         return steps / seconds if seconds > 0 else 0.0
 
-    def add(self, report: Report) -> None:
+    def add(self, report: UpdateResult) -> None:
         self._updates += 1
         if self._updates == 2:
             self._speed_from = self._latest

@@ -8,7 +8,7 @@ import time
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
-from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import Episode
 from a2c_ppo_acktr.runs.files import writing
 
@@ -41,7 +41,7 @@ class _GrowingFile:
             self._file = path.open("a+b", buffering=0)
             self._file.seek(max(size - 1, 0))
             if size and self._file.read(1) != b"\n":
-                notice(f"{path} has changed since the checkpoint, so it may have a gap.")
+                warn(f"{path} has changed since the checkpoint, so it may have a gap.")
                 self._file.seek(0)
                 size = self._file.read(size).rfind(b"\n") + 1
             self._file.truncate(size)

@@ -46,7 +46,7 @@ def describe_process(config: Config, workers: int) -> dict[str, Any]:
         "hardware": describe_hardware(config.device),
         "threads": config.num_threads,
         "workers": workers,
-        "ranks": distributed.count(),
+        "ranks": distributed.world_size(),
     }
 
 

@@ -11,9 +11,9 @@ from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvBatch
-from a2c_ppo_acktr.rollout.on_device import Ledger
+from a2c_ppo_acktr.rollout.on_device import DeviceEpisodeLog
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.training.env_checker import (
     COMPARED_STEPS,
@@ -27,7 +27,7 @@ def check_batched(config: Config, device: str, steps: int) -> Findings:
     """``steps`` is for each row. It builds one instance, since some simulators allow no more."""
     findings = Findings(config.env_name)
     try:
-        source = find_envs(config, device)
+        source = make_envs(config, device)
         findings.name, findings.spec = source.name, source.spec
         findings.warnings += action_warnings(source.spec)
         with closing(source.open(config.seed, 1)) as envs:
@@ -38,7 +38,7 @@ def check_batched(config: Config, device: str, steps: int) -> Findings:
     except EnvError as error:
         findings.errors.append(str(error))
         return findings
-    if trial.ledger.lacked_finals:
+    if trial.episode_log.lacked_finals:
         findings.warnings.append('Truncated episodes have no info["final_obs"] to bootstrap from.')
     if not findings.scores:
         findings.warnings.append(no_episode_warning(steps))
@@ -49,12 +49,12 @@ class _Trial:
     def __init__(self, envs: EnvBatch, device: torch.device) -> None:
         spec = envs.groups[MAIN_GROUP]
         self.envs, self._storage = envs, RolloutStorage(spec, 1, device)
-        self.ledger = Ledger(self._storage)
+        self.episode_log = DeviceEpisodeLog(self._storage)
         self._codec = ActionCodec(spec.action_space, spec.actions.masked)
 
     def reset(self) -> None:
         self._packet = cast(Any, self.envs.reset()[0][MAIN_GROUP])
-        self.ledger.add(self._packet, 0)
+        self.episode_log.add(self._packet, 0)
 
     def play(self, steps: int, findings: Findings | None = None) -> list[int]:
         """Take the same random actions every time; return a digest of each of the first steps."""
@@ -68,9 +68,9 @@ class _Trial:
             self.envs.recv(0)
             records = self._packet.records.cpu()  # waits for the device
             seconds = time.perf_counter() - start
-            self.ledger.add(self._packet, 1)
-            episodes = self.ledger.settle(1)
-            self._storage.roll_over()
+            self.episode_log.add(self._packet, 1)
+            episodes = self.episode_log.settle(1)
+            self._storage.after_update()
             if step < COMPARED_STEPS:
                 digests.append(hash(records.numpy().tobytes()))
             if findings:
@@ -88,8 +88,8 @@ def _repeatability_warnings(trial: _Trial, opening: list[int]) -> list[str]:
         ]
     state = trial.envs.state_dict()
     unbroken = trial.play(len(opening))
-    obstacle = trial.envs.load_state_dict(state)
-    if obstacle or trial.play(len(opening)) != unbroken:
-        reason = obstacle or "state_dict() leaves something out"
+    reason = trial.envs.load_state_dict(state)
+    if reason or trial.play(len(opening)) != unbroken:
+        reason = reason or "state_dict() leaves something out"
         return [f"A run could not be resumed exactly: {reason}."]
     return []

@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 from a2c_ppo_acktr.algo import kfac
 from a2c_ppo_acktr.algo.a2c import A2C
 from a2c_ppo_acktr.algo.acktr import ACKTR
-from a2c_ppo_acktr.algo.base import Updater
+from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.gail.cloning import clone_behaviour
 from a2c_ppo_acktr.algo.gail.demonstrations import fingerprint, load_demonstrations
 from a2c_ppo_acktr.algo.gail.reward import Discriminator, Gail
 from a2c_ppo_acktr.algo.ppo import PPO
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, RewardTransform
-from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config, for_one_of
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
@@ -28,10 +28,10 @@ from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.engines.cuda_graphs import use_graphs
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising, torch_threads
-from a2c_ppo_acktr.rollout.collector import Collector, Crew
-from a2c_ppo_acktr.rollout.player import Participant
+from a2c_ppo_acktr.rollout.collector import Collector, GroupExecutor
+from a2c_ppo_acktr.rollout.player import Player
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
-from a2c_ppo_acktr.training.plan import Plan
+from a2c_ppo_acktr.training.plan import RunPlan
 from a2c_ppo_acktr.training.players import (
     build_opponent,
     build_player,
@@ -42,14 +42,14 @@ from a2c_ppo_acktr.training.trainer import Learner, Trainer
 from a2c_ppo_acktr.transport.packet import RecordLayout
 
 
-def assemble(planned: Plan, stack: ExitStack, kind: type[Trainer] = Trainer) -> Trainer:
+def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) -> Trainer:
     """``stack`` closes what this opens. The trainer has not been started."""
-    config, source, lineup = planned
-    share = for_one_of(config, distributed.count())
+    config, source, mapping = planned
+    share = for_one_of(config, distributed.world_size())
     seeds = group_seeds(config, source)
     learners = {}
-    players: dict[str, Participant] = {}
-    for index, (name, team) in enumerate(lineup.teams.items()):
+    players: dict[str, Player] = {}
+    for index, (name, team) in enumerate(mapping.teams.items()):
         own = dataclasses.replace(share, seed=seeds[team.groups[0]])
         learners[name] = learner = build_learner(own, team.spec, _device(config, index))
         learner.groups = team.groups
@@ -58,17 +58,17 @@ def assemble(planned: Plan, stack: ExitStack, kind: type[Trainer] = Trainer) -> 
         name: build_opponent(
             name, source, how, config.group_epsilon, seeds[name], _device(config, index)
         )
-        for index, (name, how) in enumerate(lineup.opponents.items(), len(learners))
+        for index, (name, how) in enumerate(mapping.opponents.items(), len(learners))
     }
-    crew = None
+    executor = None
     if (size := len(learners) + len(opponents)) > 1:
-        crew = stack.enter_context(closing(Crew(size, settled(config.num_threads))))
+        executor = stack.enter_context(closing(GroupExecutor(size, resolved(config.num_threads))))
 
     def open_envs(seed: int) -> EnvBatch:
         own = derive_seed(seed, Stream.RANK, distributed.rank()) if distributed.rank() else seed
-        return source.open(own, settled(config.num_lanes))
+        return source.open(own, resolved(config.num_lanes))
 
-    collector = Collector(open_envs(config.seed), players | opponents, crew)
+    collector = Collector(open_envs(config.seed), players | opponents, executor)
     stack.callback(collector.close)
     stack.enter_context(repeatable_arithmetic(config))
     return kind(config, collector, learners, opponents, open_envs)
@@ -101,23 +101,23 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
         for stream in (Stream.NOISE, Stream.MINIBATCHES)
     )
     player = build_player(policy, spec, config, config.num_steps, noise)
-    updater: Updater
+    algorithm: Algorithm
     if config.engine == "fused":
         from a2c_ppo_acktr.engines.fused import engine  # numba takes a while to import
 
         engine.announce_compilation()
         player.actor = actor = engine.FusedActor(policy, player.storage)
-        updater = engine.FusedUpdater(actor, config, order)
+        algorithm = engine.FusedAlgorithm(actor, config, order)
         scaling: RewardTransform = engine.FusedReturnScaling(actor, config.gamma)
     else:
-        updater = _UPDATERS[config.algo](policy, player.storage, config, order)
+        algorithm = _UPDATERS[config.algo](policy, player.storage, config, order)
         scaling = ReturnScaling(player.storage, config.gamma)
-        if device.type == "cuda" and config.cuda_graphs and not spec.mortal:
-            use_graphs(player, updater)
+        if device.type == "cuda" and config.cuda_graphs and not spec.sparse_live:
+            use_graphs(player, algorithm)
     rewards: list[RewardTransform] = [RewardSign(player.storage)] if config.clip_rewards else []
     if config.normalize_reward:
         rewards.append(scaling)
-    learner = Learner(policy, player, rewards, updater, [noise, order])
+    learner = Learner(policy, player, rewards, algorithm, [noise, order])
     if config.gail:
         _add_imitation(learner, config, spec, device)
     return learner
@@ -146,7 +146,7 @@ def repeatable_arithmetic(config: Config) -> Iterator[None]:
     """Fix what else decides the rounding, and put it all back afterwards."""
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1, "blas"))
-        stack.enter_context(torch_threads(settled(config.num_threads)))
+        stack.enter_context(torch_threads(resolved(config.num_threads)))
         if config.device.startswith("cuda"):
             exact, tf32 = config.cuda_deterministic, config.precision != "float32"
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
@@ -167,7 +167,7 @@ def repeatable_arithmetic(config: Config) -> Iterator[None]:
 def _require_room(
     config: Config, spec: GroupSpec, policy: ActorCritic, device: torch.device
 ) -> None:
-    kept, shape = stored_spec(config, spec), (settled(config.frame_stack), policy.memory_size)
+    kept, shape = stored_spec(config, spec), (resolved(config.frame_stack), policy.memory_size)
     needed = RolloutStorage.bytes_needed(kept, config.num_steps, *shape)
     if kept.slots < spec.slots:  # the latest step of every agent
         needed += RolloutStorage.bytes_needed(spec, 1, *shape)

@@ -4,8 +4,8 @@ import statistics
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from a2c_ppo_acktr.core.errors import RunError, notice
-from a2c_ppo_acktr.core.types import Report, State
+from a2c_ppo_acktr.core.errors import RunError, warn
+from a2c_ppo_acktr.core.types import State, UpdateResult
 from a2c_ppo_acktr.maths.moments import explained_variance
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints, serialise
 from a2c_ppo_acktr.runs.files import write_atomically
@@ -56,7 +56,7 @@ class Recorder:
         self._disk = stack.enter_context(ThreadPoolExecutor(1))  # training does not wait for syncs
         self._saving: Future[None] | None = None
 
-    def record(self, report: Report, stopping: bool) -> None:
+    def record(self, report: UpdateResult, stopping: bool) -> None:
         config, history = self._config, self._history
         history.add(report)
         if report.episodes:
@@ -87,7 +87,7 @@ class Recorder:
         self._best[kind] = score
         return True
 
-    def _log(self, report: Report, evaluation: float | None) -> None:
+    def _log(self, report: UpdateResult, evaluation: float | None) -> None:
         storage = next(iter(self._trainer.learners.values())).player.storage
         live = storage.live[:-1].float()
         # Row 0's flags are already the next rollout's. A row that was dead returns its value.
@@ -130,7 +130,7 @@ class Recorder:
                 try:
                     write_atomically(policy_path, policy)
                 except RunError:  # only a copy, so no reason to stop
-                    notice(f"Warning: cannot write {policy_path}. The run folder has the policy.")
+                    warn(f"Warning: cannot write {policy_path}. The run folder has the policy.")
 
         self.wait()
         self._saving = self._disk.submit(write)

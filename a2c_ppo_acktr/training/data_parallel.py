@@ -10,16 +10,16 @@ from torch.utils._pytree import tree_map_only
 from a2c_ppo_acktr.config.schema import Config, for_one_of
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.core.types import Harvest, Report, State
+from a2c_ppo_acktr.core.types import RolloutStats, State, UpdateResult
 from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.training.build import assemble
-from a2c_ppo_acktr.training.plan import Plan, pick_device, plan
+from a2c_ppo_acktr.training.plan import RunPlan, pick_device, plan
 from a2c_ppo_acktr.training.trainer import Trainer
 
 _OPEN, _REFUSE, _LEAVE = "open", "refuse", "leave"
 
 _T = TypeVar("_T")
-Opener = Callable[[Plan, ExitStack], Trainer]
+Opener = Callable[[RunPlan, ExitStack], Trainer]
 
 
 class RankTrainer(Trainer):
@@ -36,19 +36,19 @@ class RankTrainer(Trainer):
 
     def load_state_dict(self, state: State) -> str | None:
         self._take_first_weights()
-        obstacle = super().load_state_dict([state, *state["other_ranks"]][distributed.rank()])
-        return next(filter(None, distributed.gather(obstacle)), None)
+        reason = super().load_state_dict([state, *state["other_ranks"]][distributed.rank()])
+        return next(filter(None, distributed.gather(reason)), None)
 
-    def _collect(self) -> Harvest:
-        pooled = Harvest()
-        for harvest in distributed.gather(super()._collect()):
-            pooled.add(harvest)
+    def _collect(self) -> RolloutStats:
+        pooled = RolloutStats()
+        for stats in distributed.gather(super()._collect()):
+            pooled.add(stats)
         return pooled
 
     def _take_first_weights(self) -> None:
         for learner in self.learners.values():
             own = {name: each.cpu() for name, each in learner.policy.state_dict().items()}
-            learner.policy.load_state_dict(distributed.from_first(own))
+            learner.policy.load_state_dict(distributed.broadcast(own))
 
 
 class _LeadTrainer(RankTrainer):
@@ -57,7 +57,7 @@ class _LeadTrainer(RankTrainer):
     def start(self) -> None:
         self._order(super().start)
 
-    def update(self) -> Report:
+    def update(self) -> UpdateResult:
         return self._order(super().update)
 
     def restart_episodes(self) -> None:
@@ -71,7 +71,7 @@ class _LeadTrainer(RankTrainer):
 
     @staticmethod
     def _order(method: Callable[..., Any], *arguments: Any) -> Any:
-        distributed.from_first((method.__name__, arguments))
+        distributed.broadcast((method.__name__, arguments))
         return method(*arguments)
 
 
@@ -81,19 +81,19 @@ def lead_or_follow(lead: Callable[[Opener], _T]) -> _T:
         return cast(_T, _follow())
     has_opened = False
 
-    def open_everywhere(planned: Plan, stack: ExitStack) -> Trainer:
+    def open_everywhere(planned: RunPlan, stack: ExitStack) -> Trainer:
         nonlocal has_opened
         has_opened = True
-        distributed.from_first((_OPEN, (planned.config,)))
+        distributed.broadcast((_OPEN, (planned.config,)))
         return assemble(planned, stack, _LeadTrainer)
 
     try:
         result = lead(open_everywhere)
     except UsageError as refusal:
         if not has_opened:  # later the others may be busy, and not listening
-            distributed.from_first((_REFUSE, (str(refusal),)))
+            distributed.broadcast((_REFUSE, (str(refusal),)))
         raise
-    distributed.from_first((_LEAVE, (result,)))
+    distributed.broadcast((_LEAVE, (result,)))
     return result
 
 
@@ -101,7 +101,7 @@ def _follow() -> Any:
     # A signal is rank 0's to act on: it needs this rank for its last checkpoint.
     with StopRequest(quiet=True), ExitStack() as stack:
         while True:
-            order, arguments = distributed.from_first(None)
+            order, arguments = distributed.broadcast(None)
             if order == _LEAVE:
                 return arguments[0]
             if order == _REFUSE:

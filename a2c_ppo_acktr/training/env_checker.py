@@ -12,8 +12,8 @@ import numpy as np
 
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.envs.faults import Cursor, Watchdog
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import probe, random_steps
 from a2c_ppo_acktr.envs.single.stepper import Stepper
 from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
@@ -37,18 +37,18 @@ class Findings:
         return 1 / statistics.fmean(self.step_seconds)
 
 
-def check_env(recipe: EnvRecipe, steps: int, seed: int, timeout: float) -> Findings:
-    findings, cursor = Findings(recipe.name), Cursor()
+def check_env(factory: EnvFactory, steps: int, seed: int, timeout: float) -> Findings:
+    findings, heartbeat = Findings(factory.name), Heartbeat()
     try:
-        spec = findings.spec = probe(recipe, 1, timeout, timed=False).spec
+        spec = findings.spec = probe(factory, 1, timeout, timed=False).spec
         findings.warnings += action_warnings(spec)
-        with closing(Watchdog(cursor, timeout, recipe.name)):
-            with closing(_Trial(recipe, spec, seed, cursor)) as trial:
+        with closing(Watchdog(heartbeat, timeout, factory.name)):
+            with closing(_Trial(factory, spec, seed, heartbeat)) as trial:
                 for seconds in itertools.islice(trial.steps(), steps):
                     findings.step_seconds.append(seconds)
                     if trial.packet.game_over[0]:
                         findings.scores.append(float(trial.packet.score[0]))
-            findings.warnings += _repeatability_warnings(recipe, spec, seed, cursor, steps)
+            findings.warnings += _repeatability_warnings(factory, spec, seed, heartbeat, steps)
     except EnvError as error:
         findings.errors.append(str(error))
         return findings
@@ -67,9 +67,11 @@ def no_episode_warning(steps: int) -> str:
 class _Trial:
     """One instance, behind the stepper that training uses."""
 
-    def __init__(self, recipe: EnvRecipe, spec: GroupSpec, seed: int, cursor: Cursor) -> None:
+    def __init__(
+        self, factory: EnvFactory, spec: GroupSpec, seed: int, heartbeat: Heartbeat
+    ) -> None:
         self._spec, self.packet = spec, Packet.over(spec, 1)
-        self.stepper = Stepper(recipe, spec, self.packet, range(1), seed, cursor)
+        self.stepper = Stepper(factory, spec, self.packet, range(1), seed, heartbeat)
         self.stepper.build()
         self.stepper.reset()
 
@@ -84,14 +86,14 @@ class _Trial:
 
 
 def _repeatability_warnings(
-    recipe: EnvRecipe, spec: GroupSpec, seed: int, cursor: Cursor, steps: int
+    factory: EnvFactory, spec: GroupSpec, seed: int, heartbeat: Heartbeat, steps: int
 ) -> list[str]:
     complaints: dict[str, None] = {}  # ordered, and each said once
-    watched = replace(recipe, wrappers=(*recipe.wrappers, lambda env: _Watched(env, complaints)))
+    watched = replace(factory, wrappers=(*factory.wrappers, lambda env: _Watched(env, complaints)))
     with (
-        closing(_Trial(watched, spec, seed, cursor)) as inspected,
-        closing(_Trial(recipe, spec, seed, cursor)) as original,
-        closing(_Trial(recipe, spec, seed, cursor)) as restored,
+        closing(_Trial(watched, spec, seed, heartbeat)) as inspected,
+        closing(_Trial(factory, spec, seed, heartbeat)) as original,
+        closing(_Trial(factory, spec, seed, heartbeat)) as restored,
     ):
         count = min(steps, COMPARED_STEPS)
         if inspected.play(steps)[:count] != original.play(count):
@@ -100,11 +102,11 @@ def _repeatability_warnings(
                 "Two instances with the same seed and actions behaved differently, so runs cannot "
                 "be repeated. Call super().reset(seed=seed), and draw only from self.np_random.",
             ]
-        obstacle = restored.stepper.restore(original.stepper.save())
-        if obstacle or restored.play(count) != original.play(count):
+        reason = restored.stepper.restore(original.stepper.save())
+        if reason or restored.play(count) != original.play(count):
             return [
                 *complaints,
-                f"A run could not be resumed exactly: {obstacle or 'it has hidden state'}. Give "
+                f"A run could not be resumed exactly: {reason or 'it has hidden state'}. Give "
                 "the environment state_dict() and load_state_dict() methods.",
             ]
     return list(complaints)

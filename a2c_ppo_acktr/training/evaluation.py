@@ -11,10 +11,10 @@ import torch
 
 from a2c_ppo_acktr.config.files import override, override_for_play
 from a2c_ppo_acktr.config.schema import Config, for_environments
-from a2c_ppo_acktr.core.errors import RunError, UsageError, notice
+from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, GroupSpec, Round
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, GroupSpec, MultiAgentEpisode
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import even_slices
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
@@ -48,7 +48,7 @@ class Evaluator:
     ) -> None:
         self.config = config
         slots = min(config.eval_episodes, _MOST_SLOTS)
-        source = find_envs(for_environments(config, slots), str(policy.log_std.device))
+        source = make_envs(for_environments(config, slots), str(policy.log_std.device))
         require_same_spaces(trained_on, source.spec, source.name)
         self._seed = derive_seed(config.seed, stream)
         self._longest = config.eval_max_steps
@@ -73,13 +73,11 @@ class Evaluator:
                     episodes.append(episode)
             if watch:
                 watch(storage)
-            storage.roll_over()
+            storage.after_update()
             under_way = storage.live[0] & ~storage.first[0]
             for slot, length in enumerate((storage.lengths[0] * under_way).tolist()):
                 if owed[slot] and length >= self._longest:
-                    notice(
-                        f"An evaluation episode was cut after {length} steps (--eval-max-steps)."
-                    )
+                    warn(f"An evaluation episode was cut after {length} steps (--eval-max-steps).")
                     owed[slot] = 0
                     episodes.append(Episode(storage.scores[0, slot].item(), length, slot))
         return sorted(episodes, key=lambda episode: episode.slot)
@@ -127,7 +125,7 @@ def playing_config(trained: Config) -> Config:
     )
 
 
-class Sides(NamedTuple):
+class Matchup(NamedTuple):
     """Changes to the way that a run's groups played in training."""
 
     group: str | None = None  # the one that is scored; by default the first that learned
@@ -140,9 +138,9 @@ class Match:
     """Like an ``Evaluator``, it plays the same seeds every time, and a quota in each world."""
 
     def __init__(
-        self, config: Config, policies: Mapping[str, ActorCritic], sides: Sides, worlds: int
+        self, config: Config, policies: Mapping[str, ActorCritic], sides: Matchup, worlds: int
     ) -> None:
-        self.source = source = find_envs(for_environments(config, worlds))
+        self.source = source = make_envs(for_environments(config, worlds))
         self.group = sides.group or next(iter(policies))
         require_groups("--group", [self.group], source.groups)
         others = [name for name in source.groups if name != self.group and sides.against]
@@ -171,9 +169,9 @@ class Match:
 
     @classmethod
     def during_training(cls, config: Config, policies: Mapping[str, ActorCritic]) -> Self:
-        return cls(config, policies, Sides(), min(config.eval_episodes, config.num_processes))
+        return cls(config, policies, Matchup(), min(config.eval_episodes, config.num_processes))
 
-    def play(self, watch: Callable[[Any], None] | None = None) -> Iterator[Round]:
+    def play(self, watch: Callable[[Any], None] | None = None) -> Iterator[MultiAgentEpisode]:
         """Yield the rounds as they end. ``watch`` sees the ``EnvBatch`` before each step."""
         owed, lengths = list(self._quotas), [0] * len(self._quotas)
         self._collector.reset()
@@ -204,7 +202,7 @@ def saved_match(
     run: str | os.PathLike[str],
     best: bool,
     settings: Mapping[str, Any],
-    sides: Sides,
+    sides: Matchup,
     worlds: int | None = None,
 ) -> Iterator[Match]:
     state = read_policies(run, best)
@@ -224,11 +222,11 @@ def saved_match(
         for group, then in state.get("trainer", {}).get("opponents", {}).items():
             now = match.players[group].weights_sha256
             if group in match.as_trained and now != then["weights_sha256"]:
-                notice(f"The --group-policy of {group} has changed since {run} trained against it.")
+                warn(f"The --group-policy of {group} has changed since {run} trained against it.")
         yield match
 
 
-def standings(rounds: list[Round]) -> dict[str, dict[str, Any]]:
+def standings(rounds: list[MultiAgentEpisode]) -> dict[str, dict[str, Any]]:
     """By group. A draw is nobody's win."""
     return {
         group: {

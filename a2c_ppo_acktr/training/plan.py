@@ -7,34 +7,38 @@ import torch
 
 from a2c_ppo_acktr.config.schema import Config, for_one_of
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.engines.fused.support import fused_obstacle
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.engines.fused.support import why_not_fused
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvSource
-from a2c_ppo_acktr.training.policy_mapping import Lineup, anchored, line_up
+from a2c_ppo_acktr.training.policy_mapping import PolicyMapping, anchored, map_policies
 
 _MOST_THREADS = 8
 
 
-class Plan(NamedTuple):
+class RunPlan(NamedTuple):
     """A run that has been checked, and has started nothing."""
 
     config: Config  # resolved, and for the whole job
     source: EnvSource  # this rank's share
-    lineup: Lineup
+    mapping: PolicyMapping
 
 
-def plan(config: Config) -> Plan:
+def plan(config: Config) -> RunPlan:
     config = dataclasses.replace(config, group_policy=tuple(map(anchored, config.group_policy)))
-    share = for_one_of(config, distributed.count())
-    source = find_envs(share, str(pick_device(config)))
-    lineup = line_up(config, source.groups)
+    share = for_one_of(config, distributed.world_size())
+    source = make_envs(share, str(pick_device(config)))
+    mapping = map_policies(config, source.groups)
     # One set of settings serves every team, so it follows the one that asks the least.
-    spec = min((team.spec for team in lineup.teams.values()), key=lambda s: (s.has_images, s.slots))
+    spec = min(
+        (team.spec for team in mapping.teams.values()), key=lambda s: (s.has_images, s.slots)
+    )
     resolved = resolve(dataclasses.replace(share, env_name=source.name), spec)
-    return Plan(dataclasses.replace(resolved, num_processes=config.num_processes), source, lineup)
+    return RunPlan(
+        dataclasses.replace(resolved, num_processes=config.num_processes), source, mapping
+    )
 
 
 def resolve(config: Config, spec: GroupSpec) -> Config:
@@ -76,9 +80,9 @@ def pick_device(config: Config) -> torch.device:
 def _pick_engine(config: Config, spec: GroupSpec, device: torch.device) -> Any:
     if config.engine == "torch":
         return "torch"
-    obstacle = fused_obstacle(config, spec, device)
-    if obstacle and config.engine == "fused":
-        raise UsageError(f"--engine fused cannot run this: {obstacle}. Use --engine auto.")
-    if obstacle:
-        notice(f"Using the torch engine, not the fused one: {obstacle}.")
-    return "torch" if obstacle else "fused"
+    reason = why_not_fused(config, spec, device)
+    if reason and config.engine == "fused":
+        raise UsageError(f"--engine fused cannot run this: {reason}. Use --engine auto.")
+    if reason:
+        warn(f"Using the torch engine, not the fused one: {reason}.")
+    return "torch" if reason else "fused"

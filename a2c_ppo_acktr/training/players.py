@@ -5,17 +5,17 @@ import dataclasses
 import numpy as np
 import torch
 
-from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
-from a2c_ppo_acktr.rollout.multi_agent import ForgetfulPlayer, LivingActor, Opponent, SubsetPlayer
-from a2c_ppo_acktr.rollout.on_device import ResidentPlayer
-from a2c_ppo_acktr.rollout.player import Player, TorchActor
+from a2c_ppo_acktr.rollout.multi_agent import InferencePlayer, MaskedActor, Opponent, SubsetPlayer
+from a2c_ppo_acktr.rollout.on_device import DevicePlayer
+from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy, rebuild_policy, weights_sha256
 from a2c_ppo_acktr.training.policy_mapping import RANDOM, STILL
@@ -30,19 +30,19 @@ def stored_spec(config: Config, spec: GroupSpec) -> GroupSpec:
 
 def build_player(
     policy: ActorCritic, spec: GroupSpec, config: Config, steps: int, noise: torch.Generator | None
-) -> Player:
-    kept, frames = stored_spec(config, spec), settled(config.frame_stack)
+) -> RolloutPlayer:
+    kept, frames = stored_spec(config, spec), resolved(config.frame_stack)
     storage = RolloutStorage(kept, steps, policy.log_std.device, frames, policy.memory_size)
     if config.on_device:
-        return ResidentPlayer(policy, storage, noise)
+        return DevicePlayer(policy, storage, noise)
     link = link_to(storage.records)
-    actor = (LivingActor if spec.mortal else TorchActor)(policy, storage, link.download)
+    actor = (MaskedActor if spec.sparse_live else TorchActor)(policy, storage, link.download)
     if kept.slots == spec.slots:
-        return Player(storage, link, actor, noise)
-    notice(f"Learning from {kept.slots:,} of {spec.slots:,} agents (--learn-slots). All act.")
+        return RolloutPlayer(storage, link, actor, noise)
+    warn(f"Learning from {kept.slots:,} of {spec.slots:,} agents (--learn-slots). All act.")
     random = np.random.default_rng(derive_seed(config.seed, Stream.SUBSET))
     chosen = np.sort(random.choice(spec.slots, kept.slots, replace=False))
-    everyone = _forgetful_player(policy, spec, frames, noise)
+    everyone = _inference_player(policy, spec, frames, noise)
     return SubsetPlayer(storage, everyone.link, actor, noise, everyone, chosen)
 
 
@@ -83,7 +83,7 @@ def frozen_opponent(
 ) -> Opponent:
     """Without ``epsilon`` it samples its actions."""
     noise = seeded_generator(seed, policy.log_std.device) if epsilon is None else None
-    player = _forgetful_player(policy, spec, settled(trained.frame_stack), noise)
+    player = _inference_player(policy, spec, resolved(trained.frame_stack), noise)
     return Opponent(spec, epsilon or 0, seed, player, weights_sha256({"": policy}))
 
 
@@ -92,9 +92,9 @@ def seeded_generator(seed: int, device: torch.device) -> torch.Generator:
     return torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
 
 
-def _forgetful_player(
+def _inference_player(
     policy: ActorCritic, spec: GroupSpec, frames: int, noise: torch.Generator | None
-) -> ForgetfulPlayer:
+) -> InferencePlayer:
     storage = RolloutStorage(spec, 1, policy.log_std.device, frames, policy.memory_size)
     link = link_to(storage.records)
-    return ForgetfulPlayer(storage, link, LivingActor(policy, storage, link.download), noise)
+    return InferencePlayer(storage, link, MaskedActor(policy, storage, link.download), noise)

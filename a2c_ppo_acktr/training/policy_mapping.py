@@ -6,25 +6,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, notice
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 from a2c_ppo_acktr.core.types import GroupSpec
 
 RANDOM, STILL = "random", "still"
 
 
-class Team(NamedTuple):
+class SharedPolicyGroups(NamedTuple):
     """The groups that learn one policy."""
 
     groups: tuple[str, ...]
     spec: GroupSpec  # with the slots of them all
 
 
-class Lineup(NamedTuple):
-    teams: dict[str, Team]  # the first group of the first is the one that a run's return is of
+class PolicyMapping(NamedTuple):
+    teams: dict[
+        str, SharedPolicyGroups
+    ]  # the first group of the first is the one that a run's return is of
     opponents: dict[str, str]  # for each other group: random, still or a run
 
 
-def line_up(config: Config, groups: Mapping[str, GroupSpec]) -> Lineup:
+def map_policies(config: Config, groups: Mapping[str, GroupSpec]) -> PolicyMapping:
     given = group_policies(config.group_policy, groups)
     require_groups("--train-groups", config.train_groups, groups)
     if both := given.keys() & config.train_groups:
@@ -40,13 +42,15 @@ def line_up(config: Config, groups: Mapping[str, GroupSpec]) -> Lineup:
     if len(set(named)) < len(named) or any(len(names) < 2 for names in shared):
         raise UsageError("--share-policy takes sets such as red+blue, and a group only once.")
     if idle := [name for name in named if name not in learning]:
-        notice(f"--share-policy is only for groups that learn, and {', '.join(idle)} does not.")
+        warn(f"--share-policy is only for groups that learn, and {', '.join(idle)} does not.")
     teams = {}
     for name in learning:
         partners = next((names for names in shared if name in names), [name])
         members = tuple(each for each in learning if each in partners)
         teams["+".join(members)] = _team(members, groups)
-    return Lineup(teams, {name: given.get(name, RANDOM) for name in groups if name not in learning})
+    return PolicyMapping(
+        teams, {name: given.get(name, RANDOM) for name in groups if name not in learning}
+    )
 
 
 def group_policies(entries: Iterable[str], groups: Mapping[str, GroupSpec]) -> dict[str, str]:
@@ -83,7 +87,7 @@ def require_groups(flag: str, names: Iterable[str], groups: Iterable[str]) -> No
             )
 
 
-def _team(members: tuple[str, ...], groups: Mapping[str, GroupSpec]) -> Team:
+def _team(members: tuple[str, ...], groups: Mapping[str, GroupSpec]) -> SharedPolicyGroups:
     first, *others = (groups[name] for name in members)
     for name, other in zip(members[1:], others, strict=True):
         if (other.parts, other.actions) != (first.parts, first.actions):
@@ -92,4 +96,6 @@ def _team(members: tuple[str, ...], groups: Mapping[str, GroupSpec]) -> Team:
                 f"{first.observation_space} and acts in {first.action_space}, and {name} sees "
                 f"{other.observation_space} and acts in {other.action_space}."
             )
-    return Team(members, dataclasses.replace(first, slots=sum(groups[g].slots for g in members)))
+    return SharedPolicyGroups(
+        members, dataclasses.replace(first, slots=sum(groups[g].slots for g in members))
+    )

@@ -14,7 +14,7 @@ from a2c_ppo_acktr.analysis.curve import draw_learning_curve
 from a2c_ppo_acktr.config.files import override
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import RunError, UsageError, notice
+from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.types import MAIN_GROUP, State
 from a2c_ppo_acktr.envs.base import EnvSource
@@ -33,7 +33,7 @@ from a2c_ppo_acktr.training import data_parallel
 from a2c_ppo_acktr.training.build import assemble, build_learner
 from a2c_ppo_acktr.training.callbacks import Judge, Recorder
 from a2c_ppo_acktr.training.evaluation import Evaluator, Match
-from a2c_ppo_acktr.training.plan import Plan, plan
+from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.trainer import Trainer
 
 Status = Literal["finished", "interrupted", "failed"]
@@ -54,7 +54,7 @@ class Summary:
     error: str | None = None
 
 
-class _Stretch(NamedTuple):
+class _Session(NamedTuple):
     """This process's stretch of a run."""
 
     stack: ExitStack  # closes all that it opens
@@ -77,10 +77,10 @@ def train_until(config: Config, env_steps: int) -> Summary:
         raise SystemExit("train() was called while a worker was importing the main script.")
     if distributed.launched()[1] == 1:
         with ExitStack() as stack:
-            return _lead(config, _Stretch(stack, assemble, env_steps))
+            return _run_rank_zero(config, _Session(stack, assemble, env_steps))
     with data_parallel.job(config), ExitStack() as stack:
         return data_parallel.lead_or_follow(
-            lambda opener: _lead(config, _Stretch(stack, opener, env_steps))
+            lambda opener: _run_rank_zero(config, _Session(stack, opener, env_steps))
         )
 
 
@@ -98,47 +98,47 @@ def check(config: Config) -> Config:
     if config.tensorboard:
         require_tensorboard()
     planned = plan(config)
-    for team in planned.lineup.teams.values():
+    for team in planned.mapping.teams.values():
         build_learner(planned.config, team.spec, torch.device(planned.config.device))
     return planned.config
 
 
-def _lead(config: Config, stretch: _Stretch) -> Summary:
+def _run_rank_zero(config: Config, session: _Session) -> Summary:
     require_writable_folders(config)
     if config.tensorboard:
         require_tensorboard()
     folder = RunFolder(config.log_dir) if config.log_dir else None
     is_locked = folder is not None and folder.path.exists()
     if folder and is_locked:
-        stretch.stack.enter_context(folder.locked())
+        session.stack.enter_context(folder.locked())
         if config.resume and folder.manifest.exists():
-            return _go_on(config, folder, stretch)
+            return _resume(config, folder, session)
         if not config.overwrite:
             folder.require_no_run()
-    return _begin(config, folder, is_locked, stretch)
+    return _start(config, folder, is_locked, session)
 
 
-def _begin(
-    requested: Config, folder: RunFolder | None, is_locked: bool, stretch: _Stretch
+def _start(
+    requested: Config, folder: RunFolder | None, is_locked: bool, session: _Session
 ) -> Summary:
-    trainer, evaluator = _open(plan(requested), stretch)
+    trainer, evaluator = _open(plan(requested), session)
     config = trainer.config
     trainer.start()
-    stop = stretch.stack.enter_context(StopRequest())
+    stop = session.stack.enter_context(StopRequest())
     # Only now, so that a run that cannot start leaves no folder and replaces no run.
     folder = folder or RunFolder.create_new(config)
     if not is_locked:
-        stretch.stack.enter_context(folder.locked())
+        session.stack.enter_context(folder.locked())
     if config.overwrite:
         folder.remove_run()
     folder.require_no_run()
     trainer.config = dataclasses.replace(config, log_dir=str(folder.path))
     workers = trainer.collector.envs.workers
     write_json(folder.manifest, new_manifest(trainer.config, requested.env_name, workers))
-    return _run(trainer, evaluator, folder, None, stop, stretch.until)
+    return _run(trainer, evaluator, folder, None, stop, session.until)
 
 
-def _go_on(requested: Config, folder: RunFolder, stretch: _Stretch) -> Summary:
+def _resume(requested: Config, folder: RunFolder, session: _Session) -> Summary:
     manifest, stored = read_manifest(folder)
     planned = plan(keep_machine_choices(requested, stored))
     config = planned.config
@@ -153,19 +153,20 @@ def _go_on(requested: Config, folder: RunFolder, stretch: _Stretch) -> Summary:
     )
     done = saved["trainer"]["env_steps"] if saved else 0
     if done >= config.total_steps and (summary := _finished_summary(folder)):
-        notice("This run has finished. To extend it, give a larger --num-env-steps.")
+        warn("This run has finished. To extend it, give a larger --num-env-steps.")
         return summary
-    if saved and (count := 1 + len(saved["trainer"].get("other_ranks", ()))) != distributed.count():
+    launched = distributed.world_size()
+    if saved and (count := 1 + len(saved["trainer"].get("other_ranks", ()))) != launched:
         raise UsageError(
-            f"This run has {count} rank(s), each with its own environments, and {distributed.count()} "
+            f"This run has {count} rank(s), each with its own environments, and {launched} "
             f"were launched. Go on with {count}" + (", under torchrun." if count > 1 else ".")
         )
-    trainer, evaluator = _open(planned, stretch)
+    trainer, evaluator = _open(planned, session)
     restarted = _restore(trainer, saved, planned.source) if saved else None
     if saved is None:
-        notice("The run has no checkpoint yet, so it starts from its beginning.")
+        warn("The run has no checkpoint yet, so it starts from its beginning.")
         trainer.start()
-    stop = stretch.stack.enter_context(StopRequest())
+    stop = session.stack.enter_context(StopRequest())
     folder.summary.unlink(missing_ok=True)
     manifest["config"] = dataclasses.asdict(config)
     manifest["resumes"].append(
@@ -174,11 +175,11 @@ def _go_on(requested: Config, folder: RunFolder, stretch: _Stretch) -> Summary:
         | describe_process(config, trainer.collector.envs.workers)
     )
     write_json(folder.manifest, manifest)
-    return _run(trainer, evaluator, folder, saved, stop, stretch.until)
+    return _run(trainer, evaluator, folder, saved, stop, session.until)
 
 
-def _open(planned: Plan, stretch: _Stretch) -> tuple[Trainer, Judge | None]:
-    config, trainer = planned.config, stretch.assemble(planned, stretch.stack)
+def _open(planned: RunPlan, session: _Session) -> tuple[Trainer, Judge | None]:
+    config, trainer = planned.config, session.assemble(planned, session.stack)
     if not config.eval_interval:
         return trainer, None
     judge: Judge
@@ -186,7 +187,7 @@ def _open(planned: Plan, stretch: _Stretch) -> tuple[Trainer, Judge | None]:
         judge = Match.during_training(config, trainer.policies)
     else:
         judge = Evaluator(config, trainer.policies[MAIN_GROUP], planned.source.spec)
-    stretch.stack.callback(judge.close)
+    session.stack.callback(judge.close)
     return trainer, judge
 
 
@@ -196,14 +197,14 @@ def _restore(trainer: Trainer, saved: State, source: EnvSource) -> str | None:
         _, spec, weights = saved_policy(saved, "The checkpoint", group)
         require_same_spaces(spec, source.groups[group], source.name)
         policy.load_state_dict(weights)
-    obstacle = trainer.load_state_dict(saved["trainer"])
-    if obstacle:
-        notice(
-            f"The environments' state cannot be restored: {obstacle}. Their episodes start "
+    reason = trainer.load_state_dict(saved["trainer"])
+    if reason:
+        warn(
+            f"The environments' state cannot be restored: {reason}. Their episodes start "
             "again, with new wrappers, so the result will differ from an unbroken run's."
         )
         trainer.restart_episodes()
-    return obstacle
+    return reason
 
 
 def _run(
@@ -242,7 +243,7 @@ def _run(
     if trainer.env_steps >= config.total_steps:
         return _conclude(trainer, folder, history, "finished")
     if stop.signal is not None:
-        notice(f"Stopped at {trainer.env_steps:,} steps. To go on: a2c-ppo resume {folder.path}")
+        warn(f"Stopped at {trainer.env_steps:,} steps. To go on: a2c-ppo resume {folder.path}")
     return _conclude(trainer, folder, history, "interrupted")
 
 

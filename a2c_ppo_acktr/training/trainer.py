@@ -8,16 +8,16 @@ from typing import SupportsFloat
 
 import torch
 
-from a2c_ppo_acktr.algo.base import Updater
+from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.rewards import RewardTransform
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.core.types import MAIN_GROUP, Harvest, Report, State
+from a2c_ppo_acktr.core.types import MAIN_GROUP, RolloutStats, State, UpdateResult
 from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
-from a2c_ppo_acktr.rollout.player import Participant, Player
+from a2c_ppo_acktr.rollout.player import Player, RolloutPlayer
 
 _MOST_IDLE_ROUNDS = 1000
 
@@ -27,9 +27,9 @@ class Learner:
     """All that one policy needs to play and to learn."""
 
     policy: ActorCritic
-    player: Player
+    player: RolloutPlayer
     rewards: list[RewardTransform]
-    updater: Updater
+    algorithm: Algorithm
     generators: list[torch.Generator]
     pretrain: Callable[[], None] | None = None
     data_sha256: str | None = None  # of what it learns from, beside the environments
@@ -39,15 +39,15 @@ class Learner:
     def device(self) -> torch.device:
         return self.player.device
 
-    def learn(self, progress: float) -> dict[str, float]:
+    def update(self, progress: float) -> dict[str, float]:
         metrics: dict[str, SupportsFloat] = {}
         storage = self.player.storage
-        if not storage.spec.mortal or storage.live[:-1].any():
+        if not storage.spec.sparse_live or storage.live[:-1].any():
             for transform in self.rewards:
                 metrics |= transform.apply()
-            metrics |= self.updater.update(progress)
+            metrics |= self.algorithm.update(progress)
         self.player.actor.refresh_statistics()
-        storage.roll_over()
+        storage.after_update()
         return {name: float(value) for name, value in metrics.items()}
 
     def state_dict(self) -> State:
@@ -56,7 +56,7 @@ class Learner:
             "data_sha256": self.data_sha256,
             "storage": self.player.state_dict(),
             "rewards": [transform.state_dict() for transform in self.rewards],
-            "updater": self.updater.state_dict(),
+            "updater": self.algorithm.state_dict(),
             "generators": [{each.device.type: each.get_state()} for each in self.generators],
         }
 
@@ -66,7 +66,7 @@ class Learner:
         self.player.load_state_dict(state["storage"])
         for transform, saved in zip(self.rewards, state["rewards"], strict=True):
             transform.load_state_dict(saved)
-        self.updater.load_state_dict(state["updater"])
+        self.algorithm.load_state_dict(state["updater"])
         for generator, saved in zip(self.generators, state["generators"], strict=True):
             if generator.device.type in saved:  # another kind of device has another generator
                 generator.set_state(saved[generator.device.type])
@@ -78,7 +78,7 @@ class Trainer:
         config: Config,
         collector: Collector,
         learners: dict[str, Learner],
-        opponents: Mapping[str, Participant],
+        opponents: Mapping[str, Player],
         open_envs: Callable[[int], EnvBatch],
     ) -> None:
         self.config, self.collector, self.learners = config, collector, learners
@@ -102,36 +102,38 @@ class Trainer:
                 self.collector.collect(self.config.num_steps)
                 for learner in learners:
                     learner.player.actor.refresh_statistics()
-                    learner.player.storage.roll_over()
+                    learner.player.storage.after_update()
             self.collector.reset()
         for learner in learners:
             if learner.pretrain:
                 learner.pretrain()
 
-    def run(self) -> Iterator[Report]:
+    def run(self) -> Iterator[UpdateResult]:
         """Yield after each update, when nothing is in flight and the state can be saved."""
         while self.env_steps < self.config.total_steps:
             yield self.update()
 
-    def update(self) -> Report:
+    def update(self) -> UpdateResult:
         total, learners = self.config.total_steps, list(self.learners.values())
         started = time.perf_counter()
-        harvest = self._collect()
+        stats = self._collect()
         collected = time.perf_counter()
-        learned = self.collector.together(lambda each: each.learn(self.env_steps / total), learners)
+        learned = self.collector.map_groups(
+            lambda each: each.update(self.env_steps / total), learners
+        )
         metrics = learned[0]
         if self.config.multi_agent:
             metrics = metrics | _by_group(learners, learned)
-            harvest.episodes = [each.as_episode(list(self.policies)) for each in harvest.rounds]
-            self._require_players(harvest)
+            stats.episodes = [each.as_episode(list(self.policies)) for each in stats.rounds]
+            self._require_players(stats)
         _require_finite(metrics, self.updates + 1)
         self.updates += 1
-        self.env_steps += harvest.steps
+        self.env_steps += stats.steps
         metrics["collect_seconds"] = collected - started
         metrics["update_seconds"] = time.perf_counter() - collected
         is_last = self.env_steps >= total
-        return Report(
-            self.updates, self.env_steps, is_last, harvest.episodes, metrics, harvest.rounds
+        return UpdateResult(
+            self.updates, self.env_steps, is_last, stats.episodes, metrics, stats.rounds
         )
 
     def restart_episodes(self) -> None:
@@ -160,16 +162,16 @@ class Trainer:
         self.collector.recount()
         return self.collector.envs.load_state_dict(state["envs"])
 
-    def _require_players(self, harvest: Harvest) -> None:
+    def _require_players(self, stats: RolloutStats) -> None:
         """Steps count only learners, so without any the run would never end."""
-        self._idle_rounds = 0 if harvest.steps else self._idle_rounds + len(harvest.rounds)
+        self._idle_rounds = 0 if stats.steps else self._idle_rounds + len(stats.rounds)
         if self._idle_rounds >= _MOST_IDLE_ROUNDS:
             raise RunError(
                 f"No agent of {', '.join(self.policies)} has played in {self._idle_rounds} "
                 "rounds. Check --train-groups, and that the game lets them join."
             )
 
-    def _collect(self) -> Harvest:
+    def _collect(self) -> RolloutStats:
         return self.collector.collect(self.config.num_steps)
 
 

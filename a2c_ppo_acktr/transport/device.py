@@ -100,7 +100,7 @@ def _has_numpy_view(tensor: Any) -> bool:
     return tensor.is_cpu
 
 
-def quickest(tensor: Any) -> Any:
+def numpy_view(tensor: Any) -> Any:
     """On the CPU, a numpy view: on small arrays its calls take a fraction of torch's time."""
     return tensor.numpy() if _has_numpy_view(tensor) else tensor
 
@@ -127,8 +127,8 @@ class DevicePacket(Packet):
         both: Any = torch.zeros(2, spec.slots, layout.size, dtype=torch.uint8, device=device)
         actions: Any = torch.zeros(spec.slots, spec.actions.width, device=device)
         super().__init__(layout, both[0], both[1], actions)
-        self.quickest: Packet = self
+        self.numpy_view: Packet = self
         if _has_numpy_view(both):
-            self.quickest = Packet(RecordLayout(spec), *map(quickest, (*both, actions)))
+            self.numpy_view = Packet(RecordLayout(spec), *map(numpy_view, (*both, actions)))
         self.env_name = env_name
         self.has_finals = True  # if not, the observations of the step before stand in for them

@@ -123,7 +123,7 @@ def test_if_that_fails_too_the_old_factors_stay(monkeypatch, caplog):
         trainer.start()
         updates = trainer.run()
         next(updates)
-        block = trainer.learners[MAIN_GROUP].updater.optimiser.blocks[0]
+        block = trainer.learners[MAIN_GROUP].algorithm.optimiser.blocks[0]
         old = copy.deepcopy(block.spectra)
         monkeypatch.setattr(torch.linalg, "eigh", never)
         assert len(list(updates)) == 3

@@ -64,7 +64,7 @@ def test_garbage_in_dead_rows_changes_nothing(kind, algo):
                 learner.player.actor.scale_rows(40, 44)
             else:
                 storage.values[10] = garbage
-            return learner.learn(0.0), learner.policy.state_dict(), learner.state_dict()["rewards"]
+            return learner.update(0.0), learner.policy.state_dict(), learner.state_dict()["rewards"]
 
     torch.testing.assert_close(outcome(0.0), outcome(-1234.5), rtol=0, atol=0)
 
@@ -79,7 +79,7 @@ def test_a_time_limit_is_bootstrapped_from_the_final_observation(engine, proper)
         learner.policy.critic[0].weight.data[:] = torch.tensor([0.0, 0, 10, 0])  # 10 x the step
         trainer.start()
         trainer.collector.collect(16)
-        learner.updater.update(0.0)
+        learner.algorithm.update(0.0)
         storage = learner.player.storage
         ends = (storage.terminated | storage.truncated).nonzero().tolist()
         assert storage.truncated.any() and storage.terminated.any()
@@ -98,7 +98,7 @@ def test_a_recurrent_policy_values_the_final_observation_with_its_memory():
         storage = learner.player.storage
         trainer.start()
         trainer.collector.collect(16)
-        learner.updater.update(0.0)
+        learner.algorithm.update(0.0)
         episode, (_, final) = storage.inputs(storage.row_numbers[:10]), storage.final_inputs()
         whole = episode._replace(
             obs={"vector": torch.cat([episode.obs["vector"], final.obs["vector"]])},

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from a2c_ppo_acktr.core.types import MAIN_GROUP
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.spaces import leaves, pick
 from a2c_ppo_acktr.runs.checkpoints import serialise
 from a2c_ppo_acktr.runs.policies import policies_state
@@ -69,7 +69,7 @@ def save_policy(path, **settings):
         with torch.no_grad():
             trainer.collector.collect(40)
         tape = list(Taping.tape)
-        specs = {MAIN_GROUP: find_envs(trainer.config).spec}
+        specs = {MAIN_GROUP: make_envs(trainer.config).spec}
         state = policies_state(trainer.config, specs, {MAIN_GROUP: learner.policy})
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(serialise(state))

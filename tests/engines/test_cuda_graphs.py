@@ -60,16 +60,18 @@ def taped(monkeypatch):
 def trained(device, case, graphed):
     with tiny_trainer(device, cuda_graphs=graphed, **DECAYING, **CASES[case]) as trainer:
         learner = trainer.learners[MAIN_GROUP]
-        optimiser = learner.updater.optimiser._optimiser
+        optimiser = learner.algorithm.optimiser._optimiser
         if device == "cpu" and case == "a2c":  # the form of RMSprop that a GPU gets
             optimiser.param_groups[0]["foreach"] = True
         if graphed and device == "cpu":
-            cuda_graphs.use_graphs(learner.player, learner.updater)
+            cuda_graphs.use_graphs(learner.player, learner.algorithm)
         trainer.start()
         metrics = [report.metrics["value_loss"] for report in trainer.run()]
         if graphed:
-            assert not learner.player.actor.choose.fell_back and not learner.updater.step.fell_back
-        return metrics, learner.updater.state_dict()["steps"], learner.policy.state_dict()
+            assert (
+                not learner.player.actor.choose.fell_back and not learner.algorithm.step.fell_back
+            )
+        return metrics, learner.algorithm.state_dict()["steps"], learner.policy.state_dict()
 
 
 def require_same_training(device, case):

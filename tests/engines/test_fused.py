@@ -54,16 +54,16 @@ def gradients_and_metrics(engine, settings):
         learner = trainer.learners[MAIN_GROUP]
         trainer.start()
         trainer.collector.collect(trainer.config.num_steps)
-        updater = learner.updater
-        updater.update(0.0)  # with a learning rate of 0, this only fills in the advantages
-        updater.estimate_advantages = lambda **_: None
+        algorithm = learner.algorithm
+        algorithm.update(0.0)  # with a learning rate of 0, this only fills in the advantages
+        algorithm.estimate_advantages = lambda **_: None
         generator = torch.Generator().manual_seed(0)
         parameters = trainable(learner.policy)
         for parameter in parameters.values():
             parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
-        metrics = {name: float(value) for name, value in updater.update(0.0).items()}
+        metrics = {name: float(value) for name, value in algorithm.update(0.0).items()}
         if engine == "fused":
-            return named_views(updater.descent.gradients[0], learner.policy), metrics
+            return named_views(algorithm.descent.gradients[0], learner.policy), metrics
         return {name: parameter.grad for name, parameter in parameters.items()}, metrics
 
 
@@ -148,9 +148,9 @@ def test_a_second_thread_takes_the_critic_and_changes_no_bit(algo, monkeypatch):
         with tiny_trainer(num_workers=workers, hidden_sizes=(67, 90), **settings) as trainer:
             trainer.start()
             losses = [report.metrics["value_loss"] for report in trainer.run()]
-            updater = trainer.learners[MAIN_GROUP].updater
-            assert (updater._helper is None) == (workers == 0)
-            return losses, updater._actor.network.parameters.tobytes()
+            algorithm = trainer.learners[MAIN_GROUP].algorithm
+            assert (algorithm._helper is None) == (workers == 0)
+            return losses, algorithm._actor.network.parameters.tobytes()
 
     assert outcome(None) == outcome(0)
 

@@ -63,7 +63,7 @@ def test_one_update_gives_upstreams_returns_losses_and_weights(kind, algo, engin
     storage.log_probs[:] = torch.tensor(data["action_log_probs"][..., 0])
     storage.rewards[:] = torch.tensor(data["rewards"][..., 0])
     storage.terminated[:] = torch.tensor(data["masks"][1:, :, 0] == 0)
-    metrics = learner.updater.update(0.0)
+    metrics = learner.algorithm.update(0.0)
 
     close = {"rtol": 0, "atol": 1e-5}
     np.testing.assert_allclose(storage.values, data["values"][..., 0], **close)

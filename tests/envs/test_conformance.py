@@ -11,8 +11,8 @@ import pytest
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP
-from a2c_ppo_acktr.envs.pool.pool import EnvPool, Staffing
-from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.pool.pool import EnvPool, WorkerLayout
+from a2c_ppo_acktr.envs.single.factory import make_factory
 from a2c_ppo_acktr.envs.single.probe import probe
 from a2c_ppo_acktr.runs.checkpoints import load_plain, serialise
 from tests.support.batches import SEED, TENSORS, VECTORS, open_batch, play, same_play
@@ -30,10 +30,10 @@ class Case(NamedTuple):
 
 def pool(workers, lanes, learner_steps=False):
     def open_pool():
-        recipe = find_recipe(Config(env_name="tests.support.envs:Counting"))
-        spec = probe(recipe, SLOTS, 0, timed=False).spec
-        staffing = Staffing(workers, learner_steps)
-        return EnvPool(recipe, spec, seed=SEED, staffing=staffing, lanes=lanes)
+        factory = make_factory(Config(env_name="tests.support.envs:Counting"))
+        spec = probe(factory, SLOTS, 0, timed=False).spec
+        layout = WorkerLayout(workers, learner_steps)
+        return EnvPool(factory, spec, seed=SEED, layout=layout, lanes=lanes)
 
     return Case(open_pool)
 
@@ -223,12 +223,12 @@ def test_state_is_restored_exactly_or_not_claimed(case, envs, tmp_path):
         actions = {MAIN_GROUP: zero_actions(fresh)}
         with pytest.raises(RuntimeError, match="must be reset"):
             fresh.send(0, actions)
-        obstacle = fresh.load_state_dict(state)
+        reason = fresh.load_state_dict(state)
         if case.restores:
-            assert obstacle is None
+            assert reason is None
             assert same_play(play(fresh, 25, start=before.records[-1]), unbroken)
         else:
-            assert isinstance(obstacle, str) and obstacle
+            assert isinstance(reason, str) and reason
             assert same_play(play(fresh, 13), before)
         fresh.send(0, actions)  # closing must cope with a step in flight
     fresh.close()

@@ -10,14 +10,14 @@ from torch import distributions
 from a2c_ppo_acktr.core.types import ActionLayout
 from a2c_ppo_acktr.maths.distributions import ActionDistribution, draw_noise
 from a2c_ppo_acktr.maths.losses import clipped_surrogate, clipped_value_error
-from a2c_ppo_acktr.maths.moments import RunningMoments, explained_variance, standardise
+from a2c_ppo_acktr.maths.moments import RunningMeanStd, explained_variance, standardise
 from a2c_ppo_acktr.maths.schedules import scheduled
 
 
 @given(st.integers(0, 10**6), st.lists(st.integers(1, 30), min_size=1, max_size=5))
 def test_running_moments_equal_those_of_all_live_rows(seed, sizes):
     generator = np.random.default_rng(seed)
-    moments, kept = RunningMoments(3), [np.zeros((0, 3))]
+    moments, kept = RunningMeanStd(3), [np.zeros((0, 3))]
     for size in [40, *sizes]:
         rows, live = generator.normal(2, 3, (size, 3)), generator.random(size) < 0.7
         moments.add(torch.tensor(rows), torch.tensor(live))

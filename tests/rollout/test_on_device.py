@@ -27,12 +27,12 @@ def rollouts(trainer, count=2):
     storage, found = trainer.learners[MAIN_GROUP].player.storage, []
     trainer.collector.reset()
     for _ in range(count):
-        harvest = trainer.collector.collect(storage.steps)
+        stats = trainer.collector.collect(storage.steps)
         rows, finals = storage.final_inputs()
         found.append(
-            (harvest, storage.records.tolist(), rows.tolist(), finals.obs["vector"].tolist())
+            (stats, storage.records.tolist(), rows.tolist(), finals.obs["vector"].tolist())
         )
-        storage.roll_over()
+        storage.after_update()
     return found
 
 
@@ -68,7 +68,7 @@ def test_steps_never_cross_the_border_and_a_rollout_waits_once(name):
         with Border() as learning:
             for transform in learner.rewards:
                 transform.apply()
-            assert learner.updater.update(0.5)["value_loss"].is_meta
+            assert learner.algorithm.update(0.5)["value_loss"].is_meta
     crossings = [(each.uploads, each.downloads) for each in (resetting, collecting, learning)]
     assert crossings == [(0, 0), (0, 1), (0, 0)]
 

@@ -38,7 +38,7 @@ def random_rollout(seed, steps, slots):
     return storage
 
 
-def brute_force_return(storage, start, slot, gamma, trace_decay):
+def brute_force_return(storage, start, slot, gamma, gae_lambda):
     """The lambda-return as its definition has it: a weighted mean of n-step returns."""
     n_step_returns, rewards = [], 0.0
     for step in range(start, storage.steps):
@@ -49,20 +49,20 @@ def brute_force_return(storage, start, slot, gamma, trace_decay):
         if ended:
             break
     *shorter, longest = n_step_returns
-    mixed = sum((1 - trace_decay) * trace_decay**n * value for n, value in enumerate(shorter))
-    return mixed + trace_decay ** len(shorter) * longest
+    mixed = sum((1 - gae_lambda) * gae_lambda**n * value for n, value in enumerate(shorter))
+    return mixed + gae_lambda ** len(shorter) * longest
 
 
 @pytest.mark.parametrize("engine", ["torch", "fused"])
 @given(seeds, st.integers(1, 20), st.integers(1, 3), fractions, fractions)
-def test_returns_match_a_brute_force_sum(engine, seed, steps, slots, gamma, trace_decay):
+def test_returns_match_a_brute_force_sum(engine, seed, steps, slots, gamma, gae_lambda):
     storage = random_rollout(seed, steps, slots)
     if engine == "torch":
-        storage.compute_returns(gamma, trace_decay)
+        storage.compute_returns(gamma, gae_lambda)
     else:
-        statistics.compute_returns(bind_rollout(storage, 2), gamma, trace_decay, False)
+        statistics.compute_returns(bind_rollout(storage, 2), gamma, gae_lambda, False)
     expected = [
-        [brute_force_return(storage, step, slot, gamma, trace_decay) for slot in range(slots)]
+        [brute_force_return(storage, step, slot, gamma, gae_lambda) for slot in range(slots)]
         for step in range(steps)
     ]
     np.testing.assert_allclose(storage.returns[:-1], expected, atol=2e-5)
@@ -137,7 +137,7 @@ def test_stacks_equal_those_of_a_full_stack_buffer(part, seed, steps, slots, dep
         assert (rebuilt[1].obs[part.name].numpy().tobytes() if rebuilt else b"") == np.array(
             finals
         ).tobytes()
-        storage.roll_over()
+        storage.after_update()
 
 
 def test_atari_storage_is_a_fifteenth_of_float_stacks_and_a_quarter_of_byte_stacks():

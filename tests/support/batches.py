@@ -8,7 +8,7 @@ import numpy as np
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.transport.packet import RecordLayout, observation_views
 
 VECTORS = "tests.support.vector_envs"
@@ -25,7 +25,7 @@ def open_batch(backend, name, slots=3, lanes=1, seed=SEED, settings=None, **kwar
         num_workers=0,
         **settings or {},
     )
-    return find_envs(config).open(seed, lanes)
+    return make_envs(config).open(seed, lanes)
 
 
 def played(backend, name, steps, choose=None, **options):

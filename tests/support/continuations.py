@@ -7,11 +7,11 @@ import numpy as np
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 
 
 def source_of(name, **settings):
-    return find_envs(Config(**{"env_name": name, "num_processes": 1, "num_workers": 0} | settings))
+    return make_envs(Config(**{"env_name": name, "num_processes": 1, "num_workers": 0} | settings))
 
 
 def play(envs, steps, seed=0):
@@ -32,6 +32,6 @@ def resume_outcome(source, before, after):
     with closing(source.open(1, 1)) as original, closing(source.open(1, 1)) as restored:
         original.reset()
         play(original, before)
-        if obstacle := restored.load_state_dict(original.state_dict()):
-            return obstacle
+        if reason := restored.load_state_dict(original.state_dict()):
+            return reason
         return "exact" if play(original, after, 1) == play(restored, after, 1) else "wrong"

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import torch
 
 from a2c_ppo_acktr import Config, train
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.training.build import assemble
 from a2c_ppo_acktr.training.plan import plan
 
@@ -64,7 +64,7 @@ def tiny_trainer(device="cpu", **settings):
         patch("a2c_ppo_acktr.training.build._device", lambda *_: torch.device(device)),
     ):
         if planned.config.on_device:
-            planned = planned._replace(source=find_envs(planned.config, device))
+            planned = planned._replace(source=make_envs(planned.config, device))
         yield assemble(planned, stack)
 
 

@@ -25,7 +25,7 @@ COLUMNS = ("records", "actions", "log_probs", "values")
 def learn_from(learner, rollout, slots):
     for name in COLUMNS:
         getattr(learner.player.storage, name).copy_(rollout[name][:, slots])
-    return learner.learn(0.0), learner.policy.state_dict()
+    return learner.update(0.0), learner.policy.state_dict()
 
 
 def main():

@@ -10,7 +10,7 @@ from PIL import Image
 from torch.fx.experimental import _config as shape_config
 
 from a2c_ppo_acktr import RunError, load_policy, resume
-from a2c_ppo_acktr.rollout.collector import Crew
+from a2c_ppo_acktr.rollout.collector import GroupExecutor
 from a2c_ppo_acktr.runs.policies import weights_sha256
 from tests.support.games import GAMES, LIVES, ROUND
 from tests.support.runs import progress, read_json, tiny_flags, tiny_run, tiny_trainer
@@ -62,7 +62,7 @@ def sent_actions(trainer, group, steps):
     return np.stack(sent)
 
 
-def scripted(agent, start, actions, trace_decay):
+def scripted(agent, start, actions, gae_lambda):
     """Rewards and returns by the definitions, for gamma 1/2 and the value ``2 i + time``."""
     number = list(LIVES).index(agent)
     rewards, returns, following = [], [], None
@@ -77,7 +77,7 @@ def scripted(agent, start, actions, trace_decay):
         if ending in ("dies", "both"):
             ahead = 0
         elif ending is None and step + 1 < len(actions):
-            ahead = (1 - trace_decay) * ahead + trace_decay * following
+            ahead = (1 - gae_lambda) * ahead + gae_lambda * following
         rewards.insert(0, number + time / 8 + actions[step] / 64)
         returns.insert(0, following := rewards[0] + ahead / 2)
     return rewards, returns
@@ -111,7 +111,7 @@ def test_every_stored_reward_and_return_is_exact(settings):
                 ):
                     actions = storage.actions[:, column, 0].tolist()
                     rewards, returns = scripted(
-                        COLUMNS[name][slot], start, actions, trainer.config.trace_decay
+                        COLUMNS[name][slot], start, actions, trainer.config.effective_gae_lambda
                     )
                     assert storage.rewards[:, column].tolist() == rewards
                     for step, expected in enumerate(returns):
@@ -130,7 +130,7 @@ def test_garbage_in_dead_rows_changes_no_weight(settings):
             collect = trainer.collector.collect
 
             def spoil(steps):
-                harvest = collect(steps)
+                stats = collect(steps)
                 for learner in trainer.learners.values():
                     storage = learner.player.storage
                     rows = rows_of(storage.live)
@@ -139,7 +139,7 @@ def test_garbage_in_dead_rows_changes_no_weight(settings):
                     storage.rewards[rows[:-1]] = 1e4
                     storage.log_probs[rows[:-1]] = -30
                     storage.actions[rows[:-1]] = 2
-                return harvest
+                return stats
 
             trainer.collector.collect = spoil
 
@@ -165,7 +165,7 @@ def test_dead_slots_cost_no_inference():
         for name, learner in trainer.learners.items():
             assert seen[name] == [live_steps(COLUMNS[name], [clock]) for clock in range(5)]
             seen[name].clear()
-            learner.learn(0)
+            learner.update(0)
             assert sum(seen[name]) == trainer.config.ppo_epoch * live_steps(COLUMNS[name], range(5))
 
 
@@ -192,7 +192,7 @@ def test_a_recurrent_policys_first_ratio_is_one(settings):
                     torch.testing.assert_close(values[live], batch.values[live])
                     rows += int(live.sum())
                 assert rows == storage.live[:-1].sum()
-                learner.learn(0)
+                learner.update(0)
 
 
 def test_learning_from_a_subset_changes_nobodys_action():
@@ -218,7 +218,7 @@ def test_threads_change_no_bit(monkeypatch):
     def backwards(_, task, members):
         return [task(member) for member in reversed(members)][::-1]
 
-    monkeypatch.setattr(Crew, "map", backwards)
+    monkeypatch.setattr(GroupExecutor, "map", backwards)
     assert weights_after(3, **RECURRENT) == threaded != weights_after(3, seed=2, **RECURRENT)
 
 
@@ -397,7 +397,7 @@ def test_workers_and_a_resume_change_no_bit(case):
 @pytest.mark.parametrize("settings", [{"share_policy": ("fox+hen",)}, {"learn_slots": 3}])
 def test_no_stray_tensor_is_on_the_way_to_a_device(monkeypatch, settings):
     """The meta device holds no values, so it takes every slot to be live."""
-    monkeypatch.setattr(Crew, "map", lambda _, task, members: list(map(task, members)))
+    monkeypatch.setattr(GroupExecutor, "map", lambda _, task, members: list(map(task, members)))
     with (
         shape_config.patch(meta_nonzero_assume_all_nonzero=True),
         tiny_trainer("meta", **FARM | RECURRENT | settings) as trainer,
@@ -411,7 +411,7 @@ def test_no_stray_tensor_is_on_the_way_to_a_device(monkeypatch, settings):
             with Border() as learning:
                 for transform in learner.rewards:
                     transform.apply()
-                assert learner.updater.update(0.5)["value_loss"].is_meta
+                assert learner.algorithm.update(0.5)["value_loss"].is_meta
                 learner.player.actor.refresh_statistics()
             assert learning.downloads == 0
 

@@ -70,9 +70,9 @@ def test_a_step_is_one_upload_and_one_download_a_lane_and_an_update_never_syncs(
         with Border() as learning:
             for transform in learner.rewards:
                 transform.apply()
-            metrics = learner.updater.update(0.5)
+            metrics = learner.algorithm.update(0.5)
             learner.player.actor.refresh_statistics()
-            learner.player.storage.roll_over()
+            learner.player.storage.after_update()
         valuations = 2 if trainer.config.recompute_advantages else 1
         # The truncated rows and their final observations go up together.
         assert (learning.uploads, learning.downloads) == (2 * valuations, 0)
@@ -136,7 +136,7 @@ def test_cuda_computes_what_the_cpu_does(case):
             noise.copy_(torch.tensor(np.random.default_rng(0).normal(size=noise.shape)))
             trainer.start()
             trainer.collector.collect(16)
-            outcomes.append(learner.learn(0.0))
+            outcomes.append(learner.update(0.0))
     assert outcomes[1] == pytest.approx(outcomes[0], rel=1e-2, abs=1e-3)
 
 

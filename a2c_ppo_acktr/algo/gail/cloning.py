@@ -2,8 +2,8 @@
 
 import torch
 
-from a2c_ppo_acktr.algo.optimiser import Optimiser
-from a2c_ppo_acktr.config.fields import settled
+from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
+from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import PolicyInput, Trajectory
@@ -26,16 +26,16 @@ def clone_behaviour(
     for each in demonstrations:  # or the statistics would soon shift under what was learned
         frames = {name: part.to(device) for name, part in each.frames.items()}
         shares = (
-            torch.ones(len(each.first), device=device) / distributed.count()
+            torch.ones(len(each.first), device=device) / distributed.world_size()
         )  # each has them all
         policy.scaler.observe(frames, shares)
     everything = torch.ones(steps, dtype=torch.bool)
     ring = FrameRing.holding(
-        demonstrations, everything, policy.scaler.parts, settled(config.frame_stack), device
+        demonstrations, everything, policy.scaler.parts, resolved(config.frame_stack), device
     )
     length = min(_SEQUENCE_LENGTH, steps) if policy.memory else 1
     count = max(1, steps // max(config.gail_batch_size, length))
-    optimiser, log_std = Optimiser(policy, "adam", config.eps), policy.log_std.detach().clone()
+    optimiser, log_std = TorchOptimiser(policy, "adam", config.eps), policy.log_std.detach().clone()
     for _ in range(config.gail_bc_epochs):
         for sequences, real in sequence_minibatches(steps, 1, length, count, generator, device):
             rows = sequences.flatten()

@@ -10,7 +10,7 @@ import torch
 from a2c_ppo_acktr.algo.gail import foreign
 from a2c_ppo_acktr.algo.gail.recorded import mismatch, read_recording
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import GroupSpec, Trajectory
 from a2c_ppo_acktr.runs.checkpoints import Damaged, load_plain
 from a2c_ppo_acktr.runs.folder import file_name
@@ -35,7 +35,7 @@ def load_demonstrations(config: Config, spec: GroupSpec) -> list[Trajectory]:
     if not chosen:
         raise mismatch(source, "empty, with no steps at all", spec)
     if len(chosen) < config.gail_trajectories:
-        notice(f"{source} has only {len(chosen)} episode(s), so all of them are used.")
+        warn(f"{source} has only {len(chosen)} episode(s), so all of them are used.")
     for index, episode in enumerate(chosen):
         _check_values(episode, spec, f"Episode {index} of {source}")
     return chosen

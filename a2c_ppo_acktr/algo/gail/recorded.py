@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import GroupSpec, State, Trajectory
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import form_of, space_from_data, space_to_data
@@ -37,7 +37,7 @@ def read_recording(data: State, path: Path, spec: GroupSpec, env_name: str) -> l
     ):
         raise mismatch(path, found, spec)
     if other_task:
-        notice(f"{path} was recorded in {data['env_name']}, and this is {env_name}.")
+        warn(f"{path} was recorded in {data['env_name']}, and this is {env_name}.")
     episodes = [Trajectory(**episode) for episode in data["episodes"]]
     for frames, first, taken, _ in episodes:
         shapes = [frames[part.name].shape for part in parts] + [taken.shape]

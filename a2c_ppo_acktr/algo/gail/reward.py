@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from a2c_ppo_acktr.algo.optimiser import Optimiser
+from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.types import GroupSpec, Metrics, State, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.maths.moments import weighted_mean
 from a2c_ppo_acktr.policy.encoders import build_encoder
 from a2c_ppo_acktr.policy.layers import mlp
-from a2c_ppo_acktr.policy.normaliser import InputScaler
+from a2c_ppo_acktr.policy.normaliser import ObservationNormaliser
 from a2c_ppo_acktr.rollout.frames import FrameRing
 from a2c_ppo_acktr.rollout.storage import ROWS_AT_ONCE, RolloutStorage
 
@@ -24,7 +24,7 @@ class Discriminator(nn.Module):
 
     bounds: Tensor
 
-    def __init__(self, spec: GroupSpec, scaler: InputScaler, config: Config) -> None:
+    def __init__(self, spec: GroupSpec, scaler: ObservationNormaliser, config: Config) -> None:
         super().__init__()
         self._scale = scaler.forward  # not a submodule: the statistics are the policy's
         self._choices, self._sees_actions = spec.actions.choices, config.gail_input == "action"
@@ -75,7 +75,7 @@ class Gail:
     ) -> None:
         self.discriminator, self._storage, self._config = discriminator, storage, config
         self._generator = generator
-        self._optimiser = Optimiser(discriminator, "adam", eps=1e-8)
+        self._optimiser = TorchOptimiser(discriminator, "adam", eps=1e-8)
         parts, stack, device = discriminator.parts, storage.frame_stack, storage.device
         # Every n-th step, from a different start in each episode.
         usable = torch.cat(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from a2c_ppo_acktr.algo.optimiser import trainable
-from a2c_ppo_acktr.maths.moments import RunningMoments
+from a2c_ppo_acktr.maths.moments import RunningMeanStd
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.transport.packet import HEADER, HEADER_OFFSETS
@@ -145,5 +145,5 @@ def bind_rollout(storage: RolloutStorage, features: int) -> Rollout:
     )
 
 
-def bind_moments(moments: RunningMoments) -> Moments:
+def bind_moments(moments: RunningMeanStd) -> Moments:
     return Moments(moments.mean.numpy(), moments.variance.numpy(), moments.count.numpy())

@@ -1,4 +1,4 @@
-"""The fused ``Actor``, ``Updater`` and reward scaling: thin drivers of the kernels."""
+"""The fused ``Actor``, ``Algorithm`` and reward scaling: thin drivers of the kernels."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +8,7 @@ import torch
 from a2c_ppo_acktr.algo.optimiser import MOMENTS, OPTIMISERS
 from a2c_ppo_acktr.algo.rewards import ReturnScaling
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import Metrics, PolicyInput, State
 from a2c_ppo_acktr.engines.fused import acting, handover, statistics
@@ -28,7 +28,7 @@ from a2c_ppo_acktr.engines.fused.arrays import (
 )
 from a2c_ppo_acktr.engines.fused.descent import learn_epoch
 from a2c_ppo_acktr.engines.fused.jit import bind_arguments, cache_folder, cache_is_writable
-from a2c_ppo_acktr.maths.moments import RunningMoments
+from a2c_ppo_acktr.maths.moments import RunningMeanStd
 from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.samplers import shuffled
@@ -43,12 +43,12 @@ def announce_compilation() -> None:
     if learn_epoch.signatures:  # type: ignore[attr-defined]
         return
     if not cache_is_writable():
-        notice(
+        warn(
             f"Compiling the fused engine, as at every start: {cache_folder()} cannot be written. "
             "Set NUMBA_CACHE_DIR to a folder that can."
         )
     elif not any(cache_folder().rglob("*learn_epoch*.nbc")):
-        notice("Compiling the fused engine. This takes about 20 s, the first time only.")
+        warn("Compiling the fused engine. This takes about 20 s, the first time only.")
 
 
 class FusedActor:
@@ -67,7 +67,7 @@ class FusedActor:
             for part, moments in policy.scaler.normalised_parts()
         ]
         self._moments = (
-            self._normalised[0][0] if self._normalised else bind_moments(RunningMoments(0))
+            self._normalised[0][0] if self._normalised else bind_moments(RunningMeanStd(0))
         )
         # A lone, unstacked vector is scaled in the kernel, straight from the records.
         self._column = columns["vector"] if len(columns) == storage.frame_stack == 1 else -1
@@ -109,7 +109,7 @@ class FusedReturnScaling(ReturnScaling):
         return {}
 
 
-class FusedUpdater:
+class FusedAlgorithm:
     """PPO, and A2C as one pass over one minibatch with its own loss."""
 
     def __init__(self, actor: FusedActor, config: Config, generator: torch.Generator) -> None:
@@ -179,7 +179,7 @@ class FusedUpdater:
             acting.value(actor.network, actor.scaled(finals[1]), values)
             rollout.final_values[finals[0].numpy()] = values
         statistics.compute_returns(
-            rollout, config.gamma, config.trace_decay, config.advantage_norm == "rollout"
+            rollout, config.gamma, config.effective_gae_lambda, config.advantage_norm == "rollout"
         )
 
     def state_dict(self) -> State:

@@ -41,7 +41,7 @@ def standardisation(values: np.ndarray, rows: np.ndarray) -> tuple[float, float]
 
 
 @kernel
-def compute_returns(rollout: Rollout, gamma: float, trace_decay: float, standardise: bool) -> None:
+def compute_returns(rollout: Rollout, gamma: float, gae_lambda: float, standardise: bool) -> None:
     flags, values, advantages = rollout.flags, rollout.values, rollout.advantages
     for row in range(len(values) - 1, -1, -1):
         after, advantage = row + rollout.slots, 0.0
@@ -52,7 +52,7 @@ def compute_returns(rollout: Rollout, gamma: float, trace_decay: float, standard
                     advantage += gamma * rollout.final_values[row]
                 else:
                     later = advantages[after] if after < len(advantages) else 0.0
-                    advantage += gamma * (values[after] + trace_decay * later)
+                    advantage += gamma * (values[after] + gae_lambda * later)
             advantages[row] = advantage
         rollout.returns[row] = values[row] + advantage
     if standardise:

@@ -7,7 +7,7 @@ from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import GroupSpec
 
 
-def fused_obstacle(config: Config, spec: GroupSpec, device: torch.device) -> str | None:
+def why_not_fused(config: Config, spec: GroupSpec, device: torch.device) -> str | None:
     """Return why the fused engine cannot run this, or None if it can."""
     requirements = {
         "it runs only on the CPU": device.type == "cpu",
@@ -16,7 +16,7 @@ def fused_obstacle(config: Config, spec: GroupSpec, device: torch.device) -> str
         "it has no networks for images": not spec.has_images,
         "it has no recurrent policies": not config.recurrent_policy,
         "it has no bf16": config.precision != "bf16",
-        "it cannot share its gradients with other ranks": distributed.count() == 1,
+        "it cannot share its gradients with other ranks": distributed.world_size() == 1,
         "it has no groups of agents": not config.multi_agent,
         "it cannot run a custom --encoder": config.encoder is None,
     }

@@ -11,9 +11,9 @@ from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import format_bytes, usable_memory
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, Round, State
+from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, MultiAgentEpisode, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, EnvSource, even_slices
-from a2c_ppo_acktr.envs.magent.games import Plan, make_plan
+from a2c_ppo_acktr.envs.magent.games import WorldConfig, make_world_config
 from a2c_ppo_acktr.envs.magent.world import World, draw, new_grid
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.transport.packet import Packet
@@ -31,7 +31,7 @@ class _Site:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: WorldConfig,
         index: int,
         seed: int,
         packets: dict[str, Packet],
@@ -49,7 +49,7 @@ class _Site:
         self._begin(0)
         self._show(first=True)
 
-    def step(self) -> Round | None:
+    def step(self) -> MultiAgentEpisode | None:
         packets = self._packets
         outcomes = self.world.step(
             {name: packets[name].actions[slots, 0] for name, slots in self.world.slots.items()}
@@ -128,7 +128,7 @@ def _as_float16(view: np.ndarray) -> np.ndarray:
 class MagentBatch(CheckedBatch):
     def __init__(
         self,
-        plan: Plan,
+        plan: WorldConfig,
         groups: dict[str, GroupSpec],
         codecs: Mapping[str, ObservationCodec],
         worlds: int,
@@ -137,7 +137,7 @@ class MagentBatch(CheckedBatch):
     ) -> None:
         self._plan, self._cuts = plan, even_slices(worlds, lanes)
         self._sites: list[_Site] = []
-        self._finished: list[Round] = []
+        self._finished: list[MultiAgentEpisode] = []
         lane_packets = []
         for cut in self._cuts:
             count = cut.stop - cut.start
@@ -149,7 +149,7 @@ class MagentBatch(CheckedBatch):
             lane_packets.append(packets)
         super().__init__(groups, lane_packets)
 
-    def finished_rounds(self) -> list[Round]:
+    def finished_rounds(self) -> list[MultiAgentEpisode]:
         finished, self._finished = self._finished, []
         return finished
 
@@ -188,10 +188,10 @@ class MagentBatch(CheckedBatch):
         self._sites.clear()
 
 
-def find_magent(config: Config) -> EnvSource:
+def make_magent(config: Config) -> EnvSource:
     if config.wrapper:
         raise UsageError("--wrapper wraps Gymnasium environments, not MAgent2's. Leave it out.")
-    plan, worlds = make_plan(config.env_name, config.env_kwargs), config.num_processes
+    plan, worlds = make_world_config(config.env_name, config.env_kwargs), config.num_processes
     grid = new_grid(plan.name, plan.map_size)
     groups, codecs = {}, {}
     for kind in plan.game.players:
@@ -210,7 +210,7 @@ def find_magent(config: Config) -> EnvSource:
             action_space=spaces.Discrete(options),
             parts=codecs[kind.name].parts,
             actions=ActionLayout((options,)),
-            mortal=True,
+            sparse_live=True,
             still_action=(float(kind.still),),
         )
     _require_countable(plan, groups)
@@ -218,7 +218,7 @@ def find_magent(config: Config) -> EnvSource:
     return EnvSource(plan.name, groups, partial(MagentBatch, plan, groups, codecs, worlds))
 
 
-def _require_countable(plan: Plan, groups: dict[str, GroupSpec]) -> None:
+def _require_countable(plan: WorldConfig, groups: dict[str, GroupSpec]) -> None:
     """The library finds an agent's view by a 32-bit offset, and would write outside its buffer."""
     for name, spec in groups.items():
         most = (2**31 - 1) // _view_size(spec)
@@ -229,7 +229,7 @@ def _require_countable(plan: Plan, groups: dict[str, GroupSpec]) -> None:
             )
 
 
-def _require_memory(plan: Plan, groups: dict[str, GroupSpec], worlds: int) -> None:
+def _require_memory(plan: WorldConfig, groups: dict[str, GroupSpec], worlds: int) -> None:
     """The library aborts the process when an allocation fails."""
     needed = plan.map_size**2 * (worlds * _BYTES_PER_CELL + _BYTES_PER_CELL_TO_PLACE)
     needed += worlds * sum(plan.counts.values()) * _BYTES_PER_AGENT

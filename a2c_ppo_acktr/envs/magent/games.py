@@ -64,7 +64,7 @@ GAMES = {
 }
 
 
-class Plan(NamedTuple):
+class WorldConfig(NamedTuple):
     """What every round of a run starts with."""
 
     name: str
@@ -83,7 +83,7 @@ class Plan(NamedTuple):
         return self.map_size - 2
 
 
-def make_plan(name: str, kwargs: Mapping[str, Any]) -> Plan:
+def make_world_config(name: str, kwargs: Mapping[str, Any]) -> WorldConfig:
     if name not in GAMES:
         raise UsageError(
             f"With --env-backend magent, --env-name must be one of {', '.join(GAMES)}, "
@@ -104,7 +104,9 @@ def make_plan(name: str, kwargs: Mapping[str, Any]) -> Plan:
     def count(of: str) -> int:
         return round(_number(values, f"{of}_density", 0, 1) * size**2)
 
-    plan = Plan(name, size, max_steps, count("wall"), {k.name: count(k.name) for k in game.kinds})
+    plan = WorldConfig(
+        name, size, max_steps, count("wall"), {k.name: count(k.name) for k in game.kinds}
+    )
     _require_room(plan)
     return plan
 
@@ -120,7 +122,7 @@ def _number(values: dict[str, Any], key: str, low: int, high: int, whole: bool =
     return value
 
 
-def _require_room(plan: Plan) -> None:
+def _require_room(plan: WorldConfig) -> None:
     """The library aborts the process when it finds no free cell."""
     where = f"a {plan.map_size} x {plan.map_size} map"
     for kind in plan.game.kinds:
@@ -154,7 +156,7 @@ class Start(NamedTuple):
     agents: dict[str, np.ndarray]
 
 
-def draw_start(plan: Plan, generator: np.random.Generator) -> Start:
+def draw_start(plan: WorldConfig, generator: np.random.Generator) -> Start:
     free = np.ones((plan.inner, plan.inner), bool)
 
     def take(count: int, region: tuple[slice, slice], body: int = 1) -> np.ndarray:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from a2c_ppo_acktr.core.errors import EnvError, missing_extra
-from a2c_ppo_acktr.core.types import Round, State
-from a2c_ppo_acktr.envs.magent.games import Plan, draw_start
+from a2c_ppo_acktr.core.types import MultiAgentEpisode, State
+from a2c_ppo_acktr.envs.magent.games import WorldConfig, draw_start
 
 _THREADS = "OMP_NUM_THREADS"
 # The ground, walls, the game's first group and its second.
@@ -79,7 +79,7 @@ class World:
     Each round gets a new one, since the library's ``reset`` leaks memory on large maps.
     """
 
-    def __init__(self, plan: Plan, seed: int) -> None:
+    def __init__(self, plan: WorldConfig, seed: int) -> None:
         self.plan = plan
         generator = np.random.default_rng(seed)
         start = draw_start(plan, generator)
@@ -129,10 +129,10 @@ class World:
     def positions(self, name: str) -> np.ndarray:
         return self._grid.get_pos(self._handles[name])
 
-    def result(self, index: int) -> Round:
+    def result(self, index: int) -> MultiAgentEpisode:
         survivors = {name: len(slots) for name, slots in self.slots.items()}
         is_won = self.plan.game.armies and len(set(survivors.values())) > 1
-        return Round(
+        return MultiAgentEpisode(
             world=index,
             length=len(self._history),
             returns={name: total / self.plan.counts[name] for name, total in self._returns.items()},

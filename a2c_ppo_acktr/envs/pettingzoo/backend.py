@@ -11,24 +11,24 @@ import numpy as np
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import usable_cores
-from a2c_ppo_acktr.core.types import Round, State
+from a2c_ppo_acktr.core.types import MultiAgentEpisode, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
-from a2c_ppo_acktr.envs.faults import Cursor, Watchdog, blame
-from a2c_ppo_acktr.envs.pettingzoo.factory import GameRecipe, find_game, find_teams
+from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog, env_error
+from a2c_ppo_acktr.envs.pettingzoo.factory import GameFactory, make_game_factory, make_groups
 from a2c_ppo_acktr.envs.pettingzoo.stepper import Worlds, WorldStepper
-from a2c_ppo_acktr.envs.pettingzoo.world import begin_round, tally_width
-from a2c_ppo_acktr.envs.pool.pool import Pool, Staffing
+from a2c_ppo_acktr.envs.pettingzoo.world import begin_round, stats_width
+from a2c_ppo_acktr.envs.pool.pool import Pool, WorkerLayout
 from a2c_ppo_acktr.envs.single.probe import noticing_global_randomness, typical_seconds
 
 
 class WorldPool(Pool):
     def __init__(self, work: Worlds, **options: Any) -> None:
         super().__init__(work, **options)
-        self._name = work.recipe.name
-        self._rounds: list[Round] = []
+        self._name = work.factory.name
+        self._rounds: list[MultiAgentEpisode] = []
 
-    def finished_rounds(self) -> list[Round]:
+    def finished_rounds(self) -> list[MultiAgentEpisode]:
         rounds, self._rounds = self._rounds, []
         return rounds
 
@@ -57,65 +57,67 @@ class WorldPool(Pool):
 
     def _finish_step(self, lane: int) -> None:
         super()._finish_step(lane)
-        tallies = self._desks[lane].tallies
-        for row in tallies[:, 0].nonzero()[0].tolist():
-            world = sum(len(desk.tallies) for desk in self._desks[:lane]) + row
-            self._rounds.append(_read_round(world, list(self.groups), tallies[row]))
+        episode_stats = self._buffers[lane].episode_stats
+        for row in episode_stats[:, 0].nonzero()[0].tolist():
+            world = sum(len(buffers.episode_stats) for buffers in self._buffers[:lane]) + row
+            self._rounds.append(_read_round(world, list(self.groups), episode_stats[row]))
 
 
-def _read_round(world: int, groups: list[str], tally: np.ndarray) -> Round:
-    returns = dict(zip(groups, tally[1::3].tolist(), strict=True))
-    survivors, steps = (dict(zip(groups, map(int, tally[at::3]), strict=True)) for at in (2, 3))
+def _read_round(world: int, groups: list[str], episode_stats: np.ndarray) -> MultiAgentEpisode:
+    returns = dict(zip(groups, episode_stats[1::3].tolist(), strict=True))
+    survivors, steps = (
+        dict(zip(groups, map(int, episode_stats[at::3]), strict=True)) for at in (2, 3)
+    )
     rivals = [name for name in groups if steps[name]]
     best = max(returns[name] for name in rivals)
     # A mean of equal rewards may round differently in groups of different sizes.
     leaders = [name for name in rivals if math.isclose(returns[name], best, rel_tol=1e-12)]
     winner = leaders[0] if len(leaders) == 1 else None
-    return Round(world, int(tally[0]), returns, survivors, steps, winner)
+    return MultiAgentEpisode(world, int(episode_stats[0]), returns, survivors, steps, winner)
 
 
-def find_zoo(config: Config) -> EnvSource:
-    recipe, cursor, timeout = find_game(config), Cursor(), config.env_timeout
-    staffing = Staffing.exactly(config.num_workers or 0)
+def make_pettingzoo(config: Config) -> EnvSource:
+    factory, heartbeat, timeout = make_game_factory(config), Heartbeat(), config.env_timeout
+    layout = WorkerLayout.exactly(config.num_workers or 0)
     with (
-        closing(recipe.make_or_explain()) as env,
-        closing(Watchdog(cursor, timeout, recipe.name, Worlds.noun)),
-        noticing_global_randomness(recipe.name),
+        closing(factory.make_or_explain()) as env,
+        closing(Watchdog(heartbeat, timeout, factory.name, Worlds.noun)),
+        noticing_global_randomness(factory.name),
     ):
-        work = _describe(recipe, env, config.num_processes, cursor)
+        work = _describe(factory, env, config.num_processes, heartbeat)
         if config.num_workers is None and work.count > 1:
-            seconds = typical_seconds(_random_steps(work, env, cursor))
-            staffing = Staffing.automatic(work.count, seconds, usable_cores())
+            seconds = typical_seconds(_random_steps(work, env, heartbeat))
+            layout = WorkerLayout.automatic(work.count, seconds, usable_cores())
 
     def open_pool(seed: int, lanes: int) -> EnvBatch:
-        return WorldPool(work, seed=seed, staffing=staffing, lanes=lanes, timeout=timeout)
+        return WorldPool(work, seed=seed, layout=layout, lanes=lanes, timeout=timeout)
 
-    return EnvSource(recipe.name, work.groups, open_pool)
+    return EnvSource(factory.name, work.groups, open_pool)
 
 
-def _describe(recipe: GameRecipe, env: Any, count: int, cursor: Cursor) -> Worlds:
+def _describe(factory: GameFactory, env: Any, count: int, heartbeat: Heartbeat) -> Worlds:
     try:
-        cursor.enter(0)
-        teams = find_teams(recipe, env, begin_round(env, 0)[1], count)
+        heartbeat.enter(0)
+        teams = make_groups(factory, env, begin_round(env, 0)[1], count)
     except UsageError:
         raise
     except Exception as error:
-        raise blame(error, recipe.name, 0, noun=Worlds.noun) from None
+        raise env_error(error, factory.name, 0, noun=Worlds.noun) from None
     finally:
-        cursor.leave()
+        heartbeat.leave()
     groups = {name: team.spec for name, team in teams.items()}
-    return Worlds(recipe, groups, count, tally_width(len(teams)), teams=teams)
+    return Worlds(factory, groups, count, stats_width(len(teams)), agent_groups=teams)
 
 
-def _random_steps(work: Worlds, env: Any, cursor: Cursor) -> Iterator[float]:
+def _random_steps(work: Worlds, env: Any, heartbeat: Heartbeat) -> Iterator[float]:
     """Step one world, and yield each step's seconds."""
-    desk = work.desk(1, bytearray(work.bytes_needed(1)))
-    stepper = WorldStepper(work, desk, range(1), 0, cursor, [env])
+    buffers = work.buffers(1, bytearray(work.bytes_needed(1)))
+    stepper = WorldStepper(work, buffers, range(1), 0, heartbeat, [env])
     codecs = {n: ActionCodec(s.action_space, s.actions.masked) for n, s in work.groups.items()}
     generator = np.random.default_rng(0)
     stepper.reset()
     while True:
-        for name, packet in desk.packets.items():
+        for name, packet in buffers.packets.items():
             packet.actions[:] = [codecs[name].random_row(generator, m) for m in packet.action_mask]
         start = time.perf_counter()
         stepper.step()

@@ -11,10 +11,10 @@ import numpy as np
 from gymnasium import spaces
 
 from a2c_ppo_acktr.config.schema import GLOBAL_STATE, Config
-from a2c_ppo_acktr.core.errors import UsageError, missing_extra, notice
+from a2c_ppo_acktr.core.errors import UsageError, missing_extra, warn
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 
 _IN_THE_EXTRA = ("pettingzoo", "mpe2")
@@ -24,27 +24,27 @@ OWN_VIEW = "observation"  # beside the global state, the key of an observation t
 
 
 @dataclass(frozen=True)
-class GameRecipe(EnvRecipe):
+class GameFactory(EnvFactory):
     critic_state: bool = False
 
     def make(self, **extra_kwargs: Any) -> Any:
-        env = _parallel(self.factory(**self.kwargs | extra_kwargs), self.name)
+        env = _parallel(self.entry_point(**self.kwargs | extra_kwargs), self.name)
         for wrapper in self.wrappers:
             env = _parallel(wrapper(env), f"--wrapper {getattr(wrapper, '__name__', wrapper)}")
         return env
 
 
-def find_game(config: Config) -> GameRecipe:
+def make_game_factory(config: Config) -> GameFactory:
     name = config.env_name
-    module, _, factory = name.partition(":")
-    if not factory:
+    module, _, entry_point = name.partition(":")
+    if not entry_point:
         raise UsageError(
             "--env-backend pettingzoo needs --env-name module:factory, such as "
             f"mpe2.simple_spread_v4:parallel_env, not {name!r}."
         )
     if (package := module.partition(".")[0]) in _IN_THE_EXTRA and not find_spec(package):
         raise missing_extra(name, "pettingzoo")
-    return GameRecipe(
+    return GameFactory(
         name,
         load_reference(name, "--env-name"),
         config.env_kwargs,
@@ -74,7 +74,7 @@ def _parallel(env: Any, name: str) -> Any:
     return env
 
 
-class Team(NamedTuple):
+class AgentGroup(NamedTuple):
     """One group. Agent ``i`` of world ``w`` has the slot ``w * len(agents) + i``."""
 
     agents: list[Hashable]
@@ -83,18 +83,18 @@ class Team(NamedTuple):
     observes_mask: bool
 
 
-def find_teams(
-    recipe: GameRecipe, env: Any, infos: Mapping[Hashable, Any], worlds: int
-) -> dict[str, Team]:
+def make_groups(
+    factory: GameFactory, env: Any, infos: Mapping[Hashable, Any], worlds: int
+) -> dict[str, AgentGroup]:
     """``env`` has just been reset, and returned ``infos``."""
-    state = _state_space(env, recipe.name) if recipe.critic_state else None
+    state = _state_space(env, factory.name) if factory.critic_state else None
     # Agents that join late have shown no info yet, so one mask speaks for the whole game.
     masks_in_infos = any(isinstance(info, Mapping) and MASK in info for info in infos.values())
     teams = {}
-    for name, agents in _groups(env, recipe.name):
+    for name, agents in _groups(env, factory.name):
         if name in teams:
             raise UsageError(
-                f"{recipe.name} has two groups that would both be called {name!r}. "
+                f"{factory.name} has two groups that would both be called {name!r}. "
                 "Rename the agents, with --wrapper module:Class if need be."
             )
         view, actions = _spaces(env, agents[0])
@@ -104,14 +104,16 @@ def find_teams(
             entries = dict(view.spaces) if is_dict else {OWN_VIEW: view}
             if GLOBAL_STATE in entries:
                 raise UsageError(
-                    f"--critic-state: the observations of {recipe.name} already have the key "
+                    f"--critic-state: the observations of {factory.name} already have the key "
                     f"{GLOBAL_STATE!r}. Use --critic-keys {GLOBAL_STATE} instead."
                 )
             view = spaces.Dict([*entries.items(), (GLOBAL_STATE, state)])
         spec = describe(
-            recipe, view, actions, worlds * len(agents), observes_mask or masks_in_infos
+            factory, view, actions, worlds * len(agents), observes_mask or masks_in_infos
         )
-        teams[name] = Team(agents, dataclasses.replace(spec, mortal=True), is_dict, observes_mask)
+        teams[name] = AgentGroup(
+            agents, dataclasses.replace(spec, sparse_live=True), is_dict, observes_mask
+        )
     return teams
 
 
@@ -134,7 +136,7 @@ def _groups(env: Any, env_name: str) -> Iterator[tuple[str, list[Hashable]]]:
         names = [name]
         if len(kinds) > 1:
             names = [_word(agents[0]) for agents in kinds]
-            notice(f"The spaces of the agents called {name} differ, so their groups are {names}.")
+            warn(f"The spaces of the agents called {name} differ, so their groups are {names}.")
         yield from zip(names, kinds, strict=True)
 
 

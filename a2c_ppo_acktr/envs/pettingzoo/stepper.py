@@ -8,11 +8,11 @@ import numpy as np
 
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import State
-from a2c_ppo_acktr.envs.faults import Cursor, blame
+from a2c_ppo_acktr.envs.faults import Heartbeat, env_error
 from a2c_ppo_acktr.envs.observations import find_non_finite
-from a2c_ppo_acktr.envs.pettingzoo.factory import GameRecipe, Team
-from a2c_ppo_acktr.envs.pettingzoo.world import BadAgent, Bench, Seat, World
-from a2c_ppo_acktr.envs.pool.shard import Desk, Workload
+from a2c_ppo_acktr.envs.pettingzoo.factory import AgentGroup, GameFactory
+from a2c_ppo_acktr.envs.pettingzoo.world import AgentSlot, BadAgent, GroupWriter, World
+from a2c_ppo_acktr.envs.pool.shard import LaneBuffers, PoolSpec
 from a2c_ppo_acktr.envs.single.stepper import BaseStepper
 
 
@@ -22,16 +22,18 @@ class WorldStepper(BaseStepper):
     def __init__(
         self,
         work: "Worlds",
-        desk: Desk,
+        buffers: LaneBuffers,
         owned: range,
         seed: int,
-        cursor: Cursor,
+        heartbeat: Heartbeat,
         envs: list[Any] | None = None,
         place: str = "",
     ) -> None:
-        super().__init__(work.recipe, owned, seed, cursor, envs, place)
-        self._benches = [Bench(work.recipe, work.teams[n], p) for n, p in desk.packets.items()]
-        self._tallies, self._with_state = desk.tallies, work.recipe.critic_state
+        super().__init__(work.factory, owned, seed, heartbeat, envs, place)
+        self._writers = [
+            GroupWriter(work.factory, work.agent_groups[n], p) for n, p in buffers.packets.items()
+        ]
+        self._episode_stats, self._with_state = buffers.episode_stats, work.factory.critic_state
         self._worlds: dict[int, World] = {}
 
     def reset(self) -> None:
@@ -41,37 +43,37 @@ class WorldStepper(BaseStepper):
         self._in_turn(World.step)
 
     def render(self) -> Any:
-        with self._blaming():
+        with self._guarded():
             return self._envs[0].render()
 
     def _in_turn(self, method: Callable[[World], None]) -> None:
-        with self._blaming():
+        with self._guarded():
             for row, number in enumerate(self._slots):
-                self._cursor.enter(number)
+                self._heartbeat.enter(number)
                 method(self._world(row))
-            for bench in self._benches:
-                self._check_finite(bench.packet.obs, bench.team)
-                if bench.packet.truncated.any():
-                    self._check_finite(bench.packet.final_obs, bench.team)
+            for writer in self._writers:
+                self._check_finite(writer.packet.obs, writer.group)
+                if writer.packet.truncated.any():
+                    self._check_finite(writer.packet.final_obs, writer.group)
 
     def _world(self, row: int) -> World:
         if row not in self._worlds:
             teams = [
                 [
-                    Seat(agent, bench, row * len(bench.team.agents) + index)
-                    for index, agent in enumerate(bench.team.agents)
+                    AgentSlot(agent, writer, row * len(writer.group.agents) + index)
+                    for index, agent in enumerate(writer.group.agents)
                 ]
-                for bench in self._benches
+                for writer in self._writers
             ]
             self._worlds[row] = World(
-                self._envs[row], teams, self._tallies[row], self._seeds[row], self._with_state
+                self._envs[row], teams, self._episode_stats[row], self._seeds[row], self._with_state
             )
         return self._worlds[row]
 
-    def _check_finite(self, arrays: dict[str, np.ndarray], team: Team) -> None:
+    def _check_finite(self, arrays: dict[str, np.ndarray], team: AgentGroup) -> None:
         if found := find_non_finite(arrays):
             row, index = divmod(found[0], len(team.agents))
-            self._cursor.enter(self._slots[row])
+            self._heartbeat.enter(self._slots[row])
             raise BadAgent(team.agents[index], found[1])
 
     def _save_slot(self, row: int) -> State:
@@ -79,25 +81,25 @@ class WorldStepper(BaseStepper):
 
     def _restore_slot(self, row: int, state: State) -> str | None:
         def on_step() -> None:
-            self._cursor.leave()
-            self._cursor.enter(self._slots[row])
+            self._heartbeat.leave()
+            self._heartbeat.enter(self._slots[row])
 
         return self._world(row).restore(state, on_step)
 
-    def _blame(self, error: BaseException) -> EnvError:
+    def _env_error(self, error: BaseException) -> EnvError:
         if not isinstance(error, BadAgent):
-            return super()._blame(error)
+            return super()._env_error(error)
         place = f"{self._place}, for the agent {error.agent!r},"
-        return blame(error, self._recipe.name, self._cursor.slot or 0, place, self.noun)
+        return env_error(error, self._factory.name, self._heartbeat.slot or 0, place, self.noun)
 
 
 @dataclass(frozen=True)
-class Worlds(Workload):
-    recipe: GameRecipe
-    teams: dict[str, Team] = field(kw_only=True)
+class Worlds(PoolSpec):
+    factory: GameFactory
+    agent_groups: dict[str, AgentGroup] = field(kw_only=True)
     noun: ClassVar[str] = WorldStepper.noun
 
     def stepper(
-        self, desk: Desk, owned: range, seed: int, cursor: Cursor, place: str
+        self, buffers: LaneBuffers, owned: range, seed: int, heartbeat: Heartbeat, place: str
     ) -> WorldStepper:
-        return WorldStepper(self, desk, owned, seed, cursor, place=place)
+        return WorldStepper(self, buffers, owned, seed, heartbeat, place=place)

@@ -12,43 +12,43 @@ from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import checked_reward, not_five_values
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
-from a2c_ppo_acktr.envs.pettingzoo.factory import MASK, OWN_VIEW, GameRecipe, Team
+from a2c_ppo_acktr.envs.pettingzoo.factory import MASK, OWN_VIEW, AgentGroup, GameFactory
 from a2c_ppo_acktr.envs.snapshot import GameLog, finish_restoring, save_game
 from a2c_ppo_acktr.transport.packet import HEADER, Packet
 
 _ByAgent = Mapping[Hashable, Any]
 
 
-class Bench:
+class GroupWriter:
     """What the seats of one group share: their rows of its packet, and the codecs."""
 
-    def __init__(self, recipe: GameRecipe, team: Team, packet: Packet) -> None:
-        self.recipe, self.team, self.packet = recipe, team, packet
-        observations = ObservationCodec(team.spec.observation_space, recipe.critic_keys)
+    def __init__(self, factory: GameFactory, team: AgentGroup, packet: Packet) -> None:
+        self.factory, self.group, self.packet = factory, team, packet
+        observations = ObservationCodec(team.spec.observation_space, factory.critic_keys)
         self.write = observations.writer(packet.obs)
         self.write_final = observations.writer(packet.final_obs)
         self.actions = ActionCodec(team.spec.action_space, team.spec.actions.masked)
         self.bytes = packet.records.reshape(-1).data
 
 
-class Seat:
-    def __init__(self, agent: Hashable, bench: Bench, row: int) -> None:
-        self.agent, self._bench, self._row = agent, bench, row
-        self.record, self.action = bench.packet.records[row], bench.packet.actions[row]
+class AgentSlot:
+    def __init__(self, agent: Hashable, writer: GroupWriter, row: int) -> None:
+        self.agent, self._writer, self._row = agent, writer, row
+        self.record, self.action = writer.packet.records[row], writer.packet.actions[row]
         self.live = False
         self.score, self.steps = 0.0, 0
         self.reward, self.terminated, self.truncated = 0.0, False, False  # of the last step
 
     def decode_action(self) -> Any:
-        return self._bench.actions.decode(self.action[None])[0]
+        return self._writer.actions.decode(self.action[None])[0]
 
     def may_act(self) -> bool:
-        codec, mask = self._bench.actions, self._bench.packet.action_mask[self._row]
+        codec, mask = self._writer.actions, self._writer.packet.action_mask[self._row]
         return not codec.layout.masked or codec.allows(mask, self.action)
 
     def show(self, observation: Any, info: Any, state: Any, first: bool) -> None:
         """Write the record of an agent that acts next."""
-        self._bench.write(self._row, self._joined(observation, state))
+        self._writer.write(self._row, self._joined(observation, state))
         self._write_mask(observation, info)
         self.live = True
         self._write_header(first)
@@ -56,32 +56,32 @@ class Seat:
     def show_final(self, observation: Any, state: Any) -> None:
         """A game may keep its last observations to itself; then the previous one stands in."""
         if observation is None:
-            self._bench.packet.final_records[self._row] = self.record
+            self._writer.packet.final_records[self._row] = self.record
         else:
-            self._bench.write_final(self._row, self._joined(observation, state))
+            self._writer.write_final(self._row, self._joined(observation, state))
 
     def vacate(self) -> None:
         """Write the record of an agent that is out of the game."""
         if self.live:
             self.record[:] = 0
-            self._bench.packet.action_mask[self._row] = True  # so that a softmax stays finite
+            self._writer.packet.action_mask[self._row] = True  # so that a softmax stays finite
             self.live = False
         self._write_header(first=False)
 
     def _joined(self, observation: Any, state: Any) -> Any:
-        if not self._bench.recipe.critic_state:
+        if not self._writer.factory.critic_state:
             return observation
-        is_dict = self._bench.team.is_dict and isinstance(observation, Mapping)
+        is_dict = self._writer.group.is_dict and isinstance(observation, Mapping)
         return {**(observation if is_dict else {OWN_VIEW: observation}), GLOBAL_STATE: state}
 
     def _write_mask(self, observation: Any, info: Any) -> None:
-        bench, layout = self._bench, self._bench.actions.layout
-        source = observation if bench.team.observes_mask else info
+        writer, layout = self._writer, self._writer.actions.layout
+        source = observation if writer.group.observes_mask else info
         mask = source.get(MASK) if isinstance(source, Mapping) else None
         if layout.masked:
-            flat = True if mask is None else bench.actions.flat_mask(mask)
-            bench.packet.action_mask[self._row] = flat
-        elif mask is not None and layout.choices and bench.recipe.use_masks:
+            flat = True if mask is None else writer.actions.flat_mask(mask)
+            writer.packet.action_mask[self._row] = flat
+        elif mask is not None and layout.choices and writer.factory.use_masks:
             raise BadValue(
                 "gave an action mask now, but none at its first reset. Give one there too"
             )
@@ -89,7 +89,7 @@ class Seat:
     def _write_header(self, first: bool) -> None:
         # Never ``game_over``: a round is reported for its world, not for each agent.
         HEADER.pack_into(
-            self._bench.bytes, self._row * self._bench.packet.layout.size,
+            self._writer.bytes, self._row * self._writer.packet.layout.size,
             self.score, self.steps, self.reward, self.terminated, self.truncated,
             False, first, self.live,
         )  # fmt: skip
@@ -103,7 +103,7 @@ class BadAgent(BadValue):
         self.agent = agent
 
 
-def tally_width(groups: int) -> int:
+def stats_width(groups: int) -> int:
     """A finished round's length, or else 0; then each group's return, survivors and steps."""
     return 1 + 3 * groups
 
@@ -123,30 +123,35 @@ class World:
     """Every round has a seed of its own, so that a replay needs only that and the actions."""
 
     def __init__(
-        self, env: Any, teams: list[list[Seat]], tally: np.ndarray, seed: int, with_state: bool
+        self,
+        env: Any,
+        teams: list[list[AgentSlot]],
+        episode_stats: np.ndarray,
+        seed: int,
+        with_state: bool,
     ) -> None:
-        self._env, self._teams, self._tally = env, teams, tally
+        self._env, self._teams, self._episode_stats = env, teams, episode_stats
         self._seed, self._with_state = seed, with_state
-        by_agent = {seat.agent: seat for team in teams for seat in team}
+        by_agent = {slot.agent: slot for team in teams for slot in team}
         if set(env.possible_agents) != set(by_agent):
             raise BadValue("has other possible_agents than its first instance had")
-        self.seats = [by_agent[agent] for agent in env.possible_agents]
+        self.slots = [by_agent[agent] for agent in env.possible_agents]
         self._known = set(by_agent)
         self._round = self._length = 0
         self._log = GameLog()
 
     def reset(self, round_number: int = 0) -> None:
-        self._tally[0] = 0
-        for seat in self.seats:
-            seat.reward, seat.terminated, seat.truncated = 0.0, False, False
-            seat.live = True  # so that the record of a latecomer is wiped
+        self._episode_stats[0] = 0
+        for slot in self.slots:
+            slot.reward, slot.terminated, slot.truncated = 0.0, False, False
+            slot.live = True  # so that the record of a latecomer is wiped
         self._begin(round_number)
 
     def step(self) -> None:
         """Take the live seats' actions. If that ends the round, begin the next."""
-        acting = [seat for seat in self.seats if seat.live]
-        self._log.actions += b"".join([seat.action.tobytes() for seat in acting])
-        result = self._env.step({seat.agent: seat.decode_action() for seat in acting})
+        acting = [slot for slot in self.slots if slot.live]
+        self._log.actions += b"".join([slot.action.tobytes() for slot in acting])
+        result = self._env.step({slot.agent: slot.decode_action() for slot in acting})
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise not_five_values(result)
         if not _all_by_agent(result):
@@ -158,24 +163,24 @@ class World:
             if not (terminations.get(agent) or truncations.get(agent))
         }
         self._length += 1
-        self._tally[0] = 0
-        for seat in self.seats:
-            seat.reward, seat.terminated, seat.truncated = 0.0, False, False
-        for seat in acting:
-            if seat.agent not in staying:  # one that just vanishes has died
-                is_cut = truncations.get(seat.agent) and not terminations.get(seat.agent)
-                seat.terminated, seat.truncated = not is_cut, bool(is_cut)
-        is_watched = staying or any(seat.truncated for seat in acting)
+        self._episode_stats[0] = 0
+        for slot in self.slots:
+            slot.reward, slot.terminated, slot.truncated = 0.0, False, False
+        for slot in acting:
+            if slot.agent not in staying:  # one that just vanishes has died
+                is_cut = truncations.get(slot.agent) and not terminations.get(slot.agent)
+                slot.terminated, slot.truncated = not is_cut, bool(is_cut)
+        is_watched = staying or any(slot.truncated for slot in acting)
         state = self._env.state() if self._with_state and is_watched else None
-        for seat in acting:
+        for slot in acting:
             try:
-                seat.reward = checked_reward(rewards.get(seat.agent, 0.0))
-                if seat.truncated:
-                    seat.show_final(observations.get(seat.agent), state)
+                slot.reward = checked_reward(rewards.get(slot.agent, 0.0))
+                if slot.truncated:
+                    slot.show_final(observations.get(slot.agent), state)
             except BadValue as problem:
-                raise BadAgent(seat.agent, problem) from None
-            seat.score += seat.reward
-            seat.steps += 1
+                raise BadAgent(slot.agent, problem) from None
+            slot.score += slot.reward
+            slot.steps += 1
         if staying:
             self._show(staying, observations, infos, state, all_first=False)
         else:
@@ -186,30 +191,30 @@ class World:
         return save_game(self._env, self._log) | {
             "round": self._round,
             "length": self._length,
-            "seats": [[s.live, s.score, s.steps, s.record.tobytes()] for s in self.seats],
+            "seats": [[s.live, s.score, s.steps, s.record.tobytes()] for s in self.slots],
         }
 
     def restore(self, state: State, on_step: Callable[[], None]) -> str | None:
         """``on_step`` is told of each step of the replay, which may outlast the time-out."""
-        if len(state["seats"]) != len(self.seats):
-            return f"had {len(state['seats'])} possible agents, and now has {len(self.seats)}"
+        if len(state["seats"]) != len(self.slots):
+            return f"had {len(state['seats'])} possible agents, and now has {len(self.slots)}"
         self.reset(state["round"])
         repeated = state["actions"] is not None and self._replay(state, on_step)
-        if obstacle := finish_restoring(self._env, state, repeated):
-            return obstacle
+        if reason := finish_restoring(self._env, state, repeated):
+            return reason
         self._log.load(state)
         self._round, self._length = state["round"], state["length"]
-        for seat, (live, score, steps, record) in zip(self.seats, state["seats"], strict=True):
-            seat.live, seat.score, seat.steps = live, score, steps
-            seat.record[:] = np.frombuffer(record, np.uint8)
+        for slot, (live, score, steps, record) in zip(self.slots, state["seats"], strict=True):
+            slot.live, slot.score, slot.steps = live, score, steps
+            slot.record[:] = np.frombuffer(record, np.uint8)
         return None
 
     def _begin(self, round_number: int) -> None:
         self._round, self._length, self._log = round_number, 0, GameLog()
         seed = derive_seed(self._seed, Stream.ENVIRONMENT, round_number)
         observations, infos = begin_round(self._env, seed)
-        for seat in self.seats:
-            seat.score, seat.steps = 0.0, 0
+        for slot in self.slots:
+            slot.score, slot.steps = 0.0, 0
         state = self._env.state() if self._with_state else None
         self._show(self._present(), observations, infos, state, all_first=True)
 
@@ -222,46 +227,46 @@ class World:
     def _show(
         self, live: set[Hashable], views: _ByAgent, infos: _ByAgent, state: Any, all_first: bool
     ) -> None:
-        for seat in self.seats:
-            if seat.agent not in live:
-                seat.vacate()
-            elif seat.agent not in views:
-                raise BadAgent(seat.agent, "returned no observation, though it is in play")
+        for slot in self.slots:
+            if slot.agent not in live:
+                slot.vacate()
+            elif slot.agent not in views:
+                raise BadAgent(slot.agent, "returned no observation, though it is in play")
             else:
-                first = all_first or not seat.live
+                first = all_first or not slot.live
                 try:
-                    seat.show(views[seat.agent], infos.get(seat.agent), state, first)
+                    slot.show(views[slot.agent], infos.get(slot.agent), state, first)
                 except BadValue as problem:
-                    raise BadAgent(seat.agent, problem) from None
+                    raise BadAgent(slot.agent, problem) from None
 
     def _count_round(self) -> None:
-        self._tally[0] = self._length
-        for figures, team in zip(self._tally[1:].reshape(-1, 3), self._teams, strict=True):
-            scores = [seat.score for seat in team if seat.steps]
+        self._episode_stats[0] = self._length
+        for figures, team in zip(self._episode_stats[1:].reshape(-1, 3), self._teams, strict=True):
+            scores = [slot.score for slot in team if slot.steps]
             figures[:] = (
                 math.fsum(scores) / max(len(scores), 1),
-                sum(seat.truncated for seat in team),
-                sum(seat.steps for seat in team),
+                sum(slot.truncated for slot in team),
+                sum(slot.steps for slot in team),
             )
 
     def _replay(self, state: State, on_step: Callable[[], None]) -> bool:
         actions = np.frombuffer(bytes.fromhex(state["actions"]), np.float32)
         for _ in range(state["length"]):
-            for seat in self.seats:
-                if seat.live:
-                    if len(actions) < len(seat.action):
+            for slot in self.slots:
+                if slot.live:
+                    if len(actions) < len(slot.action):
                         return False
-                    seat.action[:], actions = np.split(actions, [len(seat.action)])
-                    if not seat.may_act():
+                    slot.action[:], actions = np.split(actions, [len(slot.action)])
+                    if not slot.may_act():
                         return False
             self.step()
             on_step()
             if self._round != state["round"]:
                 return False
         return all(
-            [seat.live, seat.score, seat.steps] == saved[:3]
-            and seat.record[HEADER.size :].tobytes() == saved[3][HEADER.size :]
-            for seat, saved in zip(self.seats, state["seats"], strict=True)
+            [slot.live, slot.score, slot.steps] == saved[:3]
+            and slot.record[HEADER.size :].tobytes() == saved[3][HEADER.size :]
+            for slot, saved in zip(self.slots, state["seats"], strict=True)
         )
 
 

@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 import mujoco
 import numpy as np
 
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.envs.physics.model import FREE_JOINT, Model
 
@@ -160,4 +160,4 @@ def _condensed_warnings(file: str) -> Iterator[None]:
         _notice_once(f"MotrixSim ignores these parts of {file}: {names}.")
 
 
-_notice_once = functools.cache(notice)
+_notice_once = functools.cache(warn)

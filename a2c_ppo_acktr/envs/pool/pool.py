@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
-from a2c_ppo_acktr.envs.faults import Cursor, Watchdog
-from a2c_ppo_acktr.envs.pool.shard import LanePlan, Share, SharePlan, Workload
+from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog
+from a2c_ppo_acktr.envs.pool.shard import LanePlan, PoolSpec, Shard, ShardPlan
 from a2c_ppo_acktr.envs.pool.worker import CONTROL_BYTES, Worker
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.transport.packet import round_up
 from a2c_ppo_acktr.transport.shared import SharedBlock, Signal, no_shared_memory
 
@@ -19,19 +19,19 @@ _WORTH_A_PROCESS = 30e-6  # seconds of stepping per round; less is lost in the h
 _FEW_CORES = 4
 
 
-class Staffing(NamedTuple):
+class WorkerLayout(NamedTuple):
     """Who steps the environments. It never changes a result."""
 
     workers: int
     learner_steps: bool
 
     @classmethod
-    def exactly(cls, workers: int) -> "Staffing":
+    def exactly(cls, workers: int) -> "WorkerLayout":
         """Workers that the user asked for take every environment, which isolates crashes."""
         return cls(workers, learner_steps=workers == 0)
 
     @classmethod
-    def automatic(cls, slots: int, step_seconds: float, cores: int) -> "Staffing":
+    def automatic(cls, slots: int, step_seconds: float, cores: int) -> "WorkerLayout":
         useful = max(1, min(slots, cores, int(slots * step_seconds / _WORTH_A_PROCESS)))
         if useful == 1 or cores <= _FEW_CORES:
             return cls(useful - 1, learner_steps=True)
@@ -44,9 +44,15 @@ class Pool(CheckedBatch):
     """With no workers it is the in-process mode: the same steppers, over private memory."""
 
     def __init__(
-        self, work: Workload, *, seed: int, staffing: Staffing, lanes: int = 1, timeout: float = 0.0
+        self,
+        work: PoolSpec,
+        *,
+        seed: int,
+        layout: WorkerLayout,
+        lanes: int = 1,
+        timeout: float = 0.0,
     ) -> None:
-        self.workers = staffing.workers
+        self.workers = layout.workers
         columns = even_slices(work.count, lanes)
         counts = [lane.stop - lane.start for lane in columns]
         *offsets, size = accumulate(
@@ -54,22 +60,24 @@ class Pool(CheckedBatch):
             initial=round_up(self.workers * CONTROL_BYTES, mmap.PAGESIZE),
         )
         plans = [
-            SharePlan(work, seed, list(map(LanePlan, offsets, columns, owned)))
-            for owned in _share_out(columns, self.workers + staffing.learner_steps)
+            ShardPlan(work, seed, list(map(LanePlan, offsets, columns, owned)))
+            for owned in _share_out(columns, self.workers + layout.learner_steps)
         ]
         self._workers: list[Worker] = []
-        self._own: Share | None = None
+        self._own: Shard | None = None
         self._watchdog: Watchdog | None = None
         self._healthy = False
         try:
             memory = self._start_workers(plans[: self.workers], size, timeout)
-            self._desks = [work.desk(n, memory, at) for n, at in zip(counts, offsets, strict=True)]
-            super().__init__(work.groups, [desk.packets for desk in self._desks])
-            if staffing.learner_steps:
-                cursor = Cursor()
-                self._own = Share(plans[-1], memory, cursor)
+            self._buffers = [
+                work.buffers(n, memory, at) for n, at in zip(counts, offsets, strict=True)
+            ]
+            super().__init__(work.groups, [buffers.packets for buffers in self._buffers])
+            if layout.learner_steps:
+                heartbeat = Heartbeat()
+                self._own = Shard(plans[-1], memory, heartbeat)
                 self._own.build()
-                self._watchdog = Watchdog(cursor, timeout, work.recipe.name, work.noun)
+                self._watchdog = Watchdog(heartbeat, timeout, work.factory.name, work.noun)
             for worker in self._workers:
                 worker.send_plan()
             for worker in self._workers:
@@ -85,7 +93,7 @@ class Pool(CheckedBatch):
         ]
         atexit.register(self.close)  # Python would otherwise wait for the workers for ever
 
-    def _start_workers(self, plans: list[SharePlan], size: int, timeout: float) -> mmap.mmap:
+    def _start_workers(self, plans: list[ShardPlan], size: int, timeout: float) -> mmap.mmap:
         if not plans:
             return mmap.mmap(-1, size)
         spin = len(plans) < usable_cores()
@@ -116,7 +124,7 @@ class Pool(CheckedBatch):
             worker.wait_for_step(lane)
 
     def _save(self) -> State:
-        states = {slot: state for share in self._call_all("save") for slot, state in share.items()}
+        states = {slot: state for shard in self._call_all("save") for slot, state in shard.items()}
         return {"slots": [states[slot] for slot in sorted(states)]}
 
     def _restore(self, state: State) -> str | None:
@@ -143,17 +151,17 @@ class Pool(CheckedBatch):
 class EnvPool(Pool):
     """Gymnasium environments: one group, with a slot for each."""
 
-    def __init__(self, recipe: EnvRecipe, spec: GroupSpec, **options: Any) -> None:
-        super().__init__(Workload(recipe, {MAIN_GROUP: spec}, spec.slots), **options)
+    def __init__(self, factory: EnvFactory, spec: GroupSpec, **options: Any) -> None:
+        super().__init__(PoolSpec(factory, {MAIN_GROUP: spec}, spec.slots), **options)
 
 
 def _share_out(lanes: list[slice], processes: int) -> list[list[range]]:
     """Give each process consecutive slots in each lane, evenly per lane and over all lanes."""
-    shares: list[list[range]] = [[] for _ in range(processes)]
+    shards: list[list[range]] = [[] for _ in range(processes)]
     for lane in lanes:
         start = lane.start
-        for process, share in enumerate(shares):
+        for process, shard in enumerate(shards):
             count = sum(slot % processes == process for slot in range(lane.start, lane.stop))
-            share.append(range(start, start + count))
+            shard.append(range(start, start + count))
             start += count
-    return shares
+    return shards

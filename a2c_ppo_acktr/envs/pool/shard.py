@@ -7,61 +7,61 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
-from a2c_ppo_acktr.envs.faults import Cursor
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.faults import Heartbeat
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.stepper import BaseStepper, Stepper
 from a2c_ppo_acktr.transport.packet import Packet, round_up
 
 
-class Desk(NamedTuple):
+class LaneBuffers(NamedTuple):
     """The memory of some consecutive environments."""
 
     packets: dict[str, Packet]
-    tallies: np.ndarray  # a row for each environment, for what belongs to none of its slots
+    episode_stats: np.ndarray  # a row for each environment, for what belongs to none of its slots
 
-    def part(self, start: int, stop: int) -> "Desk":
+    def part(self, start: int, stop: int) -> "LaneBuffers":
         packets = {}
         for name, packet in self.packets.items():
-            each = len(packet.actions) // len(self.tallies)
+            each = len(packet.actions) // len(self.episode_stats)
             packets[name] = packet.rows(slice(start * each, stop * each))
-        return Desk(packets, self.tallies[start:stop])
+        return LaneBuffers(packets, self.episode_stats[start:stop])
 
 
 @dataclass(frozen=True)
-class Workload:
+class PoolSpec:
     """What a pool runs: ``count`` environments, each with an equal part of every group's slots."""
 
-    recipe: EnvRecipe
+    factory: EnvFactory
     groups: dict[str, GroupSpec]
     count: int
-    tally_width: int = 0
+    stats_width: int = 0
     noun: ClassVar[str] = Stepper.noun
 
     def stepper(
-        self, desk: Desk, owned: range, seed: int, cursor: Cursor, place: str
+        self, buffers: LaneBuffers, owned: range, seed: int, heartbeat: Heartbeat, place: str
     ) -> BaseStepper:
-        spec, packet = self.groups[MAIN_GROUP], desk.packets[MAIN_GROUP]
-        return Stepper(self.recipe, spec, packet, owned, seed, cursor, place=place)
+        spec, packet = self.groups[MAIN_GROUP], buffers.packets[MAIN_GROUP]
+        return Stepper(self.factory, spec, packet, owned, seed, heartbeat, place=place)
 
     def bytes_needed(self, count: int) -> int:
         packets = (Packet.bytes_needed(*each) for each in self._sizes(count).values())
-        return self._tally_bytes(count) + sum(packets)
+        return self._stats_bytes(count) + sum(packets)
 
-    def desk(self, count: int, memory: Any, offset: int = 0) -> Desk:
+    def buffers(self, count: int, memory: Any, offset: int = 0) -> LaneBuffers:
         """Lay out ``count`` environments over a buffer."""
-        tallies = np.ndarray((count, self.tally_width), np.float64, memory, offset)
-        offset += self._tally_bytes(count)
+        episode_stats = np.ndarray((count, self.stats_width), np.float64, memory, offset)
+        offset += self._stats_bytes(count)
         packets = {}
         for name, (spec, slots) in self._sizes(count).items():
             packets[name] = Packet.over(spec, slots, memory, offset)
             offset += Packet.bytes_needed(spec, slots)
-        return Desk(packets, tallies)
+        return LaneBuffers(packets, episode_stats)
 
     def _sizes(self, count: int) -> dict[str, tuple[GroupSpec, int]]:
         return {name: (s, s.slots // self.count * count) for name, s in self.groups.items()}
 
-    def _tally_bytes(self, count: int) -> int:
-        return round_up(8 * self.tally_width * count, mmap.PAGESIZE)
+    def _stats_bytes(self, count: int) -> int:
+        return round_up(8 * self.stats_width * count, mmap.PAGESIZE)
 
 
 class LanePlan(NamedTuple):
@@ -71,22 +71,22 @@ class LanePlan(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SharePlan:
-    work: Workload
+class ShardPlan:
+    work: PoolSpec
     seed: int
     lanes: list[LanePlan]
 
 
-class Share:
+class Shard:
     """A stepper for each lane in which this process has environments."""
 
-    def __init__(self, plan: SharePlan, memory: Any, cursor: Cursor, place: str = "") -> None:
+    def __init__(self, plan: ShardPlan, memory: Any, heartbeat: Heartbeat, place: str = "") -> None:
         self.steppers: dict[int, BaseStepper] = {}
         for lane, (offset, members, owned) in enumerate(plan.lanes):
             if owned:
-                whole = plan.work.desk(members.stop - members.start, memory, offset)
-                desk = whole.part(owned.start - members.start, owned.stop - members.start)
-                self.steppers[lane] = plan.work.stepper(desk, owned, plan.seed, cursor, place)
+                whole = plan.work.buffers(members.stop - members.start, memory, offset)
+                buffers = whole.part(owned.start - members.start, owned.stop - members.start)
+                self.steppers[lane] = plan.work.stepper(buffers, owned, plan.seed, heartbeat, place)
 
     def build(self) -> None:
         for stepper in self.steppers.values():

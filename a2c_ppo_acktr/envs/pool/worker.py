@@ -16,11 +16,11 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from a2c_ppo_acktr.core.errors import EnvError, UsageError
-from a2c_ppo_acktr.envs.faults import POLL_SECONDS, Cursor, StallTimer, timed_out
-from a2c_ppo_acktr.envs.pool.shard import Share, SharePlan
+from a2c_ppo_acktr.envs.faults import POLL_SECONDS, Heartbeat, StallTimer, timed_out
+from a2c_ppo_acktr.envs.pool.shard import Shard, ShardPlan
 from a2c_ppo_acktr.transport.shared import SharedBlock, Signal
 
-CONTROL_BYTES = 2 * Cursor.BYTES  # a worker's cursor, then its queue of orders
+CONTROL_BYTES = 2 * Heartbeat.BYTES  # a worker's cursor, then its queue of orders
 _QUEUE_LENGTH = 8
 # An order below these is the lane to step. Only a call uses the pipe.
 _CALL, _CLOSE = 254, 255
@@ -40,11 +40,11 @@ class _Channel:
     stepped: list[Signal]  # one per lane
     spin: bool
 
-    def cursor(self) -> Cursor:
-        return Cursor(self.block.memory, self.offset)
+    def heartbeat(self) -> Heartbeat:
+        return Heartbeat(self.block.memory, self.offset)
 
     def queue(self) -> memoryview:
-        start = self.offset + Cursor.BYTES
+        start = self.offset + Heartbeat.BYTES
         return memoryview(self.block.memory)[start : start + _QUEUE_LENGTH]
 
     def seal(self) -> None:
@@ -53,22 +53,22 @@ class _Channel:
 
 
 class Worker:
-    """Starts a process that runs one ``Share``, gives it orders and watches over it."""
+    """Starts a process that runs one ``Shard``, gives it orders and watches over it."""
 
     def __init__(
         self,
         index: int,
-        plan: SharePlan,
+        plan: ShardPlan,
         block: SharedBlock,
         signals: list[Signal],
         spin: bool,
         timeout: float,
     ) -> None:
-        self._index, self._env_name, self._timeout = index, plan.work.recipe.name, timeout
+        self._index, self._env_name, self._timeout = index, plan.work.factory.name, timeout
         self._noun = plan.work.noun
         self._plan = _pickled(plan)  # first, so that a refusal leaves no process behind
         self._channel = _Channel(block, index * CONTROL_BYTES, signals[0], signals[1:], spin)
-        self._cursor, self._queue = self._channel.cursor(), self._channel.queue()
+        self._heartbeat, self._queue = self._channel.heartbeat(), self._channel.queue()
         self._orders = 0
         self._failed = False
         context = multiprocessing.get_context("spawn")
@@ -111,7 +111,7 @@ class Worker:
         stepped = self._channel.stepped[lane]
         if stepped.wait(self._channel.spin, POLL_SECONDS):
             return
-        timer = StallTimer(self._cursor)
+        timer = StallTimer(self._heartbeat)
         while True:
             if self._pipe.poll():
                 self.reply()  # during a step, only a failure is ever sent
@@ -120,19 +120,19 @@ class Worker:
                 return
 
     def call(self, method: str, *arguments: Any) -> None:
-        """Start one of ``Share``'s methods; ``reply`` returns its result."""
+        """Start one of ``Shard``'s methods; ``reply`` returns its result."""
         self.order(_CALL)
         with contextlib.suppress(ConnectionError):  # ``reply`` says how it died
             self._pipe.send((method, arguments))
 
     def reply(self, timeout: float | None = None) -> Any:
-        timer = StallTimer(self._cursor)
+        timer = StallTimer(self._heartbeat)
         while not self._pipe.poll(POLL_SECONDS):
             self._check(timer, self._timeout if timeout is None else timeout)
         try:
             result = self._pipe.recv()
         except (EOFError, ConnectionError):
-            raise self._obituary() from None
+            raise self._exit_error() from None
         if isinstance(result, EnvError):
             raise result
         return result
@@ -152,17 +152,17 @@ class Worker:
 
     def _check(self, timer: StallTimer, timeout: float) -> None:
         if not self._process.is_alive() and not self._pipe.poll():
-            raise self._obituary()
+            raise self._exit_error()
         if timeout and timer.poll() >= timeout:
             self._failed = True
             raise timed_out(self._culprit(), timeout)
 
     def _culprit(self) -> str:
-        if self._cursor.slot is None:
+        if self._heartbeat.slot is None:
             return f"Worker {self._index} ({self._env_name})"
-        return f"{self._noun} {self._cursor.slot} ({self._env_name}) in worker {self._index}"
+        return f"{self._noun} {self._heartbeat.slot} ({self._env_name}) in worker {self._index}"
 
-    def _obituary(self) -> EnvError:
+    def _exit_error(self) -> EnvError:
         self._process.join(_CLOSE_SECONDS)
         status = self._process.exitcode or 0
         fate = f"exited with status {status}"
@@ -174,12 +174,12 @@ class Worker:
         return EnvError(f"{self._culprit()} died: the process {fate}.")
 
 
-def _pickled(plan: SharePlan) -> bytes:
+def _pickled(plan: ShardPlan) -> bytes:
     try:
         return cloudpickle.dumps(plan)
     except Exception as error:
         raise UsageError(
-            f"{plan.work.recipe.name} cannot be sent to a worker process: {error}. Make that "
+            f"{plan.work.factory.name} cannot be sent to a worker process: {error}. Make that "
             "object inside the environment, or use --num-workers 0."
         ) from None
 
@@ -197,19 +197,19 @@ def _serve(index: int, channel: _Channel, pipe: Connection, from_main_thread: bo
     with contextlib.suppress(EOFError, ConnectionError):  # the learner has stopped listening
         pipe.send(None)
         plan = cloudpickle.loads(pipe.recv_bytes())
-        share = Share(plan, channel.block.memory, channel.cursor(), f" in worker {index}")
+        shard = Shard(plan, channel.block.memory, channel.heartbeat(), f" in worker {index}")
         try:
-            share.build()
+            shard.build()
             pipe.send(None)
             with threadpool_limits(1, "blas"):
-                _obey(share, channel, pipe)
+                _obey(shard, channel, pipe)
         except EnvError as error:
             pipe.send(error)
         finally:
-            share.close()
+            shard.close()
 
 
-def _obey(share: Share, channel: _Channel, pipe: Connection) -> None:
+def _obey(shard: Shard, channel: _Channel, pipe: Connection) -> None:
     queue, taken = channel.queue(), 0
     while channel.ordered.wait(channel.spin):
         order = queue[taken % _QUEUE_LENGTH]
@@ -218,9 +218,9 @@ def _obey(share: Share, channel: _Channel, pipe: Connection) -> None:
             return
         if order == _CALL:
             method, arguments = pipe.recv()
-            pipe.send(getattr(share, method)(*arguments))
+            pipe.send(getattr(shard, method)(*arguments))
         else:
-            share.steppers[order].step()
+            shard.steppers[order].step()
             channel.stepped[order].post()
 
 

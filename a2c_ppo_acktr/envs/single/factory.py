@@ -13,7 +13,7 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 
 from a2c_ppo_acktr.config.files import preset_names
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra, notice
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra, warn
 from a2c_ppo_acktr.core.plugins import import_user_module, load_reference, user_traceback
 from a2c_ppo_acktr.envs.base import Env
 from a2c_ppo_acktr.envs.single import legacy_gym
@@ -31,11 +31,11 @@ _NEAR_ENOUGH = 0.9  # a likeness to a known id that makes importing more familie
 
 
 @dataclass(frozen=True)
-class EnvRecipe:
+class EnvFactory:
     """Builds one environment. It travels to the workers, by value where it has to."""
 
     name: str
-    factory: Callable[..., Any]
+    entry_point: Callable[..., Any]
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     wrappers: tuple[Callable[[Env], Env], ...] = ()
     critic_keys: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class EnvRecipe:
 
     def make(self, **extra_kwargs: Any) -> Env:
         route_mujoco_warnings()  # the user's own environment may be built on MuJoCo
-        env = legacy_gym.build(self.factory, self.kwargs | extra_kwargs, self.name)
+        env = legacy_gym.build(self.entry_point, self.kwargs | extra_kwargs, self.name)
         route_mujoco_warnings()
         for wrapper in self.wrappers:
             label = f"--wrapper {getattr(wrapper, '__name__', wrapper)}"
@@ -67,19 +67,19 @@ class EnvRecipe:
                 f"{self.name} cannot be built{given}.\n{user_traceback(error)}"
             ) from None
         if legacy_gym.is_unseedable(env):
-            notice(
+            warn(
                 f"{self.name} has neither reset(seed=...) nor seed(), so --seed does not reach "
                 "it. If it is random, this run cannot be repeated."
             )
         return env
 
 
-def find_recipe(config: Config) -> EnvRecipe:
-    name, factory, family = _find_factory(config.env_name)
+def make_factory(config: Config) -> EnvFactory:
+    name, entry_point, family = _look_up_entry_point(config.env_name)
     wrappers = tuple(load_reference(reference, "--wrapper") for reference in config.wrapper)
-    return EnvRecipe(
+    return EnvFactory(
         name,
-        factory,
+        entry_point,
         config.env_kwargs,
         wrappers,
         config.critic_keys,
@@ -88,7 +88,7 @@ def find_recipe(config: Config) -> EnvRecipe:
     )
 
 
-def _find_factory(name: str) -> tuple[str, Callable[..., Any], Family | None]:
+def _look_up_entry_point(name: str) -> tuple[str, Callable[..., Any], Family | None]:
     module_name, _, env_id = name.rpartition(":")
     own_names = []
     if module_name:
@@ -104,7 +104,7 @@ def _find_factory(name: str) -> tuple[str, Callable[..., Any], Family | None]:
     name = name.removesuffix(env_id) + spec.id
     if family := family_of(spec):
         family.load(name)
-        return name, family.factory(spec), family
+        return name, family.entry_point(spec), family
     return name, plain_factory(spec), None
 
 
@@ -147,7 +147,7 @@ def _look_up(env_id: str) -> str | None:
     newer = re.sub(r"-v[23]$", "-v4", env_id)
     if newer != env_id and newer in registry and family_of(registry[newer]) is MUJOCO:
         newer = "Pusher-v5" if newer == "Pusher-v4" else newer  # v4 needs an older MuJoCo
-        notice(f"{env_id} needs mujoco-py, which is no longer maintained. Running {newer}.")
+        warn(f"{env_id} needs mujoco-py, which is no longer maintained. Running {newer}.")
         return newer
     if env_id in registry:
         return env_id

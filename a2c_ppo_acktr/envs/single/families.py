@@ -46,7 +46,7 @@ class Family:
     home: str  # the package of its entry points
     modules: tuple[str, ...] = ()  # importing them registers the ids, unless ``register`` does
     register: Callable[[], None] | None = None
-    factory: Callable[[EnvSpec], Callable[..., Any]] = plain_factory
+    entry_point: Callable[[EnvSpec], Callable[..., Any]] = plain_factory
 
     def claims(self, env_id: str) -> bool:
         return self.ids is not None and bool(re.search(self.ids, env_id, re.IGNORECASE))
@@ -66,13 +66,15 @@ class Family:
             ) from None
 
 
-ATARI = Family("atari", r"^ALE/|NoFrameskip", "ale_py", ("ale_py", "cv2"), factory=_atari_factory)
+ATARI = Family(
+    "atari", r"^ALE/|NoFrameskip", "ale_py", ("ale_py", "cv2"), entry_point=_atari_factory
+)
 MUJOCO = Family(
     "mujoco",
     None,
     "gymnasium.envs.mujoco",
     ("gymnasium.envs.mujoco",),
-    factory=_through(simulators.build_mujoco),
+    entry_point=_through(simulators.build_mujoco),
 )
 # The quickest to import come first, for the search after a mistyped id.
 FAMILIES = (
@@ -83,7 +85,7 @@ FAMILIES = (
         None,
         "gymnasium.envs.box2d",
         ("gymnasium.envs.box2d",),
-        factory=_through(simulators.build_box2d),
+        entry_point=_through(simulators.build_box2d),
     ),
     Family("popgym", r"^popgym-", "popgym", ("popgym",)),
     Family(
@@ -91,28 +93,28 @@ FAMILIES = (
         r"BulletEnv",
         "pybullet_envs_gymnasium",
         register=simulators.register_pybullet,
-        factory=_through(simulators.build_pybullet),
+        entry_point=_through(simulators.build_pybullet),
     ),
     Family(
         "minigrid",
         r"^(MiniGrid|BabyAI)-",
         "minigrid",
         ("minigrid",),
-        factory=_through(simulators.build_minigrid),
+        entry_point=_through(simulators.build_minigrid),
     ),
     Family(
         "dm-control",
         r"^dm(_control/|\.)",
         "shimmy.registration",
         register=simulators.register_dm_control,
-        factory=_dm_control_factory,
+        entry_point=_dm_control_factory,
     ),
     Family(
         "minatar",
         r"^MinAtar/",
         "minatar",
         register=simulators.register_minatar,
-        factory=_through(simulators.build_minatar),
+        entry_point=_through(simulators.build_minatar),
     ),
 )
 

@@ -16,14 +16,14 @@ from a2c_ppo_acktr.envs.base import Env
 _NEEDED = ("observation_space", "action_space", "reset", "step")
 
 
-def build(factory: Callable[..., Any], kwargs: dict[str, Any], name: str) -> Env:
+def build(entry_point: Callable[..., Any], kwargs: dict[str, Any], name: str) -> Env:
     """Call the factory, and return what it made as a Gymnasium environment."""
     mode = kwargs.get("render_mode")
-    if "render_mode" not in kwargs or _keywords(factory) & {"render_mode", "**"}:
-        return as_gymnasium(factory(**kwargs), name, mode)
+    if "render_mode" not in kwargs or _keywords(entry_point) & {"render_mode", "**"}:
+        return as_gymnasium(entry_point(**kwargs), name, mode)
     # Old environments are told how to render in ``render``, not when they are built.
     others = {key: value for key, value in kwargs.items() if key != "render_mode"}
-    env = as_gymnasium(factory(**others), name, mode)
+    env = as_gymnasium(entry_point(**others), name, mode)
     if mode is not None and env.render_mode != mode:
         env.close()
         raise UsageError(f"{name} takes no render_mode argument, so it cannot be shown. Add one.")

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.base import Env
-from a2c_ppo_acktr.envs.faults import Cursor, Watchdog, blame
+from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog, env_error
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.stepper import Stepper, mask_method
 from a2c_ppo_acktr.transport.packet import Packet
 
@@ -30,41 +30,41 @@ class Probe(NamedTuple):
 
 
 def describe(
-    recipe: EnvRecipe, observation_space: Any, action_space: Any, slots: int, has_mask: bool
+    factory: EnvFactory, observation_space: Any, action_space: Any, slots: int, has_mask: bool
 ) -> GroupSpec:
     """Return the spec of slots with these unbatched spaces, or refuse the spaces."""
     for space in (observation_space, action_space):
         if callable(space):
             raise UsageError(
-                f"{recipe.name} has a space for each agent. Add --env-backend pettingzoo."
+                f"{factory.name} has a space for each agent. Add --env-backend pettingzoo."
             )
         if not isinstance(space, gymnasium.Space):
             raise UsageError(
-                f"{recipe.name} must have an observation_space and an action_space from "
+                f"{factory.name} must have an observation_space and an action_space from "
                 f"gymnasium.spaces, but has {space!r}."
             )
-    observations = ObservationCodec(observation_space, recipe.critic_keys)
+    observations = ObservationCodec(observation_space, factory.critic_keys)
     observations.announce_dropped()
-    actions = ActionCodec(action_space, has_mask and recipe.use_masks)
+    actions = ActionCodec(action_space, has_mask and factory.use_masks)
     return GroupSpec(
-        slots, observation_space, action_space, observations.parts, actions.layout, recipe.atari
+        slots, observation_space, action_space, observations.parts, actions.layout, factory.atari
     )
 
 
-def probe(recipe: EnvRecipe, slots: int, timeout: float, timed: bool = True) -> Probe:
+def probe(factory: EnvFactory, slots: int, timeout: float, timed: bool = True) -> Probe:
     """Describe the environment and, if ``timed``, take a few steps in it."""
-    cursor = Cursor()
+    heartbeat = Heartbeat()
     with (
-        closing(recipe.make_or_explain()) as env,
-        closing(Watchdog(cursor, timeout, recipe.name)),
-        noticing_global_randomness(recipe.name),
+        closing(factory.make_or_explain()) as env,
+        closing(Watchdog(heartbeat, timeout, factory.name)),
+        noticing_global_randomness(factory.name),
     ):
         spaces = [getattr(env, f"{kind}_space", None) for kind in ("observation", "action")]
-        spec = describe(recipe, spaces[0], spaces[1], slots, _has_mask(env, recipe, cursor))
+        spec = describe(factory, spaces[0], spaces[1], slots, _has_mask(env, factory, heartbeat))
         if not timed:
             return Probe(spec, None)
         packet = Packet.over(spec, 1)
-        stepper = Stepper(recipe, spec, packet, range(1), 0, cursor, [env])
+        stepper = Stepper(factory, spec, packet, range(1), 0, heartbeat, [env])
         stepper.reset()
         return Probe(spec, typical_seconds(random_steps(stepper, spec, packet)))
 
@@ -89,17 +89,17 @@ def random_steps(stepper: Stepper, spec: GroupSpec, packet: Packet) -> Iterator[
         yield time.perf_counter() - start
 
 
-def _has_mask(env: Env, recipe: EnvRecipe, cursor: Cursor) -> bool:
+def _has_mask(env: Env, factory: EnvFactory, heartbeat: Heartbeat) -> bool:
     try:
-        cursor.enter(0)
+        heartbeat.enter(0)
         result = env.reset(seed=0)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise BadValue(f"must return (observation, info) from reset, not {result!r:.80}")
         return "action_mask" in result[1] or mask_method(env) is not None
     except Exception as error:
-        raise blame(error, recipe.name, 0) from None
+        raise env_error(error, factory.name, 0) from None
     finally:
-        cursor.leave()
+        heartbeat.leave()
 
 
 def global_random_states() -> Any:
@@ -112,7 +112,7 @@ def noticing_global_randomness(env_name: str) -> Iterator[None]:
     before = global_random_states()
     yield
     if global_random_states() != before:
-        notice(
+        warn(
             f"{env_name} uses the global random or np.random, so this run cannot be repeated "
             "or resumed exactly. Use self.np_random in the environment."
         )

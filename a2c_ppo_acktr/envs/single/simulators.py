@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.core.errors import notice
+from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import Env
 from a2c_ppo_acktr.envs.plain_data import NotRestored
@@ -29,7 +29,7 @@ def route_mujoco_warnings(replace: bool = False) -> None:
 
 def _on_mujoco_warning(message: str) -> None:
     if "settotalmass" not in message:  # a remark on the stock models, made for every instance
-        notice(f"MuJoCo: {message}")
+        warn(f"MuJoCo: {message}")
 
 
 def build_mujoco(make: Callable[..., Env], /, **kwargs: Any) -> Env:

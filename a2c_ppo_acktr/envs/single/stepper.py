@@ -14,14 +14,14 @@ from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
 from a2c_ppo_acktr.envs.faults import (
     LARGEST_REWARD,
-    Cursor,
-    blame,
+    Heartbeat,
     checked_reward,
     close_env,
+    env_error,
     not_five_values,
 )
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.snapshot import (
     GameLog,
     finish_restoring,
@@ -45,22 +45,22 @@ class BaseStepper(ABC):
 
     def __init__(
         self,
-        recipe: EnvRecipe,
+        factory: EnvFactory,
         slots: range,
         seed: int,
-        cursor: Cursor,
+        heartbeat: Heartbeat,
         envs: list[Env] | None,
         place: str,
     ) -> None:
-        self._recipe, self._slots, self._cursor, self._place = recipe, slots, cursor, place
+        self._factory, self._slots, self._heartbeat, self._place = factory, slots, heartbeat, place
         self._seeds = [derive_seed(seed, Stream.ENVIRONMENT, slot) for slot in slots]
         self._envs = envs or []
 
     def build(self) -> None:
-        with self._blaming():
+        with self._guarded():
             for slot in self._slots:
-                self._cursor.enter(slot)
-                self._envs.append(self._recipe.make())
+                self._heartbeat.enter(slot)
+                self._envs.append(self._factory.make())
 
     @abstractmethod
     def reset(self) -> None: ...
@@ -69,21 +69,21 @@ class BaseStepper(ABC):
     def step(self) -> None: ...
 
     def save(self) -> dict[int, State]:
-        with self._blaming():
+        with self._guarded():
             return {slot: self._save_slot(row) for row, slot in enumerate(self._slots)}
 
     def restore(self, states: dict[int, State]) -> str | None:
         """Bring back each environment's state, or return why one cannot be."""
-        with self._blaming():
+        with self._guarded():
             for row, slot in enumerate(self._slots):
-                self._cursor.enter(slot)
-                if obstacle := self._restore_slot(row, states[slot]):
-                    return f"{self.noun.lower()} {slot} {obstacle}"
+                self._heartbeat.enter(slot)
+                if reason := self._restore_slot(row, states[slot]):
+                    return f"{self.noun.lower()} {slot} {reason}"
         return None
 
     def close(self) -> None:
         while self._envs:
-            close_env(self._envs.pop(), self._recipe.name)
+            close_env(self._envs.pop(), self._factory.name)
 
     @abstractmethod
     def _save_slot(self, row: int) -> State: ...
@@ -91,18 +91,18 @@ class BaseStepper(ABC):
     @abstractmethod
     def _restore_slot(self, row: int, state: State) -> str | None: ...
 
-    def _blame(self, error: BaseException) -> EnvError:
-        slot = self._slots.start if self._cursor.slot is None else self._cursor.slot
-        return blame(error, self._recipe.name, slot, self._place, self.noun)
+    def _env_error(self, error: BaseException) -> EnvError:
+        slot = self._slots.start if self._heartbeat.slot is None else self._heartbeat.slot
+        return env_error(error, self._factory.name, slot, self._place, self.noun)
 
     @contextmanager
-    def _blaming(self) -> Iterator[None]:
+    def _guarded(self) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
-            raise self._blame(error) from None
+            raise self._env_error(error) from None
         finally:
-            self._cursor.leave()
+            self._heartbeat.leave()
 
 
 class Stepper(BaseStepper):
@@ -110,18 +110,18 @@ class Stepper(BaseStepper):
 
     def __init__(
         self,
-        recipe: EnvRecipe,
+        factory: EnvFactory,
         spec: GroupSpec,
         packet: Packet,
         slots: range,
         seed: int,
-        cursor: Cursor,
+        heartbeat: Heartbeat,
         envs: list[Env] | None = None,
         place: str = "",
     ) -> None:
-        super().__init__(recipe, slots, seed, cursor, envs, place)
+        super().__init__(factory, slots, seed, heartbeat, envs, place)
         self._packet = packet
-        observations = ObservationCodec(spec.observation_space, recipe.critic_keys)
+        observations = ObservationCodec(spec.observation_space, factory.critic_keys)
         self._write = observations.writer(packet.obs)
         self._write_final = observations.writer(packet.final_obs)
         self._actions = ActionCodec(spec.action_space, spec.actions.masked)
@@ -133,31 +133,31 @@ class Stepper(BaseStepper):
         self._mask_methods: list[Callable[[], Any] | None] = []
 
     def reset(self) -> None:
-        with self._blaming():
+        with self._guarded():
             for row, slot in enumerate(self._slots):
-                self._cursor.enter(slot)
+                self._heartbeat.enter(slot)
                 self._restart(row)
             self._check_finite(self._packet.obs)
 
     def step(self) -> None:
-        """Take the packet's actions. This is the hot path, so ``_blaming`` is spelled out."""
+        """Take the packet's actions. This is the hot path, so ``_guarded`` is spelled out."""
         try:
             self._step_rows(self._packet.actions, 0)
             self._check_finite(self._packet.obs)
         except (Exception, SystemExit) as error:
-            raise self._blame(error) from None
+            raise self._env_error(error) from None
         finally:
-            self._cursor.leave()
+            self._heartbeat.leave()
 
     def _step_rows(self, action_rows: np.ndarray, first_row: int) -> None:
         actions = self._actions.decode(action_rows)
         action_bytes, width = action_rows.tobytes(), action_rows.strides[0]
         envs, scores, lengths, logs = self._envs, self._scores, self._lengths, self._logs
         write, memory, record_size = self._write, self._bytes, self._packet.layout.size
-        cursor, slot_mark = self._cursor.cells, self._slots.start + 1
+        heartbeat, slot_mark = self._heartbeat.cells, self._slots.start + 1
         for index in range(len(action_rows)):
             row = first_row + index
-            cursor[0] = slot_mark + row
+            heartbeat[0] = slot_mark + row
             result = envs[row].step(actions[index])
             try:
                 observation, reward, terminated, truncated, info = result
@@ -211,7 +211,7 @@ class Stepper(BaseStepper):
 
     def _check_finite(self, arrays: dict[str, np.ndarray]) -> None:
         if found := find_non_finite(arrays):
-            self._cursor.enter(self._slots[found[0]])
+            self._heartbeat.enter(self._slots[found[0]])
             raise BadValue(found[1])
 
     def _save_slot(self, row: int) -> State:
@@ -228,8 +228,8 @@ class Stepper(BaseStepper):
         record = np.frombuffer(state["record"], np.uint8)
         self._restart(row, state["origin"])
         repeated = state["actions"] is not None and self._replay(row, state, record)
-        if obstacle := finish_restoring(self._envs[row], state, repeated):
-            return obstacle
+        if reason := finish_restoring(self._envs[row], state, repeated):
+            return reason
         self._logs[row].load(state)
         self._packet.records[row] = record
         self._scores[row], self._lengths[row] = state["score"], state["length"]
@@ -242,7 +242,7 @@ class Stepper(BaseStepper):
             if self._masked and not self._actions.allows(self._packet.action_mask[row], action[0]):
                 return False
             self._step_rows(action, row)
-            self._cursor.leave()
+            self._heartbeat.leave()
         if state["physics"]:
             return bool(state["physics"] == physics_fingerprint(self._envs[row]))
         same_view = np.array_equal(self._packet.records[row, HEADER.size :], record[HEADER.size :])

@@ -18,16 +18,16 @@ from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, EnvSource
 from a2c_ppo_acktr.envs.faults import (
-    Cursor,
+    Heartbeat,
     Watchdog,
-    blame_batch,
+    batch_error,
     close_env,
     explaining_failure,
     refuse_kwargs,
 )
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.tensor.classic import BUILT_IN
 from a2c_ppo_acktr.envs.tensor.codecs import action_decoder
@@ -52,13 +52,15 @@ class TensorBatch(CheckedBatch):
         super().__init__(spec, [packet])
         self.env: Any = env
         self._packet = cast(Any, packet)  # its fields are tensors
-        self._targets = [[(MAIN_GROUP, packet.quickest.actions)]]
-        self._takes_numpy = packet.quickest is not packet
+        self._targets = [[(MAIN_GROUP, packet.numpy_view.actions)]]
+        self._takes_numpy = packet.numpy_view is not packet
         self._name, self._seed = packet.env_name, derive_seed(seed, Stream.ENVIRONMENT)
         self._writer = TensorWriter(spec, critic_keys, packet)
         self._decode = action_decoder(spec, self._packet.actions.device)
-        self._cursor = Cursor()
-        self._watchdog = Watchdog(self._cursor, timeout, f"{self._name}, or another of its batch")
+        self._heartbeat = Heartbeat()
+        self._watchdog = Watchdog(
+            self._heartbeat, timeout, f"{self._name}, or another of its batch"
+        )
 
     def send(self, lane: int, actions: Mapping[str, Any]) -> None:
         """On the CPU, a numpy array does as well as a tensor."""
@@ -103,8 +105,8 @@ class TensorBatch(CheckedBatch):
         try:
             return {"env": _plain_copy(state), "records": self._packet.records.clone()}
         except NotPlain as kind:
-            obstacle = f"the state of {self._name} holds a {kind}, not just tensors and plain data"
-            return {"obstacle": obstacle}
+            reason = f"the state of {self._name} holds a {kind}, not just tensors and plain data"
+            return {"obstacle": reason}
 
     def _restore(self, state: State) -> str | None:
         def load() -> str | None:
@@ -122,15 +124,15 @@ class TensorBatch(CheckedBatch):
         close_env(self.env, self._name)
 
     def _call(self, work: Callable[[], Any]) -> Any:
-        self._cursor.enter(0)
+        self._heartbeat.enter(0)
         try:
             return work()
         except RunError:
             raise
         except Exception as error:
-            raise blame_batch(error, self._name, range(self.spec.slots)) from None
+            raise batch_error(error, self._name, range(self.spec.slots)) from None
         finally:
-            self._cursor.leave()
+            self._heartbeat.leave()
 
 
 def _plain_copy(value: Any) -> Any:
@@ -146,7 +148,7 @@ def _plain_copy(value: Any) -> Any:
     raise NotPlain(type(value).__name__)
 
 
-def find_batched(config: Config, device: str, look_up: _LookUp) -> EnvSource:
+def make_batched(config: Config, device: str, look_up: _LookUp) -> EnvSource:
     """The instance that is checked is the first to be opened: simulators are slow to build."""
     if config.wrapper:
         raise UsageError(
@@ -154,11 +156,11 @@ def find_batched(config: Config, device: str, look_up: _LookUp) -> EnvSource:
             "one Gymnasium environment. Leave it out, or use --env-backend gymnasium."
         )
     refuse_kwargs(config, ("num_envs", "device"))
-    name, factory = look_up(config)
+    name, entry_point = look_up(config)
 
     def build() -> TensorEnv:
         with explaining_failure(config):
-            return factory(num_envs=config.num_processes, device=device)
+            return entry_point(num_envs=config.num_processes, device=device)
 
     def open_batch(seed: int, lanes: int) -> TensorBatch:
         if lanes != 1:
@@ -169,9 +171,11 @@ def find_batched(config: Config, device: str, look_up: _LookUp) -> EnvSource:
 
     unopened = [build()]
     close_unopened = weakref.finalize(open_batch, close_env, unopened[0], name)
-    recipe = EnvRecipe(name, factory, critic_keys=config.critic_keys, use_masks=config.action_masks)
+    factory = EnvFactory(
+        name, entry_point, critic_keys=config.critic_keys, use_masks=config.action_masks
+    )
     try:
-        spec = _describe(unopened[0], recipe, config)
+        spec = _describe(unopened[0], factory, config)
     except BaseException:
         close_unopened()
         raise
@@ -182,30 +186,30 @@ def tensor_entry_point(config: Config) -> tuple[str, Callable[..., TensorEnv]]:
     name = config.env_name
     if ":" in name:
         return name, partial(load_reference(name, "--env-name"), **config.env_kwargs)
-    for env_id, factory in BUILT_IN.items():
+    for env_id, entry_point in BUILT_IN.items():
         if name in (env_id, env_id.rpartition("-v")[0]):
-            return env_id, partial(factory, **config.env_kwargs)
+            return env_id, partial(entry_point, **config.env_kwargs)
     raise UsageError(
         f"--env-name: --env-backend tensor has {', '.join(BUILT_IN)}, but no {name!r}."
         f"{did_you_mean(name, BUILT_IN)} For your own, write module:factory."
     )
 
 
-def _describe(env: Any, recipe: EnvRecipe, config: Config) -> GroupSpec:
-    name, slots = recipe.name, config.num_processes
+def _describe(env: Any, factory: EnvFactory, config: Config) -> GroupSpec:
+    name, slots = factory.name, config.num_processes
     if missing := [attribute for attribute in _REQUIRED if not hasattr(env, attribute)]:
         raise UsageError(f"{name} is not a tensor environment: it has no {', '.join(missing)}.")
     if env.num_envs != slots:
         raise UsageError(f"{name} was asked for num_envs={slots}, but made {env.num_envs}.")
-    cursor = Cursor()
-    with closing(Watchdog(cursor, config.env_timeout, name)):
-        cursor.enter(0)
+    heartbeat = Heartbeat()
+    with closing(Watchdog(heartbeat, config.env_timeout, name)):
+        heartbeat.enter(0)
         try:
             has_mask = "action_mask" in unpacked(env.reset(seed=0), "reset")[1]
         except Exception as error:
-            raise blame_batch(error, name, range(slots)) from None
-    spec = describe(recipe, env.single_observation_space, env.single_action_space, slots, has_mask)
-    for leaf in ObservationCodec(spec.observation_space, recipe.critic_keys).leaves:
+            raise batch_error(error, name, range(slots)) from None
+    spec = describe(factory, env.single_observation_space, env.single_action_space, slots, has_mask)
+    for leaf in ObservationCodec(spec.observation_space, factory.critic_keys).leaves:
         if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
             raise UsageError(
                 f"The {leaf.name} of {name} is a {type(leaf.space).__name__} space, which a tensor "

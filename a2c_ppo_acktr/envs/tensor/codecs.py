@@ -12,13 +12,13 @@ from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import BadValue, Leaf, ObservationCodec
 from a2c_ppo_acktr.envs.spaces import assemble, pick
-from a2c_ppo_acktr.transport.device import quickest
+from a2c_ppo_acktr.transport.device import numpy_view
 
 
 def checked(
     value: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Any:
-    """Return the tensor's ``quickest`` view. Any floating type does for another."""
+    """Return the tensor's ``numpy_view`` view. Any floating type does for another."""
     if not isinstance(value, Tensor):
         raise BadValue(f"returned a {type(value).__name__} as {name}, not a torch tensor")
     if value.shape != shape:
@@ -29,7 +29,7 @@ def checked(
         value = value if value.dtype.itemsize >= 4 else value.float()  # numpy has no bfloat16
     if value.device != device:
         raise BadValue(f"returned {name} on the device {value.device}, not on {device}")
-    return quickest(value.detach() if value.requires_grad else value)
+    return numpy_view(value.detach() if value.requires_grad else value)
 
 
 def observation_writer(
@@ -40,7 +40,7 @@ def observation_writer(
     for leaf in ObservationCodec(spec.observation_space, critic_keys).leaves:
         place = _place_of(leaf, parts[leaf.part])
         form = tuple(place.shape), _torch_dtype(leaf.space), place.device
-        targets.append((leaf.path, label + leaf.name, form, quickest(place)))
+        targets.append((leaf.path, label + leaf.name, form, numpy_view(place)))
 
     def write(observations: Any) -> None:
         for path, name, form, target in targets:
@@ -56,7 +56,7 @@ def observation_writer(
 def action_decoder(spec: GroupSpec, device: torch.device) -> Callable[[Tensor], Any]:
     """Return ``ActionCodec.decode_batch`` for tensors. Its results share no memory with rows."""
     codec = ActionCodec(spec.action_space)
-    on_host = isinstance(quickest(torch.zeros(0, device=device)), np.ndarray)
+    on_host = isinstance(numpy_view(torch.zeros(0, device=device)), np.ndarray)
     if on_host and codec.leaves[0][0] is spec.action_space:
         return lambda rows: torch.from_numpy(codec.decode(rows.numpy()))
     decoders = [_leaf_decoder(space, columns, device) for space, columns in codec.leaves]

@@ -33,14 +33,14 @@ def unpacked(result: Any, method: str) -> tuple[Any, ...]:
 class TensorWriter:
     """Keeps no state but the packet's records, which hold each game's running score.
 
-    It writes through ``quickest`` views, so it uses only what numpy and torch have in common.
+    It writes through ``numpy_view`` views, so it uses only what numpy and torch have in common.
     """
 
     def __init__(self, spec: GroupSpec, critic_keys: Sequence[str], packet: DevicePacket) -> None:
         self._packet = cast(Any, packet)  # its fields are tensors
         self._device, self._column = self._packet.records.device, (spec.slots,)
-        self._fields: Any = packet.quickest
-        self._where: Any = torch.where if packet.quickest is packet else np.where
+        self._fields: Any = packet.numpy_view
+        self._where: Any = torch.where if packet.numpy_view is packet else np.where
         self._is_masked = spec.actions.masked
         self._observe = observation_writer(spec, critic_keys, packet.obs)
         self._observe_finals = observation_writer(spec, critic_keys, packet.final_obs, "final ")

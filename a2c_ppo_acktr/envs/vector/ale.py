@@ -10,9 +10,9 @@ import numpy as np
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
-from a2c_ppo_acktr.envs.vector.batch import Lane, LaneSite, NativeBackend
+from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend, VectorDriver
 from a2c_ppo_acktr.envs.vector.writer import ALL
 
 FIRE = 1  # in every action set that has it
@@ -53,7 +53,7 @@ _FIXED: dict[str, Any] = {
 }
 
 
-def find_ale(config: Config) -> NativeBackend:
+def make_ale(config: Config) -> VectorBackend:
     refuse_wrappers(config)
     refuse_kwargs(config, [*_FIXED, "game", "num_envs"])
     try:
@@ -68,36 +68,36 @@ def find_ale(config: Config) -> NativeBackend:
         )
     # Either id means four frames a step: v5 skips them itself, and v4 leaves it to the trainer.
     registered: dict[str, Any] = gymnasium.spec(name).kwargs | {"frameskip": 4}
-    factory = partial(AtariVectorEnv, **registered | config.env_kwargs | _FIXED)
-    recipe = EnvRecipe(name, factory, critic_keys=config.critic_keys, atari=True)
+    entry_point = partial(AtariVectorEnv, **registered | config.env_kwargs | _FIXED)
+    factory = EnvFactory(name, entry_point, critic_keys=config.critic_keys, atari=True)
     with explaining_failure(config):
-        env = factory(num_envs=1)
+        env = entry_point(num_envs=1)
     screen = gymnasium.spaces.Box(0, 255, (env.single_observation_space.shape or ())[1:], np.uint8)
-    spec = describe(recipe, screen, env.single_action_space, config.num_processes, False)
-    return NativeBackend(
-        recipe, spec, lambda site: _AleLane(factory(num_envs=len(site.slots)), site)
+    spec = describe(factory, screen, env.single_action_space, config.num_processes, False)
+    return VectorBackend(
+        factory, spec, lambda context: _AleDriver(entry_point(num_envs=len(context.slots)), context)
     )
 
 
-class _AleLane(Lane):
+class _AleDriver(VectorDriver):
     """Resets each finished game at once, so there are no fillers."""
 
-    def __init__(self, env: Any, site: LaneSite) -> None:
-        self._env, self._site = env, site
-        self._lives = Lives(len(site.slots), env.ale.get_action_set()[FIRE].name == "FIRE")
+    def __init__(self, env: Any, context: LaneContext) -> None:
+        self._env, self._context = env, context
+        self._lives = Lives(len(context.slots), env.ale.get_action_set()[FIRE].name == "FIRE")
         self._is_stepping = False
 
     def reset(self) -> None:
-        screens, info = self._env.reset(seed=np.array(self._site.seeds))
-        self._site.writer.begin(screens[:, 0])
+        screens, info = self._env.reset(seed=np.array(self._context.seeds))
+        self._context.writer.begin(screens[:, 0])
         self._lives.begin(ALL, info["lives"])
 
     def send(self) -> None:
-        self._env.send(self._lives.serve(self._site.writer.actions()))
+        self._env.send(self._lives.serve(self._context.writer.actions()))
         self._is_stepping = True
 
     def recv(self) -> None:
-        writer = self._site.writer
+        writer = self._context.writer
         self._is_stepping = False
         screens, reward, terminated, truncated, info = self._env.recv()
         lost = self._lives.count(info["lives"], terminated)

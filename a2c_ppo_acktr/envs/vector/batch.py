@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
-from a2c_ppo_acktr.envs.faults import Cursor, Watchdog, blame_batch, close_env
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog, batch_error, close_env
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.vector.writer import BatchWriter
 from a2c_ppo_acktr.transport.packet import Packet
 
 
-class LaneSite(NamedTuple):
+class LaneContext(NamedTuple):
     """What a lane is given to work with."""
 
     slots: range
     seeds: list[int]
     packet: Packet
     writer: BatchWriter
-    cursor: Cursor
+    heartbeat: Heartbeat
 
 
-class Lane(ABC):
+class VectorDriver(ABC):
     """Drives one batch of a library, and passes what it returns to the site's writer."""
 
     knows_slot = False  # whether the cursor follows each environment, not just the batch
@@ -51,34 +51,34 @@ class Lane(ABC):
         raise NotImplementedError
 
 
-class NativeBackend(NamedTuple):
+class VectorBackend(NamedTuple):
     """Environments that have been checked, and the way to open a lane of them."""
 
-    recipe: EnvRecipe
+    factory: EnvFactory
     spec: GroupSpec
-    open_lane: Callable[[LaneSite], Lane]
+    open_driver: Callable[[LaneContext], VectorDriver]
 
 
-class NativeBatch(CheckedBatch):
-    def __init__(self, backend: NativeBackend, seed: int, lanes: int, timeout: float) -> None:
-        recipe, spec, open_lane = backend
+class VectorBatch(CheckedBatch):
+    def __init__(self, backend: VectorBackend, seed: int, lanes: int, timeout: float) -> None:
+        factory, spec, open_driver = backend
         self._slots = [range(cut.start, cut.stop) for cut in even_slices(spec.slots, lanes)]
         super().__init__(spec, [Packet.over(spec, len(slots)) for slots in self._slots])
-        self._name, self._cursor = recipe.name, Cursor()
-        self._drivers: list[Lane] = []
+        self._name, self._heartbeat = factory.name, Heartbeat()
+        self._drivers: list[VectorDriver] = []
         self._watchdog: Watchdog | None = None
         try:
             for lane, (slots, packet) in enumerate(zip(self._slots, self.packets, strict=True)):
                 seeds = [derive_seed(seed, Stream.ENVIRONMENT, slot) for slot in slots]
-                writer = BatchWriter(recipe, spec, packet, slots)
-                site = LaneSite(slots, seeds, packet, writer, self._cursor)
-                self._drivers.append(self._call(lane, open_lane, site))
+                writer = BatchWriter(factory, spec, packet, slots)
+                context = LaneContext(slots, seeds, packet, writer, self._heartbeat)
+                self._drivers.append(self._call(lane, open_driver, context))
         except BaseException:
             self._close()
             raise
         is_exact = self._drivers[0].knows_slot or spec.slots == lanes
         watched = self._name if is_exact else f"{self._name}, or another of its batch"
-        self._watchdog = Watchdog(self._cursor, timeout, watched)
+        self._watchdog = Watchdog(self._heartbeat, timeout, watched)
         atexit.register(self.close)  # Python would otherwise wait for their processes for ever
 
     def _reset(self) -> None:
@@ -100,13 +100,13 @@ class NativeBatch(CheckedBatch):
 
     def _restore(self, state: State) -> str | None:
         states = state["lanes"]
-        if obstacle := next((each["obstacle"] for each in states if "obstacle" in each), None):
-            return obstacle
+        if reason := next((each["obstacle"] for each in states if "obstacle" in each), None):
+            return reason
         if len(states) != len(self._drivers):
             return f"they were saved in {len(states)} lane(s), and now run in {len(self._drivers)}"
         for lane, saved in enumerate(states):
-            if obstacle := self._call(lane, self._drivers[lane].restore, saved):
-                return obstacle
+            if reason := self._call(lane, self._drivers[lane].restore, saved):
+                return reason
             self.packets[lane].records.reshape(-1).data[:] = saved["records"]
         return None
 
@@ -119,10 +119,10 @@ class NativeBatch(CheckedBatch):
 
     def _call(self, lane: int, method: Callable[..., Any], *arguments: Any) -> Any:
         slots = self._slots[lane]
-        self._cursor.enter(slots.start)
+        self._heartbeat.enter(slots.start)
         try:
             return method(*arguments)
         except Exception as error:
-            raise blame_batch(error, self._name, slots) from None
+            raise batch_error(error, self._name, slots) from None
         finally:
-            self._cursor.leave()
+            self._heartbeat.leave()

@@ -13,10 +13,10 @@ from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.ale import Lives
-from a2c_ppo_acktr.envs.vector.batch import Lane, LaneSite, NativeBackend
+from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend, VectorDriver
 from a2c_ppo_acktr.envs.vector.writer import ALL
 
 _RESERVED = ("num_envs", "batch_size", "seed", "env_seed")
@@ -32,7 +32,7 @@ GAMES_WITHOUT_FIRE = frozenset(
 _MASK_KEYS = ("action_mask", "legal_action_mask")
 
 
-def find_envpool(config: Config) -> NativeBackend:
+def make_envpool(config: Config) -> VectorBackend:
     refuse_wrappers(config)
     refuse_kwargs(config, _RESERVED)
     try:
@@ -49,20 +49,24 @@ def find_envpool(config: Config) -> NativeBackend:
     if atari := name in games:
         refuse_kwargs(config, _FIXED_FOR_ATARI)
         kwargs = {"repeat_action_probability": stickiness} | kwargs | _FIXED_FOR_ATARI
-    factory = partial(_make, envpool.make_gymnasium, task, **kwargs)
-    recipe = EnvRecipe(
-        name, factory, critic_keys=config.critic_keys, use_masks=config.action_masks, atari=atari
+    entry_point = partial(_make, envpool.make_gymnasium, task, **kwargs)
+    factory = EnvFactory(
+        name,
+        entry_point,
+        critic_keys=config.critic_keys,
+        use_masks=config.action_masks,
+        atari=atari,
     )
     with explaining_failure(config):
-        env = factory(num_envs=1)
+        env = entry_point(num_envs=1)
         if env.config["max_num_players"] > 1:
             raise UsageError(f"{name} has several players, and --env-backend envpool takes one.")
         has_mask = not atari and _masks(env.reset()[1]) is not None
     space = env.observation_space
     if atari:
         space = gymnasium.spaces.Box(0, 255, _as_screens(space.low[None]).shape[1:], np.uint8)
-    spec = describe(recipe, space, env.action_space, config.num_processes, has_mask)
-    return NativeBackend(recipe, spec, partial(_EnvPoolLane, factory, spec))
+    spec = describe(factory, space, env.action_space, config.num_processes, has_mask)
+    return VectorBackend(factory, spec, partial(_EnvPoolDriver, entry_point, spec))
 
 
 def _atari_ids(tasks: Iterable[str]) -> dict[str, tuple[str, float]]:
@@ -90,23 +94,25 @@ def _masks(info: dict[str, Any]) -> np.ndarray | None:
     return next((info[key] for key in _MASK_KEYS if key in info), None)
 
 
-class _EnvPoolLane(Lane):
+class _EnvPoolDriver(VectorDriver):
     """Resets each finished game at once, so there are no fillers."""
 
-    def __init__(self, factory: Callable[..., Any], spec: GroupSpec, site: LaneSite) -> None:
-        self._factory, self._spec, self._site = factory, spec, site
+    def __init__(
+        self, entry_point: Callable[..., Any], spec: GroupSpec, context: LaneContext
+    ) -> None:
+        self._factory, self._spec, self._context = entry_point, spec, context
         self._env: Any = None
         self._lives: Lives | None = None
         self._is_stepping = False
 
     def reset(self) -> None:
         self.close()  # a pool takes its seeds only when it is built
-        count = len(self._site.slots)
-        self._env = self._factory(num_envs=count, seed=self._site.seeds)
+        count = len(self._context.slots)
+        self._env = self._factory(num_envs=count, seed=self._context.seeds)
         observations, info = self._env.reset()
-        self._site.writer.begin(self._arranged(observations))
+        self._context.writer.begin(self._arranged(observations))
         if self._spec.actions.masked:
-            self._site.writer.mask(_masks(info))
+            self._context.writer.mask(_masks(info))
         if self._spec.atari:
             settings = self._env.config
             has_fire = settings["full_action_space"] or settings["task"] not in GAMES_WITHOUT_FIRE
@@ -114,12 +120,12 @@ class _EnvPoolLane(Lane):
             self._lives.begin(ALL, info["lives"])
 
     def send(self) -> None:
-        actions = self._site.writer.actions()
+        actions = self._context.writer.actions()
         self._env.send(self._lives.serve(actions) if self._lives else actions)
         self._is_stepping = True
 
     def recv(self) -> None:
-        writer = self._site.writer
+        writer = self._context.writer
         self._is_stepping = False
         observations, reward, terminated, truncated, info = self._env.recv()
         if self._lives:

@@ -11,21 +11,21 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, notice
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.plugins import import_user_module, load_reference
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.faults import (
-    Cursor,
+    Heartbeat,
     Watchdog,
-    blame_batch,
+    batch_error,
     explaining_failure,
     refuse_kwargs,
 )
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe, find_recipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import describe
-from a2c_ppo_acktr.envs.vector.batch import LaneSite, NativeBackend
+from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend
 from a2c_ppo_acktr.envs.vector.gymnasium_driver import (
-    VectorLane,
+    GymnasiumDriver,
     batch_mask_method,
     close_vector,
     make_in_worker,
@@ -36,15 +36,17 @@ _Builder = Callable[[range], Any]  # from a lane's slots to its vector environme
 _MODES = ("sync", "async", "vector_entry_point")
 
 
-def find_vector(config: Config) -> NativeBackend:
+def make_vector(config: Config) -> VectorBackend:
     refuse_kwargs(config, ["num_envs"])
-    factory = _user_factory(config.env_name)
-    inner, outer = _split_wrappers(config, has_factory=factory is not None)
-    recipe, build_bare = _from_factory(config, factory) if factory else _from_id(config, inner)
+    entry_point = _user_factory(config.env_name)
+    inner, outer = _split_wrappers(config, has_factory=entry_point is not None)
+    factory, build_bare = (
+        _from_factory(config, entry_point) if entry_point else _from_id(config, inner)
+    )
 
     def build(slots: range) -> Any:
         env = build_bare(slots)
-        _require_vector(env, len(slots), recipe.name)
+        _require_vector(env, len(slots), factory.name)
         try:
             for wrapper in outer:
                 env = wrapper(env)
@@ -55,10 +57,10 @@ def find_vector(config: Config) -> NativeBackend:
             raise
         return env
 
-    def open_lane(site: LaneSite) -> VectorLane:
-        return VectorLane(build(site.slots), recipe.name, site)
+    def open_driver(context: LaneContext) -> GymnasiumDriver:
+        return GymnasiumDriver(build(context.slots), factory.name, context)
 
-    return NativeBackend(recipe, _probe(config, recipe, build), open_lane)
+    return VectorBackend(factory, _probe(config, factory, build), open_driver)
 
 
 def _user_factory(name: str) -> Callable[..., Any] | None:
@@ -90,43 +92,43 @@ def _split_wrappers(config: Config, has_factory: bool) -> tuple[tuple[str, ...],
     return tuple(inner), outer
 
 
-def _from_factory(config: Config, factory: Callable[..., Any]) -> tuple[EnvRecipe, _Builder]:
-    recipe = EnvRecipe(
-        config.env_name, factory, critic_keys=config.critic_keys, use_masks=config.action_masks
+def _from_factory(config: Config, entry_point: Callable[..., Any]) -> tuple[EnvFactory, _Builder]:
+    factory = EnvFactory(
+        config.env_name, entry_point, critic_keys=config.critic_keys, use_masks=config.action_masks
     )
-    return recipe, lambda slots: factory(num_envs=len(slots), **config.env_kwargs)
+    return factory, lambda slots: entry_point(num_envs=len(slots), **config.env_kwargs)
 
 
-def _from_id(config: Config, wrappers: tuple[str, ...]) -> tuple[EnvRecipe, _Builder]:
+def _from_id(config: Config, wrappers: tuple[str, ...]) -> tuple[EnvFactory, _Builder]:
     kwargs = dict(config.env_kwargs)
     mode, options = kwargs.pop("vectorization_mode", None), kwargs.pop("vector_kwargs", {})
     if mode not in (None, *_MODES):
         raise UsageError(
             f"--env-kwargs: vectorization_mode must be one of {', '.join(_MODES)}, not {mode!r}."
         )
-    recipe = find_recipe(dataclasses.replace(config, env_kwargs=kwargs, wrapper=wrappers))
-    registered = gymnasium.registry.get(recipe.name.rpartition(":")[2])
-    obstacle = None
+    factory = make_factory(dataclasses.replace(config, env_kwargs=kwargs, wrapper=wrappers))
+    registered = gymnasium.registry.get(factory.name.rpartition(":")[2])
+    reason = None
     if registered is None or registered.vector_entry_point is None:
-        obstacle = "it has none"
-    elif recipe.atari:
-        obstacle = "it clips the score; for ALE's vector environment, use --env-backend ale"
+        reason = "it has none"
+    elif factory.atari:
+        reason = "it clips the score; for ALE's vector environment, use --env-backend ale"
     elif wrappers or options:
-        obstacle = "it takes no vector_kwargs, and no --wrapper of a single environment"
+        reason = "it takes no vector_kwargs, and no --wrapper of a single environment"
     elif mode in (None, "vector_entry_point"):
-        return recipe, lambda slots: gymnasium.make_vec(registered, len(slots), **kwargs)
+        return factory, lambda slots: gymnasium.make_vec(registered, len(slots), **kwargs)
     if mode == "vector_entry_point":
-        raise UsageError(f"The vector entry point of {recipe.name} cannot be used: {obstacle}.")
-    recipe.make_or_explain().close()  # for its hints at missing packages
+        raise UsageError(f"The vector entry point of {factory.name} cannot be used: {reason}.")
+    factory.make_or_explain().close()  # for its hints at missing packages
 
     # What ``make_vec`` would build, but from the recipe, which knows each family's needs.
     def build(slots: range) -> Any:
         if mode != "async":
-            return SyncVectorEnv([recipe.make] * len(slots), **options)
-        makers = [partial(make_in_worker, recipe, slot, os.getpid()) for slot in slots]
+            return SyncVectorEnv([factory.make] * len(slots), **options)
+        makers = [partial(make_in_worker, factory, slot, os.getpid()) for slot in slots]
         return AsyncVectorEnv(makers, **{"context": "spawn"} | options)  # threads make fork unsafe
 
-    return recipe, build
+    return factory, build
 
 
 def _require_vector(env: Any, count: int, maker: str) -> None:
@@ -139,21 +141,21 @@ def _require_vector(env: Any, count: int, maker: str) -> None:
         raise UsageError(f"{maker} was asked for num_envs={count}, but gave {env.num_envs}.")
 
 
-def _probe(config: Config, recipe: EnvRecipe, build: _Builder) -> GroupSpec:
+def _probe(config: Config, factory: EnvFactory, build: _Builder) -> GroupSpec:
     """Describe a throw-away batch of one."""
     with explaining_failure(config):
         env = build(range(1))
-    cursor = Cursor()
+    heartbeat = Heartbeat()
     try:
-        with closing(Watchdog(cursor, config.env_timeout, recipe.name)):
-            cursor.enter(0)
+        with closing(Watchdog(heartbeat, config.env_timeout, factory.name)):
+            heartbeat.enter(0)
             _, info = seeded_reset(env, [0])
             has_mask = "action_mask" in info or batch_mask_method(env) is not None
     except Exception as error:
-        raise blame_batch(error, recipe.name, range(1)) from None
+        raise batch_error(error, factory.name, range(1)) from None
     finally:
         close_vector(env)
     if "autoreset_mode" not in env.metadata:
-        notice(f"{recipe.name} has no metadata['autoreset_mode']. Taking it to be next-step.")
+        warn(f"{factory.name} has no metadata['autoreset_mode']. Taking it to be next-step.")
     spaces = [getattr(env, f"single_{kind}_space", None) for kind in ("observation", "action")]
-    return describe(recipe, spaces[0], spaces[1], config.num_processes, has_mask)
+    return describe(factory, spaces[0], spaces[1], config.num_processes, has_mask)

@@ -13,13 +13,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
-from a2c_ppo_acktr.envs.faults import Cursor, blame
+from a2c_ppo_acktr.envs.faults import Heartbeat, env_error
 from a2c_ppo_acktr.envs.observations import BadValue
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import global_random_states
 from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
-from a2c_ppo_acktr.envs.vector.batch import Lane, LaneSite
+from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorDriver
 from a2c_ppo_acktr.envs.vector.state import restore_vector, save_vector
 from a2c_ppo_acktr.envs.vector.writer import ALL, Rows
 
@@ -29,9 +29,9 @@ _CLOSING_SECONDS = 5.0
 class Guard(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Gymnasium's errors name no environment, and it broadcasts some wrong shapes silently."""
 
-    def __init__(self, env: Env, name: str, slot: int, cursor: Cursor) -> None:
+    def __init__(self, env: Env, name: str, slot: int, heartbeat: Heartbeat) -> None:
         super().__init__(env)
-        self._name, self._slot, self._cursor = name, slot, cursor
+        self._name, self._slot, self._heartbeat = name, slot, heartbeat
         self._shapes = [
             (path, leaf.shape)
             for path, leaf in leaves(env.observation_space)
@@ -45,7 +45,7 @@ class Guard(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._watch(self.env.step, action)
 
     def _watch(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        self._cursor.enter(self._slot)
+        self._heartbeat.enter(self._slot)
         try:
             result = method(*arguments)
             for path, shape in self._shapes:
@@ -55,17 +55,17 @@ class Guard(gymnasium.Wrapper[Any, Any, Any, Any]):
                         f"but its space has shape {shape}"
                     )
         except Exception as error:
-            raise blame(error, self._name, self._slot) from None
+            raise env_error(error, self._name, self._slot) from None
         return result
 
 
-def make_in_worker(recipe: EnvRecipe, slot: int, learner_pid: int) -> Env:
+def make_in_worker(factory: EnvFactory, slot: int, learner_pid: int) -> Env:
     """Build an environment for ``AsyncVectorEnv``, which also builds one in the learner."""
     if os.getpid() != learner_pid:
         # These reach the whole process group, and the learner needs us until it has saved.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
-    return Guard(recipe.make(), recipe.name, slot, Cursor())
+    return Guard(factory.make(), factory.name, slot, Heartbeat())
 
 
 def seeded_reset(env: Any, seeds: list[int]) -> tuple[Any, dict[str, Any]]:
@@ -100,18 +100,18 @@ def close_vector(env: Any) -> None:
     env.close()
 
 
-class VectorLane(Lane):
-    def __init__(self, env: Any, name: str, site: LaneSite) -> None:
-        self._env, self._name, self._site, self._writer = env, name, site, site.writer
-        self._masked = bool(site.packet.action_mask.size)
+class GymnasiumDriver(VectorDriver):
+    def __init__(self, env: Any, name: str, context: LaneContext) -> None:
+        self._env, self._name, self._context, self._writer = env, name, context, context.writer
+        self._masked = bool(context.packet.action_mask.size)
         self._mask_method: Callable[[], Any] | None = None
         self._uses_global_randomness = False
         self._members: list[Any] = []
         inner = env.unwrapped
         if isinstance(inner, SyncVectorEnv):
             self.knows_slot, self._members = True, list(inner.envs)
-            for row, slot in enumerate(site.slots):
-                inner.envs[row] = Guard(inner.envs[row], name, slot, site.cursor)
+            for row, slot in enumerate(context.slots):
+                inner.envs[row] = Guard(inner.envs[row], name, slot, context.heartbeat)
         self._overlaps = type(env) is AsyncVectorEnv  # a wrapper only has ``step``
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         # These two let us reset first, which saves the filler. Others may reset every row.
@@ -122,7 +122,7 @@ class VectorLane(Lane):
 
     def reset(self) -> None:
         before = global_random_states()
-        observations, info = seeded_reset(self._env, self._site.seeds)
+        observations, info = seeded_reset(self._env, self._context.seeds)
         self._uses_global_randomness = global_random_states() != before
         self._writer.begin(observations)
         if self._masked:
@@ -179,8 +179,8 @@ class VectorLane(Lane):
         try:
             if not self._overlaps:
                 return env.step(self._writer.actions())
-            for slot, pipe in zip(self._site.slots, env.parent_pipes, strict=True):
-                self._site.cursor.enter(slot)  # so that a time-out names the one that hangs
+            for slot, pipe in zip(self._context.slots, env.parent_pipes, strict=True):
+                self._context.heartbeat.enter(slot)  # so that a time-out names the one that hangs
                 pipe.poll(None)
             return env.step_wait()
         except Exception as error:
@@ -191,17 +191,17 @@ class VectorLane(Lane):
         if isinstance(error, EnvError) or not hasattr(inner, "parent_pipes"):
             return error
         if None in inner.parent_pipes:  # it drops those that raised, and reports one's error
-            return blame(error, self._name, self._site.slots[inner.parent_pipes.index(None)])
+            return env_error(error, self._name, self._context.slots[inner.parent_pipes.index(None)])
         if isinstance(error, EOFError | ConnectionError):
-            for slot, process in zip(self._site.slots, inner.processes, strict=True):
+            for slot, process in zip(self._context.slots, inner.processes, strict=True):
                 process.join(0.1)
                 if process.exitcode is not None:
                     died = BadValue(f"ended its process with exit code {process.exitcode}")
-                    return blame(died, self._name, slot)
+                    return env_error(died, self._name, slot)
         return error
 
     def _read_finals(self, info: dict[str, Any]) -> None:
-        for row in self._site.packet.truncated.nonzero()[0].tolist():
+        for row in self._context.packet.truncated.nonzero()[0].tolist():
             if (finals := info.get("final_obs")) is None:
                 raise BadValue("reset in the same step, but gave no info['final_obs']")
             one_each = isinstance(finals, list) or getattr(finals, "dtype", None) == "O"
@@ -212,7 +212,7 @@ class VectorLane(Lane):
         masks, given, count = (
             info.get("action_mask"),
             info.get("_action_mask"),
-            len(self._site.slots),
+            len(self._context.slots),
         )
         if masks is None:
             masks = self._mask_method() if self._mask_method else [None] * count

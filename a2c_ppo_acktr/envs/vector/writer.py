@@ -9,9 +9,9 @@ from gymnasium import spaces
 
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, blame
+from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, env_error
 from a2c_ppo_acktr.envs.observations import BadValue, Leaf, ObservationCodec, find_non_finite
-from a2c_ppo_acktr.envs.single.factory import EnvRecipe
+from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
 from a2c_ppo_acktr.transport.packet import Packet
 
@@ -26,11 +26,11 @@ class BatchWriter:
     codecs, so both accept the same values and give the same errors.
     """
 
-    def __init__(self, recipe: EnvRecipe, spec: GroupSpec, packet: Packet, slots: range) -> None:
-        self._name, self._packet, self._slots = recipe.name, packet, slots
+    def __init__(self, factory: EnvFactory, spec: GroupSpec, packet: Packet, slots: range) -> None:
+        self._name, self._packet, self._slots = factory.name, packet, slots
         self._space = spec.observation_space
         self._rows = np.arange(len(slots))
-        codec = ObservationCodec(self._space, recipe.critic_keys)
+        codec = ObservationCodec(self._space, factory.critic_keys)
         self._leaves = [(leaf, _leaf_writer(leaf, packet.obs[leaf.part])) for leaf in codec.leaves]
         self._write_row = codec.writer(packet.obs)
         self._write_final_row = codec.writer(packet.final_obs)
@@ -63,7 +63,7 @@ class BatchWriter:
             reward = np.where(fillers, 0.0, reward)
             terminated, truncated = terminated & ~fillers, truncated & ~fillers
         if not (usable := np.abs(reward) <= LARGEST_REWARD).all():
-            with self._blaming(row := int(usable.argmin())):
+            with self._guarded(row := int(usable.argmin())):
                 raise BadValue(f"returned a NaN or infinite reward: {reward[row]}")
         ended = terminated | truncated
         packet.score += reward
@@ -91,7 +91,7 @@ class BatchWriter:
             values = _leaf_batch(batch, leaf, count)
             if not (isinstance(values, np.ndarray) and write(rows, values[picked])):
                 for row, index in zip(self._rows[rows], np.arange(count)[picked], strict=True):
-                    with self._blaming(row):
+                    with self._guarded(row):
                         self._write_row(row, self.unbatch(batch, index))
                 break
         self._check_finite(self._packet.obs)
@@ -103,7 +103,7 @@ class BatchWriter:
             packet.final_records[packet.truncated] = packet.records[packet.truncated]
 
     def observe_final(self, row: int, observation: Any) -> None:
-        with self._blaming(row):
+        with self._guarded(row):
             self._write_final_row(row, observation)
         self._check_finite(self._packet.final_obs)
 
@@ -118,7 +118,7 @@ class BatchWriter:
         if len(masks) != len(target):
             raise BadValue(f"gave {len(masks)} action masks for {len(target)} environments")
         for row in self._rows[rows]:
-            with self._blaming(row):
+            with self._guarded(row):
                 target[row] = self._actions.flat_mask(masks[row])
 
     def unbatch(self, batch: Any, index: int) -> Any:
@@ -139,15 +139,15 @@ class BatchWriter:
 
     def _check_finite(self, arrays: dict[str, np.ndarray]) -> None:
         if found := find_non_finite(arrays):
-            with self._blaming(found[0]):
+            with self._guarded(found[0]):
                 raise BadValue(found[1])
 
     @contextmanager
-    def _blaming(self, row: int) -> Iterator[None]:
+    def _guarded(self, row: int) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            raise blame(error, self._name, self._slots[row]) from None
+            raise env_error(error, self._name, self._slots[row]) from None
 
 
 def _leaf_batch(batch: Any, leaf: Leaf, count: int) -> Any:

@@ -14,7 +14,7 @@ from a2c_ppo_acktr import UsageError, load_policy, resume
 from a2c_ppo_acktr.algo.gail.demonstrations import load_demonstrations
 from a2c_ppo_acktr.algo.gail.reward import imitation_reward
 from a2c_ppo_acktr.core.types import MAIN_GROUP
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from tests.support.demonstrations import GAIL, padded
 from tests.support.envs import Counting, nested
 from tests.support.runs import (
@@ -30,7 +30,7 @@ from tests.support.runs import (
 
 def loaded(**settings):
     config = tiny_config(**GAIL | settings)
-    return load_demonstrations(config, find_envs(config).spec)
+    return load_demonstrations(config, make_envs(config).spec)
 
 
 def record(cli, **settings):

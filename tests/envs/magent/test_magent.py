@@ -11,8 +11,8 @@ import pytest
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.envs.magent import world as world_module
-from a2c_ppo_acktr.envs.magent.backend import _as_float16, find_magent
-from a2c_ppo_acktr.envs.magent.games import GAMES, Start, make_plan
+from a2c_ppo_acktr.envs.magent.backend import _as_float16, make_magent
+from a2c_ppo_acktr.envs.magent.games import GAMES, Start, make_world_config
 from a2c_ppo_acktr.envs.magent.world import COLOURS, World
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import space_from_data, space_to_data
@@ -29,7 +29,7 @@ DEADLY = {
 
 def find(game, worlds=1, **kwargs):
     config = Config(env_backend="magent", env_name=game, num_processes=worlds, env_kwargs=kwargs)
-    return find_magent(config)
+    return make_magent(config)
 
 
 def step(envs, lane=0, **actions):
@@ -80,7 +80,7 @@ def test_groups_have_known_sizes_and_spaces_that_ignore_the_map(game, groups):
     assert list(source.groups) == list(groups)
     for name, (agents, view, features, actions) in groups.items():
         spec = source.groups[name]
-        assert (spec.slots, spec.action_space.n, spec.mortal) == (3 * agents, actions, True)
+        assert (spec.slots, spec.action_space.n, spec.sparse_live) == (3 * agents, actions, True)
         assert spec.observation_space["view"].shape == view
         assert spec.observation_space["features"].shape == (features,)
         saved = space_from_data(space_to_data(spec.observation_space))
@@ -267,7 +267,7 @@ def test_a_map_without_a_free_cell_plays(game, densities):
 
 
 def test_armies_start_apart_and_on_either_side():
-    plan, red_is_left = make_plan("battle", {}), set()
+    plan, red_is_left = make_world_config("battle", {}), set()
     for seed in range(8):
         world = World(plan, seed)
         red, blue = (world.positions(name)[:, 0] for name in ("red", "blue"))

@@ -10,7 +10,7 @@ from a2c_ppo_acktr.bench import agents
 from a2c_ppo_acktr.bench.agents import Trial
 from a2c_ppo_acktr.cli.main import main
 from a2c_ppo_acktr.core.errors import RunError
-from a2c_ppo_acktr.envs.magent.backend import find_magent
+from a2c_ppo_acktr.envs.magent.backend import make_magent
 from a2c_ppo_acktr.envs.magent.games import GAMES
 from a2c_ppo_acktr.training.run import train_until
 
@@ -45,7 +45,7 @@ def test_a_run_with_deaths_resumes_in_mid_round_to_the_same_weights(tmp_path):
 @pytest.mark.parametrize(("mode", "steps"), [("simulator", 1), ("acting", 16), ("training", 16)])
 def test_the_benchmark_counts_every_agents_steps(mode, steps):
     config = agents.trial_config(Trial(mode, 60))
-    assert sum(spec.slots for spec in find_magent(config).groups.values()) == 60
+    assert sum(spec.slots for spec in make_magent(config).groups.values()) == 60
     with ExitStack() as stack:
         work = agents.MODES[mode](config, stack)
         assert [work(), work()] == [60 * steps] * 2

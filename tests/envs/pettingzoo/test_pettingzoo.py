@@ -8,9 +8,9 @@ import pytest
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.core.types import Round
+from a2c_ppo_acktr.core.types import MultiAgentEpisode
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.pettingzoo import factory
 from tests.support.games import GAMES, ROUND
@@ -21,7 +21,7 @@ TAG = "mpe2.simple_tag_v4:parallel_env"
 def game(name="Farm", kwargs=None, **settings):
     name = name if ":" in name else f"{GAMES}:{name}"
     settings = {"num_processes": 2, "num_workers": 0, "env_kwargs": kwargs or {}} | settings
-    return find_envs(Config(env_backend="pettingzoo", env_name=name, **settings))
+    return make_envs(Config(env_backend="pettingzoo", env_name=name, **settings))
 
 
 def step(envs, action=1):
@@ -71,7 +71,7 @@ def test_lives_follow_the_script():
     numbers = dict(zip(expected, (0, 2, 1, 3, 4), strict=True))
     with closing(game().open(0, 1)) as envs:
         assert {name: spec.slots for name, spec in envs.groups.items()} == {"fox": 4, "hen": 6}
-        assert all(spec.mortal and spec.still_action is None for spec in envs.groups.values())
+        assert all(spec.sparse_live and spec.still_action is None for spec in envs.groups.values())
         packets = envs.reset()[0]
         for clock in range(2 * ROUND + 1):
             time = (clock - 1) % ROUND + 1
@@ -89,7 +89,7 @@ def test_lives_follow_the_script():
             packets = step(envs)
         # Foxes: (21/8 + 6/64 + 8 + 14/8 + 4/64) / 2. Hens: (3 + 9 + 16 + 33/8 + 10/64) / 3.
         figures = ({"fox": 6.265625, "hen": 32.28125 / 3}, {"fox": 2, "hen": 0})
-        rounds = [Round(w, 6, *figures, {"fox": 10, "hen": 10}, "hen") for w in (0, 1)]
+        rounds = [MultiAgentEpisode(w, 6, *figures, {"fox": 10, "hen": 10}, "hen") for w in (0, 1)]
         assert envs.finished_rounds() == 2 * rounds and envs.finished_rounds() == []
 
 
@@ -104,7 +104,9 @@ def test_equal_returns_are_a_draw_and_an_absent_group_cannot_win():
         envs.reset()
         assert flags(step(envs)["fox"], 0) == "TFL"
         returns, nobody = {"fox": 9 / 64, "hen": 0}, {"fox": 0, "hen": 0}
-        assert envs.finished_rounds() == [Round(0, 1, returns, nobody, {"fox": 1, "hen": 0}, "fox")]
+        assert envs.finished_rounds() == [
+            MultiAgentEpisode(0, 1, returns, nobody, {"fox": 1, "hen": 0}, "fox")
+        ]
 
 
 def test_a_real_game_is_played_as_the_library_plays_it():
@@ -214,8 +216,8 @@ def test_a_restore_that_would_be_wrong_is_refused():
     with closing(source.open(1, 1)) as original, closing(source.open(1, 1)) as restored:
         original.reset()
         play(original, 9)
-        obstacle = restored.load_state_dict(original.state_dict())
-        assert "world 0 keeps state in Seasons.calendar" in obstacle
+        reason = restored.load_state_dict(original.state_dict())
+        assert "world 0 keeps state in Seasons.calendar" in reason
 
 
 def test_a_game_may_leave_out_an_agents_last_words():
@@ -292,7 +294,7 @@ def test_what_is_no_parallel_game_is_refused(name, settings, message):
 
 def test_a_bare_name_and_a_missing_package_are_explained(monkeypatch):
     with pytest.raises(UsageError, match="module:factory"):
-        find_envs(Config(env_backend="pettingzoo", env_name="simple_spread"))
+        make_envs(Config(env_backend="pettingzoo", env_name="simple_spread"))
     monkeypatch.setattr(factory, "find_spec", lambda _: None)
     with pytest.raises(UsageError, match="'pettingzoo' extra"):
         game(TAG)

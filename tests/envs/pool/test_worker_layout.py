@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from a2c_ppo_acktr.core import machine
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import even_slices
-from a2c_ppo_acktr.envs.pool.pool import Staffing, _share_out
+from a2c_ppo_acktr.envs.pool.pool import WorkerLayout, _share_out
 from tests.support.runs import ENVS, episodes, tiny_config, tiny_run, wait_until
 
 
@@ -34,7 +34,7 @@ def test_the_worker_count_changes_no_bit(settings):
 def test_workers_step_while_the_caller_is_free_and_never_load_torch(tmp_path):
     kwargs = {"fault": "hang", "after": 1, "notes": str(tmp_path)}
     config = tiny_config(env_name=f"{ENVS}:Faulty", env_kwargs=kwargs, num_workers=1)
-    with closing(find_envs(config).open(0, 2)) as pool:
+    with closing(make_envs(config).open(0, 2)) as pool:
         pool.reset()
         for lane in (0, 1):  # neither would return if it waited for the step
             pool.send(lane, {MAIN_GROUP: np.zeros((2, 2), np.float32)})
@@ -57,7 +57,7 @@ def test_workers_step_while_the_caller_is_free_and_never_load_torch(tmp_path):
     ],
 )
 def test_the_automatic_worker_count(slots, seconds, cores, expected):
-    assert Staffing.automatic(slots, seconds, cores) == expected
+    assert WorkerLayout.automatic(slots, seconds, cores) == expected
 
 
 @given(st.integers(2, 40), st.integers(1, 2), st.data())

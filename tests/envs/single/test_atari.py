@@ -10,7 +10,7 @@ from a2c_ppo_acktr import Config, UsageError, resume
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import LIFE_LOST
 from a2c_ppo_acktr.envs.plain_data import NotRestored
-from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.single.factory import make_factory
 from tests.support.continuations import play, resume_outcome, source_of
 from tests.support.runs import episodes, run_python, tiny_run
 
@@ -18,7 +18,7 @@ PONG, BREAKOUT = "PongNoFrameskip-v4", "BreakoutNoFrameskip-v4"
 
 
 def make(name, **kwargs):
-    return find_recipe(Config(env_name=name, env_kwargs=kwargs)).make()
+    return make_factory(Config(env_name=name, env_kwargs=kwargs)).make()
 
 
 def reference(game, seed, stickiness=0.0):
@@ -165,7 +165,7 @@ def test_bad_env_kwargs_are_usage_errors(kwargs, message):
 
 def test_wrappers_go_outside_and_frames_render_in_full():
     config = Config(env_name=PONG, wrapper=("gymnasium.wrappers:FlattenObservation",))
-    env = find_recipe(config).make(render_mode="rgb_array")
+    env = make_factory(config).make(render_mode="rgb_array")
     assert env.reset(seed=0)[0].shape == (84 * 84,)
     assert (env.render().shape, env.metadata["render_fps"]) == ((210, 160, 3), 15)
     assert isinstance(env, gymnasium.wrappers.FlattenObservation)
@@ -177,8 +177,8 @@ def test_a_window_opens_and_there_is_no_banner(monkeypatch):
     result = run_python(
         "-c",
         "from a2c_ppo_acktr import Config\n"
-        "from a2c_ppo_acktr.envs.single.factory import find_recipe\n"
-        "env = find_recipe(Config(env_kwargs={'noop_max': 0})).make(render_mode='human')\n"
+        "from a2c_ppo_acktr.envs.single.factory import make_factory\n"
+        "env = make_factory(Config(env_kwargs={'noop_max': 0})).make(render_mode='human')\n"
         "env.reset(seed=0); env.step(0); print(env.ale.getBool('display_screen'))",
     )
     assert (result.stdout, result.stderr) == ("True\n", "")

@@ -8,7 +8,7 @@ import pytest
 
 from a2c_ppo_acktr import Config, UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP
-from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.single.factory import make_factory
 from tests.support.continuations import play, source_of
 
 LAB = """
@@ -62,8 +62,8 @@ def _lab_module(monkeypatch):
     ],
 )
 def test_the_recipe_names_the_id_that_really_runs(given, runs, caplog):
-    recipe = find_recipe(Config(env_name=given))
-    assert (recipe.name, recipe.atari) == (runs, "Pong" in given)
+    factory = make_factory(Config(env_name=given))
+    assert (factory.name, factory.atari) == (runs, "Pong" in given)
     assert ("mujoco-py" in caplog.text) == given.startswith(("Reacher", "Hopper", "Pusher"))
 
 
@@ -94,7 +94,7 @@ def test_the_users_code_arguments_and_wrappers_reach_a_worker(name):
 )
 def test_a_mistyped_id_offers_the_nearest(given, meant):
     with pytest.raises(UsageError, match=f"Did you mean {meant}"):
-        find_recipe(Config(env_name=given))
+        make_factory(Config(env_name=given))
 
 
 def test_a_mistyped_id_exits_with_2(cli):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from a2c_ppo_acktr import Config, UsageError
-from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.single.factory import make_factory
 from a2c_ppo_acktr.envs.single.families import FAMILIES
 from tests.support.continuations import play, resume_outcome, source_of
 from tests.support.envs import Counting
@@ -91,14 +91,14 @@ def test_flagrun_says_that_it_cannot_be_restored():
 
 
 def test_minatar_renders_bytes():
-    env = find_recipe(Config(env_name="MinAtar/Breakout-v1")).make(render_mode="rgb_array")
+    env = make_factory(Config(env_name="MinAtar/Breakout-v1")).make(render_mode="rgb_array")
     env.reset(seed=0)
     frame = env.render()
     assert (frame.shape, frame.dtype, frame.max() > 100) == ((320, 320, 3), np.uint8, True)
 
 
 def test_dm_control_plays_back_in_real_time():
-    env = find_recipe(Config(env_name="dm.cartpole.swingup")).make()
+    env = make_factory(Config(env_name="dm.cartpole.swingup")).make()
     assert env.metadata["render_fps"] == pytest.approx(100)
 
 
@@ -106,8 +106,8 @@ def test_real_mujoco_warnings_reach_stderr_and_no_file():
     result = run_python(
         "-c",
         "from a2c_ppo_acktr import Config\n"
-        "from a2c_ppo_acktr.envs.single.factory import find_recipe\n"
-        "env = find_recipe(Config(env_name='HalfCheetah-v2')).make()\n"
+        "from a2c_ppo_acktr.envs.single.factory import make_factory\n"
+        "env = make_factory(Config(env_name='HalfCheetah-v2')).make()\n"
         "env.reset(seed=0); env.unwrapped.data.qvel[0] = float('nan')\n"
         "env.step(env.action_space.low)",
     )
@@ -134,7 +134,7 @@ def test_real_mujoco_warnings_reach_stderr_and_no_file():
 def test_a_missing_package_names_its_extra(name, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match=rf'pip install "\.\[{extra}\]"'):
-        find_recipe(Config(env_name=name))
+        make_factory(Config(env_name=name))
 
 
 def test_missing_packages_in_a_process_that_never_had_them():

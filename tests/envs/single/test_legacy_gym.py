@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from a2c_ppo_acktr import Config, RunError, UsageError
-from a2c_ppo_acktr.envs.single.factory import find_recipe
+from a2c_ppo_acktr.envs.single.factory import make_factory
 from a2c_ppo_acktr.envs.single.legacy_gym import convert_space
 from tests.support.continuations import play, resume_outcome, source_of
 
@@ -15,7 +15,7 @@ GOES_ON, TERMINATED, TRUNCATED = (False, False), (True, False), (False, True)
 
 
 def make(name, **kwargs):
-    return find_recipe(Config(env_name=f"{OLD}:{name}")).make_or_explain(**kwargs)
+    return make_factory(Config(env_name=f"{OLD}:{name}")).make_or_explain(**kwargs)
 
 
 @pytest.mark.parametrize("name", ["Plain", "FourValues", "FiveValues", "HalfPorted", "wrapped"])

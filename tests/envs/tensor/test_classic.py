@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.tensor.classic import BUILT_IN
 from tests.support.batches import open_batch
 
@@ -32,7 +32,7 @@ def random_actions(space, rows):
 
 def test_the_spec_and_the_time_limit_are_gymnasiums(name):
     ours, theirs = (
-        find_envs(Config(env_name=name, env_backend=backend, num_workers=0))
+        make_envs(Config(env_name=name, env_backend=backend, num_workers=0))
         for backend in ("tensor", "gymnasium")
     )
     assert (ours.name, ours.spec) == (theirs.name, theirs.spec)

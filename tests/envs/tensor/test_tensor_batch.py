@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map
 from a2c_ppo_acktr import RunError, UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.transport.packet import Packet
 from tests.support.batches import TENSORS, open_batch, play
@@ -79,7 +79,7 @@ def test_observations_and_actions_are_coded_as_on_the_host():
 
 
 def test_masks_can_be_ignored():
-    assert not find_envs(tiny_config(**faulty(action_masks=False))).spec.actions.masked
+    assert not make_envs(tiny_config(**faulty(action_masks=False))).spec.actions.masked
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -118,17 +118,17 @@ def test_a_step_that_hangs_times_out():
 )
 def test_bad_settings_are_refused_before_any_work(settings, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        find_envs(tiny_config(**{"env_backend": "tensor"} | settings))
+        make_envs(tiny_config(**{"env_backend": "tensor"} | settings))
 
 
 def test_the_simulator_is_built_once_for_each_opening_and_always_closed():
-    source = find_envs(tiny_config(**faulty()))
+    source = make_envs(tiny_config(**faulty()))
     with closing(source.open(1, 1)) as envs:
         play(envs, 2)
         assert envs.counters() == {"steps_taken": 2.0}
     source.open(2, 1).close()
     assert notes() == ["made", "closed"] * 2
-    source = find_envs(tiny_config(**faulty()))
+    source = make_envs(tiny_config(**faulty()))
     del source
     gc.collect()
     assert notes() == ["made", "closed"] * 3

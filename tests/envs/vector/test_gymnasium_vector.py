@@ -77,8 +77,8 @@ def test_fillers_leave_the_stored_live_transitions_as_the_pools():
 
             player.actor = type("Scripted", (), {"act": staticmethod(act)})
             trainer.collector.reset()
-            harvest = trainer.collector.collect(60)
-            assert harvest.steps == storage.live[:-1].sum()
+            stats = trainer.collector.collect(60)
+            assert stats.steps == storage.live[:-1].sum()
             rows, finals = storage.final_inputs()
             final_of = dict(zip(rows.tolist(), finals.obs["vector"].tolist(), strict=True))
             stacks = storage.inputs(storage.row_numbers.flatten()).obs["vector"]

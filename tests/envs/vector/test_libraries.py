@@ -10,7 +10,7 @@ from ale_py.vector_env import AtariVectorEnv
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.envs.backends import find_envs
+from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.vector.envpool import GAMES_WITHOUT_FIRE
 from tests.support.batches import SEED, VECTORS, played, same_play
 
@@ -69,7 +69,7 @@ def test_each_life_is_served_and_a_last_life_at_the_limit_terminates(backend):
 def test_the_spec_is_the_pools(backend):
     def spec(env_backend, **kwargs):
         settings = {"env_backend": env_backend, "env_kwargs": kwargs, "num_workers": 0}
-        return find_envs(Config(env_name="PongNoFrameskip-v4", **settings)).spec
+        return make_envs(Config(env_name="PongNoFrameskip-v4", **settings)).spec
 
     assert spec(backend) == spec("gymnasium")
     grey = "grayscale" if backend == "ale" else "gray_scale"
@@ -157,7 +157,7 @@ def test_envpool_masks_follow_its_resets():
 )
 def test_refusals(backend, settings, message):
     with pytest.raises(UsageError, match=message):
-        find_envs(Config(env_backend=backend, **settings))
+        make_envs(Config(env_backend=backend, **settings))
 
 
 @pytest.mark.parametrize(
@@ -167,4 +167,4 @@ def test_refusals(backend, settings, message):
 def test_a_missing_package_names_its_extra(backend, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match=rf"\.\[{extra}\]"):
-        find_envs(Config(env_backend=backend))
+        make_envs(Config(env_backend=backend))
