@@ -26,7 +26,8 @@ def get_args(argv: Sequence[str] | None = None) -> Namespace:
 
     config = _parse(argv)
     cuda = config.cuda and config.device != "cpu" and torch.cuda.is_available()
-    return Namespace(**dataclasses.asdict(config) | {"no_cuda": not config.cuda, "cuda": cuda})
+    own = {"lr": float(config.lr), "no_cuda": not config.cuda, "cuda": cuda}
+    return Namespace(**dataclasses.asdict(config) | own)
 
 
 if __name__ == "__main__":

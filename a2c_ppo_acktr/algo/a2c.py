@@ -1,32 +1,25 @@
 """Advantage actor-critic: the synchronous form of Mnih et al. 2016."""
 
-from torch import Tensor
-
-from a2c_ppo_acktr.algo.base import TorchAlgorithm
-from a2c_ppo_acktr.core.types import Metrics
-from a2c_ppo_acktr.maths.losses import Scalar
-from a2c_ppo_acktr.maths.schedules import scheduled
+from a2c_ppo_acktr.algo.base import Algorithm, Loss
+from a2c_ppo_acktr.config.algorithms import A2CTraits
 from a2c_ppo_acktr.policy.actor_critic import Evaluation
 from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
-class A2C(TorchAlgorithm):
-    def update(self, progress: float) -> Metrics:
-        lr = scheduled(self.config.lr, self.config.lr_schedule, progress)
-        self.estimate_advantages()
-        (metrics,) = self.epoch(lr)
-        return {**metrics, "lr": lr}
-
-    def learn(self, batch: Minibatch, *schedules: Scalar) -> dict[str, Tensor]:
-        (lr,) = schedules
-        log_probs, entropy, values = self.evaluate(batch)
-        return self.descend(
-            batch.weights,
-            lr,
-            value_loss=(values - batch.returns).square(),
-            policy_loss=-self.advantages(batch) * log_probs,
-            entropy=entropy,
+class A2C(Algorithm, A2CTraits):
+    def loss(self, batch: Minibatch) -> Loss:
+        now = self.evaluate(batch)
+        metrics = batch.means(
+            value_loss=(now.values - batch.returns).square(),
+            policy_loss=-batch.advantages * now.log_probs,
+            entropy=now.entropy,
         )
+        loss = (
+            metrics["policy_loss"]
+            + self.value_loss_coef * metrics["value_loss"]
+            - self.entropy_coef * metrics["entropy"]
+        )
+        return loss, metrics
 
     def evaluate(self, batch: Minibatch) -> Evaluation:
         return self.policy.evaluate(batch.inputs, batch.actions)

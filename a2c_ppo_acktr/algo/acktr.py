@@ -1,17 +1,23 @@
 """Actor-critic using Kronecker-factored trust regions (Wu et al. 2017): A2C's loss, under K-FAC."""
 
+from functools import cached_property
+
 import torch
 
 from a2c_ppo_acktr.algo.a2c import A2C
-from a2c_ppo_acktr.algo.kfac import KFAC
-from a2c_ppo_acktr.policy.actor_critic import Evaluation
+from a2c_ppo_acktr.algo.kfac import KFAC, factor_bytes
+from a2c_ppo_acktr.config.algorithms import ACKTRTraits
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic, Evaluation
 from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
-class ACKTR(A2C):
-    optimiser: KFAC
+class ACKTR(A2C, ACKTRTraits):
+    @classmethod
+    def bytes_needed(cls, policy: ActorCritic) -> int:
+        return factor_bytes(policy)
 
-    def build_optimiser(self) -> KFAC:
+    @cached_property
+    def optimiser(self) -> KFAC:
         kfac, rows = KFAC(self.policy, self.config), self.storage.row_numbers[:2].flatten()
         with kfac.watching(len(rows)), torch.no_grad():  # refuses an odd encoder before any work
             self.policy(self.storage.inputs(rows))

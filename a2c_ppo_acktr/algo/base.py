@@ -1,60 +1,58 @@
-"""What the torch algorithms share: valuing a rollout, and a step on a minibatch's losses."""
+"""What the algorithms share: valuing a rollout, and stepping on each minibatch's loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.algo.optimiser import OPTIMISERS, Optimiser, TorchOptimiser
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.algo.optimiser import Optimiser, TorchOptimiser
+from a2c_ppo_acktr.config.algorithms import Traits
+from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.types import (
-    Metrics,
-    State,
-    Stateful,
-)
-from a2c_ppo_acktr.maths.losses import Scalar
+from a2c_ppo_acktr.core.types import Metrics, State
 from a2c_ppo_acktr.maths.moments import standardise
+from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.storage import Minibatch, RolloutStorage
 
-
-class Algorithm(Stateful, Protocol):
-    def update(self, progress: float) -> Metrics:
-        """Learn from its full storage. ``progress`` runs from 0 to 1 over the run."""
+Loss = tuple[Tensor, dict[str, Tensor]]  # the total, and metrics
 
 
-class TorchAlgorithm(ABC):
+class Algorithm(Traits, ABC):
+    """Learns from a full rollout. An engine may stand in for ``step`` or for ``epoch``.
+
+    Its float attributes are its coefficients. An engine that replays ``step`` hands them over as
+    tensors, so they may change between updates.
+    """
+
     def __init__(
         self,
         policy: ActorCritic,
         storage: RolloutStorage,
-        config: Config,
+        config: AlgorithmConfig,
         generator: torch.Generator,
     ) -> None:
         self.policy, self.storage, self.config = policy, storage, config
         self.generator = generator
-        self.optimiser = self.build_optimiser()
-        self.step: Callable[..., dict[str, Tensor]] = self._step  # a CUDA graph may stand in
+        self.lr = config.lr
+        self.value_loss_coef, self.entropy_coef = config.value_loss_coef, config.entropy_coef
 
     @abstractmethod
-    def learn(self, batch: Minibatch, *schedules: Scalar) -> dict[str, Tensor]:
-        """Take one step, without a sync, and return its metrics."""
+    def loss(self, batch: Minibatch) -> Loss:
+        """Return the total loss of a minibatch, and metrics. It must change nothing."""
 
-    def epoch(self, *schedules: float) -> list[dict[str, Tensor]]:
-        """``learn`` from each minibatch of one pass over the rollout."""
-        config = self.config
-        dealt = self.storage.minibatch_indices(
-            config.minibatches, self.generator, config.chunk_length or 1
-        )
-        return [self.step(sequences, real, *schedules) for sequences, real in dealt]
+    def update(self, progress: float) -> Metrics:
+        """One pass over the rollout. ``progress`` runs from 0 to 1 over the run."""
+        self.schedule(progress)
+        self.estimate_advantages()
+        return {**self.epoch(), "lr": self.lr}
 
-    def build_optimiser(self) -> Optimiser:
-        config = self.config
-        kind = OPTIMISERS[config.algo]
-        return TorchOptimiser(self.policy, kind, config.eps, config.max_grad_norm, config.alpha)
+    def schedule(self, progress: float) -> None:
+        self.lr = scheduled(self.config.lr, self.config.lr_schedule, progress)
 
     @torch.no_grad()
     def estimate_advantages(self, revalue: bool = False) -> None:
@@ -66,30 +64,59 @@ class TorchAlgorithm(ABC):
             storage.final_values.view(-1)[finals[0]] = self.policy.value(finals[1])
         storage.compute_returns(config.gamma, config.effective_gae_lambda)
         if config.advantage_norm == "rollout":
-            live = storage.live[:-1].float()
-            storage.advantages.copy_(
-                standardise(storage.advantages, live, distributed.all_reduce_sum)
-            )
+            live, pool = storage.live[:-1].float(), distributed.all_reduce_sum
+            storage.advantages.copy_(standardise(storage.advantages, live, pool))
 
-    def advantages(self, batch: Minibatch) -> Tensor:
-        if self.config.advantage_norm == "minibatch":
-            return standardise(batch.advantages, batch.weights, distributed.all_reduce_sum)
-        return batch.advantages
+    def epoch(self) -> Metrics:
+        """``step`` on each minibatch of one pass. Returns the means of their metrics."""
+        count, length = self.minibatches(self.config), self.config.chunk_length or 1
+        indices = self.storage.minibatch_indices(count, self.generator, length)
+        steps = [self.step(sequences, real) for sequences, real in indices]
+        return {name: torch.stack([each[name] for each in steps]).mean() for name in steps[0]}
 
-    def descend(self, weights: Tensor, lr: Scalar, **per_row: Tensor) -> dict[str, Tensor]:
-        """Step on the three losses among ``per_row``, and return the mean of every entry."""
-        # Over an average rank's rows, so that the ranks' mean gradient is that of all the rows.
-        count = distributed.all_reduce_sum(weights.sum()).clamp(min=1) / distributed.world_size()
-        means = {name: (rows * weights).sum() / count for name, rows in per_row.items()}
-        loss = (
-            means["policy_loss"]
-            + self.config.value_loss_coef * means["value_loss"]
-            - self.config.entropy_coef * means["entropy"]
-        )
-        norm = self.optimiser.step(loss, lr)
-        metrics = {name: mean.detach() for name, mean in means.items()}
+    def step(self, sequences: Tensor, real: Tensor) -> dict[str, Tensor]:
+        """Gather a minibatch and optimise its loss, without waiting for the device."""
+        return self.optimise(*self.loss(self.minibatch(sequences, real)))
+
+    def minibatch(self, sequences: Tensor, real: Tensor) -> Minibatch:
+        batch = self.storage.minibatch(sequences, real)
+        if self.config.advantage_norm != "minibatch":
+            return batch
+        advantages = standardise(batch.advantages, batch.weights, distributed.all_reduce_sum)
+        return batch._replace(advantages=advantages)
+
+    def optimise(self, loss: Tensor, metrics: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Differentiate, clip and step. Returns the metrics, with the gradient's norm."""
+        norm = self.optimiser.step(loss, self.lr)
+        metrics = {name: value.detach() for name, value in metrics.items()}
         distributed.average_in_place(list(metrics.values()))
         return metrics | {"grad_norm": norm}
+
+    @cached_property
+    def optimiser(self) -> Optimiser:
+        """Built at its first use, since an engine may bring its own."""
+        config = self.config
+        return TorchOptimiser(
+            self.policy, self.optimiser_kind, config.eps, config.max_grad_norm, config.alpha
+        )
+
+    @classmethod
+    def bytes_needed(cls, policy: ActorCritic) -> int:
+        """Beside the policy and the storage, where that is much."""
+        return 0
+
+    def coefficients(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, float)}
+
+    @contextmanager
+    def given(self, coefficients: Mapping[str, Any]) -> Iterator[None]:
+        """Within the block, these values stand for the coefficients."""
+        before = {name: getattr(self, name) for name in coefficients}
+        vars(self).update(coefficients)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
     def state_dict(self) -> State:
         return self.optimiser.state_dict()
@@ -97,5 +124,6 @@ class TorchAlgorithm(ABC):
     def load_state_dict(self, state: State) -> None:
         self.optimiser.load_state_dict(state)
 
-    def _step(self, sequences: Tensor, real: Tensor, *schedules: Scalar) -> dict[str, Tensor]:
-        return self.learn(self.storage.minibatch(sequences, real), *schedules)
+
+def average(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: sum(each[name] for each in reports) / len(reports) for name in reports[0]}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from a2c_ppo_acktr.algo.optimiser import trainable
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import State
@@ -75,7 +75,7 @@ class _Block:
 
 
 class KFAC:
-    def __init__(self, policy: nn.Module, config: Config) -> None:
+    def __init__(self, policy: nn.Module, config: AlgorithmConfig) -> None:
         self._config = config
         self._parameters = trainable(policy)
         self.blocks = [
@@ -130,7 +130,7 @@ class KFAC:
         self._seen.clear()
 
     def step(self, loss: Tensor, lr: Any) -> Tensor:
-        """Descend the loss, and return the plain gradient's norm."""
+        """Optimise the loss, and return the plain gradient's norm."""
         config, parameters = self._config, list(self._parameters.values())
         plain = torch.autograd.grad(loss, parameters, materialize_grads=True)
         distributed.average_in_place(plain)
@@ -167,7 +167,7 @@ class KFAC:
             block.spectra = [Spectrum(*(each.to(device) for each in pair)) for pair in spectra]
 
 
-def bytes_needed(policy: nn.Module) -> int:
+def factor_bytes(policy: nn.Module) -> int:
     """Each factor, its eigenvectors, and as many again while they are computed or saved."""
     weights = [layer.weight for layer in policy.modules() if isinstance(layer, _Layer)]
     return sum(16 * ((each[0].numel() + 1) ** 2 + len(each) ** 2) for each in weights)

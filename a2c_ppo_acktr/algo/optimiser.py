@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import (
     State,
@@ -14,13 +14,12 @@ from a2c_ppo_acktr.core.types import (
 )
 
 ADAM_BETAS = (0.9, 0.999)
-OPTIMISERS = {"ppo": "adam", "a2c": "rmsprop"}
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
 
 
 class Optimiser(Stateful, Protocol):
     def step(self, loss: Tensor, lr: float | Tensor) -> Tensor:
-        """Descend the loss, and return the norm of its gradient."""
+        """Optimise the loss, and return the norm of its gradient."""
 
 
 def trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
@@ -36,7 +35,7 @@ class TorchOptimiser:
         kind: str,
         eps: float,
         max_norm: float = math.inf,
-        alpha: float = Config.alpha,
+        alpha: float = AlgorithmConfig.alpha,
     ) -> None:
         self._parameters = trainable(network)
         self._moments = MOMENTS[kind]
@@ -51,7 +50,7 @@ class TorchOptimiser:
             self._optimiser = torch.optim.RMSprop(parameters, alpha=alpha, eps=eps)
 
     def step(self, loss: Tensor, lr: float | Tensor) -> Tensor:
-        """Descend the loss, and return the gradient's norm before clipping."""
+        """Optimise the loss, and return the gradient's norm before clipping."""
         self._optimiser.zero_grad()
         loss.backward()
         distributed.average_in_place(

@@ -1,49 +1,54 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.algo.base import TorchAlgorithm
+from a2c_ppo_acktr.algo.base import Algorithm, Loss, average
+from a2c_ppo_acktr.config.algorithms import PPOTraits
 from a2c_ppo_acktr.core.types import Metrics
-from a2c_ppo_acktr.maths.losses import Scalar, clipped_surrogate, clipped_value_error, kl_estimate
+from a2c_ppo_acktr.maths.losses import clipped_surrogate, clipped_value_error, kl_estimate
 from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
-class PPO(TorchAlgorithm):
+class PPO(Algorithm, PPOTraits):
+    def loss(self, batch: Minibatch) -> Loss:
+        now = self.policy.evaluate(batch.inputs, batch.actions)
+        # A dead row's ratio could overflow, and infinity times a weight of 0 is NaN.
+        log_ratios = (now.log_probs - batch.log_probs) * batch.weights
+        ratios = log_ratios.exp()
+        if self.config.clip_value_loss:
+            errors = clipped_value_error(now.values, batch.values, batch.returns, self.clip_param)
+        else:
+            errors = (now.values - batch.returns).square()
+        metrics = batch.means(
+            value_loss=0.5 * errors,
+            policy_loss=self.surrogate(ratios, batch.advantages),
+            entropy=now.entropy,
+            approx_kl=kl_estimate(log_ratios.detach()),
+            clip_fraction=(ratios.detach() - 1).abs() > self.clip_param,
+        )
+        loss = (
+            metrics["policy_loss"]
+            + self.value_loss_coef * metrics["value_loss"]
+            - self.entropy_coef * metrics["entropy"]
+        )
+        return loss, metrics
+
+    def surrogate(self, ratios: Tensor, advantages: Tensor) -> Tensor:
+        """Each row's policy loss, from ``[B]`` probability ratios and advantages."""
+        return clipped_surrogate(ratios, advantages, self.clip_param)
+
     def update(self, progress: float) -> Metrics:
-        config = self.config
-        lr = scheduled(config.lr, config.lr_schedule, progress)
-        clip = scheduled(config.clip_param, config.clip_schedule, progress)
-        epochs = []
+        config, epochs = self.config, []
+        self.schedule(progress)
         for epoch in range(config.ppo_epoch):
             if epoch == 0 or config.recompute_advantages:
                 self.estimate_advantages(revalue=epoch > 0)
-            epochs.append(_average(self.epoch(lr, clip)))
-            if config.target_kl and epochs[-1]["approx_kl"] > config.target_kl:
+            epochs.append(self.epoch())
+            if config.target_kl and float(epochs[-1]["approx_kl"]) > config.target_kl:
                 break
-        return {**_average(epochs), "lr": lr, "epochs": len(epochs)}
+        return {**average(epochs), "lr": self.lr, "epochs": len(epochs)}
 
-    def learn(self, batch: Minibatch, *schedules: Scalar) -> dict[str, Tensor]:
-        lr, clip = schedules
-        log_probs, entropy, values = self.policy.evaluate(batch.inputs, batch.actions)
-        # A dead row's ratio could overflow, and infinity times a weight of 0 is NaN.
-        log_ratios = (log_probs - batch.log_probs) * batch.weights
-        ratios = log_ratios.exp()
-        if self.config.clip_value_loss:
-            value_errors = clipped_value_error(values, batch.values, batch.returns, clip)
-        else:
-            value_errors = (values - batch.returns).square()
-        return self.descend(
-            batch.weights,
-            lr,
-            value_loss=0.5 * value_errors,
-            policy_loss=clipped_surrogate(ratios, self.advantages(batch), clip),
-            entropy=entropy,
-            approx_kl=kl_estimate(log_ratios.detach()),
-            clip_fraction=(ratios.detach() - 1).abs() > clip,
-        )
-
-
-def _average(reports: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.stack([each[name] for each in reports]).mean() for name in reports[0]}
+    def schedule(self, progress: float) -> None:
+        super().schedule(progress)
+        self.clip_param = scheduled(self.config.clip_param, self.config.clip_schedule, progress)

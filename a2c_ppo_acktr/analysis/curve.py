@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 
 _MOST_POINTS = 5000
 _BLUE = "#0072B2"

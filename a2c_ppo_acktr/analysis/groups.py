@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import Run
-from a2c_ppo_acktr.config.schema import SECTIONS, Config
+from a2c_ppo_acktr.config.algorithms import TRAITS, Traits
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.sections import SECTIONS
 from a2c_ppo_acktr.core.errors import warn
 
 _SECTIONS = {part.__doc__: {field.name for field in dataclasses.fields(part)} for part in SECTIONS}
@@ -47,11 +49,9 @@ class Group:
 def learning_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that can change what is learned, the algorithm first."""
     settings = {"algo": None} | DEFAULTS | dict(config)
-    unused = set(_NEUTRAL)
+    unused = _NEUTRAL | {name for traits in TRAITS.values() for name in traits.own_settings}
+    unused -= TRAITS.get(settings["algo"], Traits).own_settings
     for used, names in (
-        (settings["algo"] == "ppo", _SECTIONS["PPO"]),
-        (settings["algo"] == "acktr", _SECTIONS["ACKTR"]),
-        (settings["algo"] == "a2c", {"alpha"}),
         (settings["gail"], _SECTIONS["GAIL"] - {"gail"}),
         (settings["use_gae"], {"gae_lambda"}),
     ):

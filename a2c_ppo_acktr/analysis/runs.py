@@ -11,7 +11,7 @@ import numpy as np
 
 from a2c_ppo_acktr.analysis.csv_reader import Table, read_table
 from a2c_ppo_acktr.analysis.monitors import Episodes, read_monitors
-from a2c_ppo_acktr.config.schema import MULTI_AGENT_BACKENDS, RECENT_EPISODES
+from a2c_ppo_acktr.config.sections import MULTI_AGENT_BACKENDS, RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.types import FORMAT_VERSION

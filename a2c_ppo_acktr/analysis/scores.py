@@ -10,7 +10,7 @@ import numpy as np
 from a2c_ppo_acktr.analysis.csv_reader import read_table
 from a2c_ppo_acktr.analysis.groups import Group
 from a2c_ppo_acktr.analysis.runs import EVALUATION, Run
-from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 
 Reference = Mapping[str, tuple[float, float]]

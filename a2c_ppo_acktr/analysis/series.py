@@ -10,7 +10,7 @@ from a2c_ppo_acktr.analysis.curve import trailing_mean
 from a2c_ppo_acktr.analysis.groups import Group
 from a2c_ppo_acktr.analysis.runs import Run
 from a2c_ppo_acktr.analysis.scores import SIMILAR_LENGTH
-from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 
 _OF_EPISODES = ("return", "length")  # from the Monitor files; all else is from progress.csv

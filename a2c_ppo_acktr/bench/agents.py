@@ -17,6 +17,7 @@ import numpy as np
 
 from a2c_ppo_acktr.config.files import load_config, override
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.envs.magent.backend import make_magent
 from a2c_ppo_acktr.envs.magent.games import GAMES
@@ -49,7 +50,7 @@ class Result(NamedTuple):
 
 def simulator(config: Config, stack: ExitStack) -> Work:
     """Random actions in, packets out."""
-    envs = stack.enter_context(closing(make_magent(config).open(config.seed, 1)))
+    envs = stack.enter_context(closing(make_magent(env_view(config)).open(config.seed, 1)))
     envs.reset()
     generator = np.random.default_rng(config.seed)
 
@@ -111,7 +112,10 @@ def trial_config(trial: Trial) -> Config:
         num_env_steps=10**12,
         device="cuda" if trial.gpus else "cpu",
     )
-    slots = min(max(spec.slots for spec in make_magent(config).groups.values()), config.learn_slots)
+    slots = min(
+        max(spec.slots for spec in make_magent(env_view(config)).groups.values()),
+        config.learn_slots,
+    )
     return override(config, {"num_mini_batch": -(-slots * config.num_steps // _MINIBATCH_ROWS)})
 
 

@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from a2c_ppo_acktr.bench import physics
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import PolicyConfig, env_view, view
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.single.factory import make_factory
@@ -32,13 +33,13 @@ def limit(config: Config) -> float:
 def flops_per_step(config: Config) -> float:
     """One forward pass to act, then a forward and a backward pass in each epoch."""
     config, source, _ = plan(config)
-    policy = build_policy(config, source.spec)
+    policy = build_policy(view(config, PolicyConfig), source.spec)
     storage = RolloutStorage(source.spec, 1, torch.device("cpu"), config.frame_stack or 1)
     with FlopCounterMode(display=False) as counter:
         result = policy.evaluate(storage.inputs(torch.arange(1)), storage.actions[0, :1])
         forward = counter.get_total_flops()
         torch.autograd.backward(torch.cat(result).sum())
-    return forward + counter.get_total_flops() * (config.ppo_epoch if config.algo == "ppo" else 1)
+    return forward + counter.get_total_flops() * config.traits.epochs(config)
 
 
 def _matrix_rate() -> float:
@@ -56,12 +57,12 @@ def _simulator_seconds(config: Config) -> float:
         result = physics.measure(_TRIES, env_backend="mujoco-batch", num_workers=0, **sizes)
         return 1 / max(result.bare_rates)
     if config.on_device:
-        batch: Any = make_envs(config).open(config.seed, 1)
+        batch: Any = make_envs(env_view(config)).open(config.seed, 1)
         with closing(batch), torch_threads(1):
             batch.reset()
             zeros = torch.zeros(config.num_processes, dtype=torch.long)
             return _best(lambda: batch.env.step(zeros)) / config.num_processes
-    with closing(make_factory(config).make()) as env:
+    with closing(make_factory(env_view(config)).make()) as env:
         env.reset(seed=config.seed)
         env.action_space.seed(config.seed)
         actions = [env.action_space.sample() for _ in range(100)]

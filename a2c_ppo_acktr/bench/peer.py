@@ -11,6 +11,7 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
+from a2c_ppo_acktr.config.algorithms import A2CTraits
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.machine import usable_cores
 
@@ -45,7 +46,7 @@ def build_peer(config: Config, jax: bool = False) -> OnPolicyAlgorithm:
         "seed": config.seed,
         "device": config.device,
     }
-    if config.algo == "a2c":
+    if config.traits is A2CTraits:
         return A2C(**common, rms_prop_eps=config.eps)
     kind: type[PPO] = import_module("sbx").PPO if jax else PPO
     return kind(

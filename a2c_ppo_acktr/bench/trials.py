@@ -11,6 +11,7 @@ import numpy as np
 
 from a2c_ppo_acktr.config.files import load_config
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.backends import make_envs
 
@@ -43,7 +44,7 @@ def limit(config: Config) -> float:
 
 
 def pool(config: Config) -> float:
-    with closing(make_envs(config).open(config.seed, 1)) as envs:
+    with closing(make_envs(env_view(config)).open(config.seed, 1)) as envs:
 
         def step(actions: np.ndarray) -> None:
             envs.send(0, {MAIN_GROUP: actions})

@@ -10,6 +10,7 @@ from a2c_ppo_acktr.bench.speed import POOL, Comparison, compare
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
 from a2c_ppo_acktr.cli.bench import spread, this_machine
 from a2c_ppo_acktr.cli.flags import Parser, count
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import missing_extra
 
 _NAMES = [*WORKLOADS, POOL]
@@ -49,7 +50,7 @@ def _require_runnable(name: str, device: str) -> None:
     from a2c_ppo_acktr.envs.backends import make_envs
 
     config = WORKLOADS["W3" if name == POOL else name].config(1, device=device, num_workers=0)
-    make_envs(config)
+    make_envs(env_view(config))
     if device != "cpu":
         from a2c_ppo_acktr.training.plan import pick_device
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, count, given_settings
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -63,4 +64,4 @@ def _check(config: Config, steps: int) -> "Findings":
     from a2c_ppo_acktr.envs.single.factory import make_factory
     from a2c_ppo_acktr.training.env_checker import check_env
 
-    return check_env(make_factory(config), steps, config.seed, config.env_timeout)
+    return check_env(make_factory(env_view(config)), steps, config.seed, config.env_timeout)

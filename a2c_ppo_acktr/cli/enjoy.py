@@ -4,7 +4,7 @@ import dataclasses
 from argparse import Namespace
 from pathlib import Path
 
-from a2c_ppo_acktr.cli.evaluate import add_side_arguments, sides
+from a2c_ppo_acktr.cli.evaluate import add_side_arguments, matchup
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, given_settings
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.core.types import Episode
@@ -36,18 +36,12 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     options = EnjoyOptions(**{field.name: getattr(arguments, field.name) for field in _FIELDS})
-    from a2c_ppo_acktr.deploy.enjoy import enjoy, enjoy_rounds, locate, prepare_screen
-    from a2c_ppo_acktr.runs.policies import trained_config
+    from a2c_ppo_acktr.deploy.enjoy import enjoy, locate, prepare_screen
 
     prepare_screen(options)  # before a simulator is imported, to find the run's name
     given = given_settings(arguments)
     path = locate(Path(arguments.run).expanduser(), given.get("env_name"))
-    multi_agent = trained_config(path, options.best).multi_agent
-    chosen = sides(arguments, given, multi_agent)
-    if multi_agent:
-        enjoy_rounds(path, options, given, chosen, _print_episode)
-    else:
-        enjoy(path, options, given, _print_episode)
+    enjoy(path, options, given, matchup(arguments, given), _print_episode)
     if options.video:
         print(f"Video: {options.video}")
     return 0

@@ -7,7 +7,6 @@ from typing import Any
 
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, count, given_settings
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import Episode
 
 
@@ -42,36 +41,24 @@ def add_side_arguments(parser: Parser) -> None:
     add_settings(parser, ("group_policy", "group_epsilon"), defaults=False)
 
 
-def sides(arguments: Namespace, given: dict[str, Any], multi_agent: bool) -> Any:
+def matchup(arguments: Namespace, given: dict[str, Any]) -> Any:
     """Take the choice of sides out of the ``given`` settings."""
     from a2c_ppo_acktr.training.evaluation import Matchup
 
     own = Config(env_backend="magent", group_epsilon=given.get("group_epsilon"))  # checks it
     policies = tuple(given.pop("group_policy", ()))
-    chosen = Matchup(arguments.group, arguments.against, policies, own.group_epsilon)
-    if any(chosen) and not multi_agent:
-        raise UsageError(
-            f"{arguments.run} trained a single agent. Drop --group, --against and --group-policy."
-        )
-    return chosen
+    return Matchup(arguments.group, arguments.against, policies, own.group_epsilon)
 
 
 def run(arguments: Namespace) -> int:
-    from a2c_ppo_acktr.runs.policies import trained_config
-    from a2c_ppo_acktr.training.evaluation import saved_evaluator, saved_match, standings
+    from a2c_ppo_acktr.training.evaluation import saved_evaluator, standings
 
     given = settings(arguments)
-    multi_agent = trained_config(arguments.run, arguments.best).multi_agent
-    chosen = sides(arguments, given, multi_agent)
-    if not multi_agent:
-        with saved_evaluator(arguments.run, arguments.best, given) as evaluator:
-            print_scores(evaluator.run(), arguments.json)
-        return 0
-    with saved_match(arguments.run, arguments.best, given, chosen) as match:
-        rounds, group = list(match.play()), match.group
-    table = standings(rounds)
-    episodes = [each.of_group(group) for each in rounds]
-    more = {"group": group, "win_rate": table[group]["win_rate"], "groups": table}
+    sides = matchup(arguments, given)
+    with saved_evaluator(arguments.run, arguments.best, given, sides) as evaluator:
+        episodes, group = evaluator.run(), evaluator.group
+    table = standings(evaluator.rounds)
+    more = {"group": group, "win_rate": table[group]["win_rate"], "groups": table} if table else {}
     print_scores(episodes, arguments.json, more)
     for name, row in () if arguments.json else table.items():
         print(

@@ -8,7 +8,8 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from a2c_ppo_acktr.config.fields import flag, positive_integer, value_type
 from a2c_ppo_acktr.config.files import load_config, preset_names
-from a2c_ppo_acktr.config.schema import SECTIONS, Config
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.sections import SECTIONS
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 
 _METAVARS = {int: "N", float: "X", str: "TEXT", dict: "JSON"}
@@ -87,7 +88,7 @@ def flags_page() -> str:
     lines = [
         "# Flags",
         "",
-        "Generated from `config.py` by `make docs`. A switch such as `--use-gae` is turned off by",
+        "Generated from the code by `make docs`. A switch such as `--use-gae` is turned off by",
         "`--no-use-gae`. [Training](training.md#settings) covers presets and TOML files.",
     ]
     for section in SECTIONS:

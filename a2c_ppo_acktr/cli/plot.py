@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from a2c_ppo_acktr.cli.flags import Parser, count
 from a2c_ppo_acktr.cli.report import add_run_arguments
-from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, warn
 
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from a2c_ppo_acktr.cli.flags import Parser, add_files, add_settings, config_from, given_settings
 from a2c_ppo_acktr.config.files import suiting_preset
-from a2c_ppo_acktr.config.schema import RECENT_EPISODES, SECTIONS, Config
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.sections import RECENT_EPISODES, SECTIONS
 from a2c_ppo_acktr.core.errors import warn
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from a2c_ppo_acktr.compat.unpickler import Forbidden, Stub, as_array, as_tensor, unpickle
 from a2c_ppo_acktr.config.files import load_config
-from a2c_ppo_acktr.config.schema import Config, for_environments
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import PolicyConfig, env_view, view
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
 from a2c_ppo_acktr.envs.backends import make_envs
@@ -176,7 +177,7 @@ def import_upstream(file: str | os.PathLike[str], settings: Mapping[str, Any]) -
     if not all(tensor.isfinite().all() for tensor in upstream.weights.values()):
         raise UsageError(f"{path} holds NaN or infinite weights. Import an earlier checkpoint.")
     origin = {"file": str(path), "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
-    source = make_envs(for_environments(requested, 1))
+    source = make_envs(env_view(requested, 1))
     config, policy = _fit(upstream, requested, source)
     folder = RunFolder(config.log_dir) if config.log_dir else RunFolder.create_new(config)
     config = dataclasses.replace(config, log_dir=str(folder.path))
@@ -207,7 +208,7 @@ def _fit(
         requested, env_name=source.name, frame_stack=frame_stack, **upstream.settings
     )
     config = resolve(config, spec)
-    policy, weights = build_policy(config, spec), dict(upstream.weights)
+    policy, weights = build_policy(view(config, PolicyConfig), spec), dict(upstream.weights)
     needed, found = (
         {name: tuple(tensor.shape) for name, tensor in each.items()}
         for each in (policy.state_dict(), weights)

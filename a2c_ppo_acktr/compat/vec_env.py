@@ -11,6 +11,7 @@ from torch import Tensor
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, RewardTransform
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.backends import make_envs
@@ -30,7 +31,7 @@ class VecEnv:
     def __init__(
         self, config: Config, device: torch.device | str, allow_early_resets: bool
     ) -> None:
-        source = make_envs(config)
+        source = make_envs(env_view(config))
         spec, config = source.spec, resolve(config, source.spec)
         if len(spec.parts) > 1:
             raise UsageError(f"{source.name}'s observation does not fit in one tensor.")

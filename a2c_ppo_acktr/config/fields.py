@@ -35,6 +35,18 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def names_of(section: Any) -> frozenset[str]:
+    return frozenset(field.name for field in dataclasses.fields(section))
+
+
+class Automatic(float):
+    """Reads as the number that would be chosen now, and is chosen again in every copy."""
+
+
+def is_unset(value: Any) -> bool:
+    return value is None or isinstance(value, Automatic)
+
+
 def resolved(value: _T | None) -> _T:
     """Return an automatic setting that has been resolved against the environment."""
     assert value is not None, "the configuration has not been resolved"
@@ -51,7 +63,7 @@ def value_type(field: dataclasses.Field[Any]) -> tuple[Any, bool]:
 def checked(field: dataclasses.Field[Any], value: Any) -> Any:
     """Convert a value, which may still be text, to the field's type and check its range."""
     kind, optional = value_type(field)
-    if optional and (value is None or (kind is not str and value == "auto")):
+    if optional and (is_unset(value) or (kind is not str and value == "auto")):
         return None
     try:
         return _convert(kind, value, field.metadata["bounds"])

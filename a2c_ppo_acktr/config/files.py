@@ -12,7 +12,7 @@ from typing import Any
 
 import tomli_w
 
-from a2c_ppo_acktr.config.fields import checked
+from a2c_ppo_acktr.config.fields import checked, is_unset
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 
@@ -69,7 +69,9 @@ def suiting_preset(env_name: str) -> str | None:
 
 def to_toml(config: Config) -> str:
     """Write a file that ``--config`` reads back. Automatic settings are left out."""
-    values = {key: value for key, value in dataclasses.asdict(config).items() if value is not None}
+    values = {
+        key: value for key, value in dataclasses.asdict(config).items() if not is_unset(value)
+    }
     try:
         return tomli_w.dumps(values)
     except TypeError:  # TOML has no null, so such arguments stay JSON

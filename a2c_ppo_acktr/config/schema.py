@@ -1,275 +1,19 @@
-"""Every setting, with its default, range and help. ``None`` means automatic, or off."""
+"""``Config``: a run's settings, checked one by one and against each other."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
 
-from a2c_ppo_acktr.config.fields import check_fields, flag, setting
+from a2c_ppo_acktr.config.algorithms import TRAITS, Traits
+from a2c_ppo_acktr.config.fields import Automatic, check_fields, flag
+from a2c_ppo_acktr.config.sections import Settings
 from a2c_ppo_acktr.core.errors import UsageError
 
-_Schedule = Literal["constant", "linear", "cosine"]
-
-
-RECENT_EPISODES = 100  # the window of every reported training return
-GLOBAL_STATE = "global_state"  # the observation's key for --critic-state
-
-_Backend = Literal[
-    "gymnasium",
-    "vector",
-    "ale",
-    "envpool",
-    "tensor",
-    "mujoco-batch",
-    "motrix",
-    "magent",
-    "pettingzoo",
-]
-_ON_DEVICE = ("tensor", "mujoco-batch", "motrix")
-MULTI_AGENT_BACKENDS = ("magent", "pettingzoo")
 _WITH_WORKERS = ("gymnasium", "pettingzoo", "mujoco-batch")
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Environment:
-    """Environment"""
-
-    env_name: str = setting("PongNoFrameskip-v4", "a Gymnasium id, module:Id or module:factory")
-    env_kwargs: dict[str, Any] = setting({}, "arguments for the environment, as a JSON object")
-    env_backend: _Backend = setting(
-        "gymnasium", "what steps the environments; gymnasium is our worker pool"
-    )
-    wrapper: tuple[str, ...] = setting((), "wrappers, as module:Class, innermost first")
-    num_processes: int = setting(
-        16, "number of environments, or of worlds of agents", aliases=("num_envs",), at_least=1
-    )
-    frame_stack: int | None = setting(
-        None, "frames per observation; automatic: 4 for screens, 1 otherwise", at_least=1
-    )
-    critic_keys: tuple[str, ...] = setting(
-        (), "keys of a Dict observation that only the critic sees; nested keys as outer.inner"
-    )
-    critic_state: bool = setting(False, "show the critic a PettingZoo game's global state (MAPPO)")
-    action_masks: bool = setting(True, "obey the environment's action mask, if it has one")
-    normalize_obs: bool = setting(True, "standardise vector and small grid observations")
-    warmup_steps: int = setting(
-        64,
-        "steps per environment, rounded up to whole rollouts, that start the observation "
-        "statistics; they are not learned from, logged or counted",
-        at_least=0,
-    )
-    normalize_reward: bool | None = setting(
-        None, "scale rewards by the spread of the return; automatic: off for screens, unless --gail"
-    )
-    clip_rewards: bool | None = setting(
-        None, "learn from the sign of the reward; automatic: on for Atari, unless --gail"
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Algorithm:
-    """Algorithm"""
-
-    algo: Literal["a2c", "ppo", "acktr"] = setting("a2c", "algorithm")
-    seed: int = setting(1, "seed of every random choice", at_least=0)
-    num_env_steps: int = setting(
-        10_000_000, "steps to train for, rounded down to whole rollouts", at_least=1
-    )
-    num_steps: int = setting(5, "steps per environment in a rollout", at_least=1)
-    lr: float = setting(None, "learning rate; automatic: 0.0007, or 0.25 for ACKTR", at_least=0)
-    lr_schedule: _Schedule | None = setting(
-        None, "how the learning rate falls to 0; automatic: see --use-linear-lr-decay"
-    )
-    use_linear_lr_decay: bool = setting(False, "the same as --lr-schedule linear")
-    eps: float = setting(1e-5, "epsilon of Adam and RMSprop", above=0)
-    alpha: float = setting(0.99, "RMSprop's smoothing constant", at_least=0, below=1)
-    gamma: float = setting(0.99, "discount factor", at_least=0, at_most=1)
-    use_gae: bool = setting(False, "use generalised advantage estimation")
-    gae_lambda: float = setting(0.95, "lambda of --use-gae", at_least=0, at_most=1)
-    use_proper_time_limits: bool = setting(
-        True, "at a time limit, bootstrap from the value of the final observation"
-    )
-    advantage_norm: Literal["rollout", "minibatch", "none"] | None = setting(
-        None, "where advantages are standardised; automatic: rollout for PPO, else none"
-    )
-    entropy_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
-    value_loss_coef: float = setting(0.5, "weight of the value loss", at_least=0)
-    max_grad_norm: float = setting(0.5, "PPO and A2C scale gradients down to this norm", above=0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _PPO:
-    """PPO"""
-
-    ppo_epoch: int = setting(4, "passes over each rollout", at_least=1)
-    num_mini_batch: int = setting(32, "minibatches in each pass", at_least=1)
-    clip_param: float = setting(0.2, "clipping range", above=0)
-    clip_schedule: _Schedule = setting("constant", "how the clipping range falls to 0")
-    clip_value_loss: bool = setting(True, "clip the value's change as well as the ratio")
-    recompute_advantages: bool = setting(False, "value the rollout again before each pass")
-    target_kl: float | None = setting(
-        None, "end the update after a pass whose mean KL estimate exceeds this", above=0
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _ACKTR:
-    """ACKTR"""
-
-    kfac_kl_clip: float = setting(0.001, "size of the trust region", above=0)
-    kfac_damping: float = setting(0.01, "added to the curvature's eigenvalues", above=0)
-    kfac_momentum: float = setting(0.9, "momentum of the steps", at_least=0, below=1)
-    kfac_decay: float = setting(
-        0.99, "share of the old curvature that an update keeps", at_least=0, below=1
-    )
-    kfac_interval: int = setting(10, "updates between eigendecompositions", at_least=1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Network:
-    """Network"""
-
-    hidden_sizes: tuple[int, ...] | None = setting(
-        None,
-        "layer widths of the actor and of the critic; automatic: 64 64, or none after images",
-        at_least=1,
-    )
-    activation: Literal["tanh", "relu"] = setting("tanh", "activation of those layers")
-    log_std_init: float = setting(
-        0.0, "initial log standard deviation of continuous actions", at_least=-20, at_most=20
-    )
-    actor_gain: float | None = setting(
-        None,
-        "gain of the actor's last layer; automatic: 0.01 for discrete actions, 1 for continuous",
-        at_least=0,
-    )
-    cnn: Literal["upstream", "nature"] = setting("upstream", "the network for screens")
-    encoder: str | None = setting(None, "your own encoder, as module:Class")
-    recurrent_policy: bool = setting(False, "give the policy a memory")
-    recurrent_cell: Literal["gru", "lstm"] = setting("gru", "the kind of memory")
-    recurrent_size: int | None = setting(
-        None, "width of the memory; automatic: 64, or 512 after screens", at_least=1
-    )
-    chunk_length: int | None = setting(
-        None,
-        "steps in a recurrent training sequence; automatic: as many as the minibatches allow",
-        at_least=1,
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Machine:
-    """Machine"""
-
-    device: str = setting("auto", "auto, cpu, cuda or cuda:N")
-    cuda: bool = setting(True, "let --device auto pick a GPU")
-    cuda_deterministic: bool = setting(False, "use only deterministic CUDA kernels")
-    cuda_graphs: bool = setting(True, "on a GPU, replay acting and the minibatch step as graphs")
-    precision: Literal["float32", "tf32", "bf16"] = setting(
-        "float32", "of the networks' matrix products and convolutions; meant for GPUs"
-    )
-    engine: Literal["auto", "torch", "fused"] = setting(
-        "auto", "fused runs MLPs on the CPU; torch runs everything"
-    )
-    num_workers: int | None = setting(
-        None,
-        "worker processes (for mujoco-batch, threads), 0 for none; "
-        "automatic: from the cores and the cost of a step",
-        at_least=0,
-    )
-    num_lanes: int | None = setting(
-        None,
-        "with 2, half of the environments step while the policy acts for the others; "
-        "automatic: 2 on a GPU, else 1",
-        at_least=1,
-        at_most=2,
-    )
-    num_threads: int | None = setting(
-        None, "torch threads; automatic: 1, or up to 8 for screens", at_least=1
-    )
-    env_timeout: float = setting(
-        300.0, "seconds an environment may take over one step; 0 for no limit", at_least=0
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Output:
-    """Output"""
-
-    log_dir: str | None = setting(None, "the run folder; automatic: a new one under runs/")
-    overwrite: bool = setting(False, "replace the run that --log-dir holds")
-    resume: bool = setting(False, "go on with the run that --log-dir holds, if there is one")
-    log_interval: int = setting(10, "updates between rows of progress.csv", at_least=1)
-    save_interval: int = setting(100, "updates between checkpoints", at_least=1)
-    keep_checkpoints: int = setting(3, "recent checkpoints to keep, beside the best", at_least=1)
-    save_dir: str = setting(
-        "./trained_models/", "the latest policy goes to DIR/<algo>/<env>.pt; empty for nowhere"
-    )
-    eval_interval: int | None = setting(None, "updates between evaluations", at_least=1)
-    eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1)
-    eval_deterministic: bool = setting(True, "evaluate the likeliest action, not a sampled one")
-    eval_max_steps: int = setting(100_000, "an evaluation episode is cut short here", at_least=1)
-    tensorboard: bool = setting(False, "also write TensorBoard events to the run folder")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Gail:
-    """GAIL"""
-
-    gail: bool = setting(False, "learn from demonstrations, and not from the environment's reward")
-    gail_experts: str | None = setting(
-        None, "demonstrations: a file, a Minari folder, or minari:ID; automatic: see the next flag"
-    )
-    gail_experts_dir: str = setting("./gail_experts", "the folder of trajs_<env>.pt or .h5")
-    gail_trajectories: int = setting(4, "episodes to take from the demonstrations", at_least=1)
-    gail_subsample: int = setting(
-        20, "the discriminator sees one in this many of their steps", at_least=1
-    )
-    gail_reward: Literal["logit", "positive"] = setting(
-        "logit", "log D - log(1-D); or -log(1-D), for tasks that end on failure"
-    )
-    gail_input: Literal["action", "next-state"] = setting(
-        "action", "what the discriminator sees beside the observation"
-    )
-    gail_hidden_sizes: tuple[int, ...] = setting((100, 100), "its layer widths", at_least=1)
-    gail_lr: float = setting(1e-3, "its learning rate, and that of behaviour cloning", at_least=0)
-    gail_gradient_penalty: float = setting(10.0, "weight of its gradient penalty", at_least=0)
-    gail_batch_size: int = setting(128, "its batch size", at_least=1)
-    gail_epoch: int = setting(5, "its passes per update", at_least=1)
-    gail_warmup_epoch: int = setting(100, "its passes in each of the first 10 updates", at_least=1)
-    gail_replay: int = setting(
-        0, "recent policy steps that it learns from; never fewer than one rollout", at_least=0
-    )
-    gail_bc_epochs: int = setting(0, "passes of behaviour cloning before training", at_least=0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Agents:
-    """Many agents"""
-
-    train_groups: tuple[str, ...] = setting(
-        (), "the groups that learn; without it, all that have no --group-policy"
-    )
-    share_policy: tuple[str, ...] = setting((), "groups that learn one policy, such as red+blue")
-    group_policy: tuple[str, ...] = setting(
-        (), "how the other groups play: GROUP=random (the default), GROUP=still or GROUP=RUN"
-    )
-    group_epsilon: float | None = setting(
-        None,
-        "a GROUP=RUN takes a random action this often, and else its likeliest; without it, samples",
-        at_least=0,
-        at_most=1,
-    )
-    learn_slots: int = setting(
-        65_536, "a policy with more agents than this learns from a random subset", at_least=1
-    )
-
-
-SECTIONS = (_Environment, _Algorithm, _PPO, _ACKTR, _Network, _Machine, _Output, _Gail, _Agents)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config(_Agents, _Gail, _Output, _Machine, _Network, _ACKTR, _PPO, _Algorithm, _Environment):
+class Config(Settings):
     """The settings of a run: one field per flag. An invalid one raises ``UsageError``.
 
     The fields, ``rollout_size`` and ``total_steps`` are public. The other properties are internal.
@@ -278,7 +22,7 @@ class Config(_Agents, _Gail, _Output, _Machine, _Network, _ACKTR, _PPO, _Algorit
     def __post_init__(self) -> None:
         check_fields(self)
         if self.lr is None:
-            object.__setattr__(self, "lr", 0.25 if self.algo == "acktr" else 7e-4)
+            object.__setattr__(self, "lr", Automatic(self.traits.defaults["lr"]))
         if problems := list(self._contradictions()):
             raise UsageError("\n".join(problems))
 
@@ -292,39 +36,18 @@ class Config(_Agents, _Gail, _Output, _Machine, _Network, _ACKTR, _PPO, _Algorit
 
     @property
     def minibatches(self) -> int:
-        return self.num_mini_batch if self.algo == "ppo" else 1
+        return self.traits.minibatches(self)
 
     @property
-    def on_device(self) -> bool:
-        """Whether the environments hand over tensors that are already on the training device."""
-        return self.env_backend in _ON_DEVICE
-
-    @property
-    def multi_agent(self) -> bool:
-        return self.env_backend in MULTI_AGENT_BACKENDS
-
-    @property
-    def private_keys(self) -> tuple[str, ...]:
-        """The keys of the observation that only the critic sees."""
-        return self.critic_keys + (GLOBAL_STATE,) * self.critic_state
-
-    @property
-    def effective_gae_lambda(self) -> float:
-        """GAE's lambda. At 1, the recursion gives plain discounted returns."""
-        return self.gae_lambda if self.use_gae else 1.0
+    def traits(self) -> type[Traits]:
+        return TRAITS[self.algo]
 
     def _contradictions(self) -> Iterator[str]:
         rollout = (
             f"one rollout of {self.rollout_size} steps "
             f"(--num-steps {self.num_steps} x --num-processes {self.num_processes})"
         )
-        if self.algo == "acktr" and self.recurrent_policy:
-            yield (
-                "--algo acktr cannot train a --recurrent-policy: K-FAC's factors assume that a "
-                "layer's uses are independent, and steps in time are not. Use --algo a2c or ppo."
-            )
-        if self.algo == "acktr" and self.precision == "bf16":
-            yield "--algo acktr needs more digits for its curvature than --precision bf16 has."
+        yield from self.traits.refusals(self)
         if not self.gail and (self.gail_experts or self.gail_bc_epochs):
             yield "--gail-experts and --gail-bc-epochs need --gail. Add it, or leave them out."
         if self.num_env_steps < self.rollout_size:
@@ -340,7 +63,7 @@ class Config(_Agents, _Gail, _Output, _Machine, _Network, _ACKTR, _PPO, _Algorit
         if self.use_linear_lr_decay and self.lr_schedule not in (None, "linear"):
             yield f"--use-linear-lr-decay contradicts --lr-schedule {self.lr_schedule}. Drop one."
         for name in ("target_kl", "recompute_advantages"):
-            if getattr(self, name) and self.algo != "ppo":
+            if getattr(self, name) and name not in self.traits.own_settings:
                 yield f"{flag(name)} applies only to PPO. Add --algo ppo, or leave it out."
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             yield f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}."
@@ -387,14 +110,6 @@ class Config(_Agents, _Gail, _Output, _Machine, _Network, _ACKTR, _PPO, _Algorit
                     f"--chunk-length {self.chunk_length} cuts a rollout into {chunks} sequences, "
                     f"too few for --num-mini-batch {self.minibatches}. Lower either."
                 )
-
-
-def for_environments(config: Config, count: int) -> Config:
-    """Return just the settings that open ``count`` of this run's environments."""
-    kept = {field.name: getattr(config, field.name) for field in fields(_Environment)}
-    workers = config.num_workers and min(config.num_workers, count)
-    kept |= {"num_processes": count, "num_workers": workers, "env_timeout": config.env_timeout}
-    return Config(**kept)
 
 
 def for_one_of(config: Config, ranks: int) -> Config:

@@ -1,11 +1,11 @@
-"""Plays a saved policy in one environment, into a window or a video."""
+"""Plays a saved policy in one environment or one world of agents, into a window or a video."""
 
 import dataclasses
 import itertools
 import math
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from a2c_ppo_acktr.config.files import override_for_play
-from a2c_ppo_acktr.config.schema import Config, for_environments
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import Episode, GroupSpec
@@ -28,9 +29,14 @@ from a2c_ppo_acktr.envs.single.probe import probe
 from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name
+from a2c_ppo_acktr.runs.manifest import stored_config
 from a2c_ppo_acktr.runs.outputs import output_path
-from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy, trained_config
-from a2c_ppo_acktr.training.evaluation import Matchup, saved_match
+from a2c_ppo_acktr.runs.policies import (
+    SavedPolicy,
+    read_policies,
+    saved_policy,
+)
+from a2c_ppo_acktr.training.evaluation import Matchup, saved_evaluator
 
 _MOST_PICTURES_PER_SECOND = 50  # a GIF can show no more
 _STEPS_PER_SECOND = 20
@@ -40,14 +46,28 @@ def enjoy(
     run: str | os.PathLike[str],
     options: EnjoyOptions,
     settings: Mapping[str, Any],
+    matchup: Matchup,
     report: Callable[[int, Episode], None],
 ) -> None:
     """Show the policy, and ``report`` each game. ``settings`` replace those of the run."""
-    video = prepare_screen(options)
-    saved = read_policy(run, options.best)
+    video, state = prepare_screen(options), read_policies(run, options.best)
+    trained = stored_config(state, str(run))
+    matchup.require_sides(trained, run)
     if video is None:
         require_display()
-    config = override_for_play(saved.config, settings)
+    config = override_for_play(trained, settings)
+    if config.multi_agent:
+        games = _rounds(run, config, options, settings, matchup, video)
+    else:
+        games = _episodes(saved_policy(state, str(run)), config, options, video)
+    with closing(games):
+        for number, episode in enumerate(games, 1):
+            report(number, episode)
+
+
+def _episodes(
+    saved: SavedPolicy, config: Config, options: EnjoyOptions, video: Path | None
+) -> Generator[Episode, None, None]:
     factory, spec = _make_env(config, saved)
     noise_seed = derive_seed(config.seed, Stream.NOISE)
     policy = Policy(saved._replace(spec=spec), not options.sample, noise_seed)
@@ -60,7 +80,7 @@ def enjoy(
             stage = _Stage(env, factory.name, policy, spec.actions.masked, show, stride)
             for index in itertools.islice(itertools.count(), count):
                 seed = derive_seed(config.seed, Stream.EVALUATION, index)
-                report(index + 1, stage.play(seed, options.max_steps))
+                yield stage.play(seed, options.max_steps)
 
 
 def prepare_screen(options: EnjoyOptions) -> Path | None:
@@ -124,7 +144,7 @@ def locate(path: Path, env_name: str | None) -> Path:
     """In a folder of ``--save-dir``, the environment's name picks the file."""
     if env_name is None or not path.is_dir() or RunFolder(path).manifest.exists():
         return path
-    runs_as = make_factory(Config(env_name=env_name)).name
+    runs_as = make_factory(env_view(Config(env_name=env_name))).name
     candidates = [path / f"{file_name(name)}.pt" for name in (runs_as, env_name)]
     for candidate in candidates:
         if candidate.is_file():
@@ -136,7 +156,7 @@ def locate(path: Path, env_name: str | None) -> Path:
 
 def _make_env(config: Config, saved: SavedPolicy) -> tuple[EnvFactory, GroupSpec]:
     """Always on the gymnasium backend, the only one that renders."""
-    alone = dataclasses.replace(for_environments(config, 1), env_backend="gymnasium")
+    alone = env_view(config, 1, env_backend="gymnasium")
     try:
         factory = make_factory(alone)
         spec = probe(factory, 1, config.env_timeout, timed=False).spec
@@ -151,17 +171,15 @@ def _make_env(config: Config, saved: SavedPolicy) -> tuple[EnvFactory, GroupSpec
     return factory, spec
 
 
-def enjoy_rounds(
+def _rounds(
     run: str | os.PathLike[str],
+    config: Config,
     options: EnjoyOptions,
     settings: Mapping[str, Any],
-    sides: Matchup,
-    report: Callable[[int, Episode], None],
-) -> None:
-    video = prepare_screen(options)
-    if video is None:
-        require_display()
-    config, speed = trained_config(run, options.best, settings), options.fps or _STEPS_PER_SECOND
+    matchup: Matchup,
+    video: Path | None,
+) -> Generator[Episode, None, None]:
+    speed = options.fps or _STEPS_PER_SECOND
     drawn = {"render_mode": "rgb_array"} if config.env_backend == "pettingzoo" else {}
     own = {
         "env_kwargs": config.env_kwargs | drawn,
@@ -172,18 +190,19 @@ def enjoy_rounds(
     }
     steps = 0  # of the round on show
     with (
-        saved_match(run, options.best, {**settings, **own}, sides, worlds=1) as match,
+        saved_evaluator(run, options.best, {**settings, **own}, matchup, copies=1) as evaluator,
         recording(video, speed) if video else window(config.env_name, speed) as show,
         suppress(WindowClosed),
     ):
+        envs: Any = evaluator.collector.envs
 
-        def draw(envs: Any) -> None:
+        def draw() -> None:
             nonlocal steps
             show(envs.picture())
             if (steps := steps + 1) > options.max_steps:
                 warn(f"The round was cut after {options.max_steps} steps (--max-steps).")
                 raise WindowClosed
 
-        for number, played in enumerate(match.play(draw), 1):
-            report(number, played.of_group(match.group))
+        for episode in evaluator.play(draw):
+            yield episode
             steps = 0

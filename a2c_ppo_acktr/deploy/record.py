@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from a2c_ppo_acktr.algo.gail.recorded import recording
+from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.seeding import Stream
-from a2c_ppo_acktr.core.types import Episode, Trajectory
+from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.checkpoints import serialise
 from a2c_ppo_acktr.runs.outputs import output_path, replacing
 from a2c_ppo_acktr.training.evaluation import saved_evaluator
@@ -23,7 +23,8 @@ def record(
     path = output_path(out, "--out", (".pt",))
     chunks: list[list[Tensor]] = []
 
-    def keep(storage: RolloutStorage) -> None:
+    def keep() -> None:
+        storage = evaluator.players[MAIN_GROUP].storage
         columns = (
             storage.live,
             storage.first,
@@ -34,8 +35,10 @@ def record(
         chunks.append([column[: storage.steps].to("cpu", copy=True) for column in columns])
 
     # Not evaluation's seeds, or an imitator would be judged from the very starts that it was shown.
-    with saved_evaluator(run, best, settings, Stream.RECORDING) as evaluator:
-        episodes, spec, config = evaluator.run(keep), evaluator.spec, evaluator.config
+    with saved_evaluator(run, best, settings, stream=Stream.RECORDING) as evaluator:
+        if evaluator.config.multi_agent:
+            raise UsageError(f"{run} trained groups of agents, and only a single agent records.")
+        episodes, spec, config = evaluator.run(keep), evaluator.source.spec, evaluator.config
     live, *columns = map(torch.cat, zip(*chunks, strict=True))
     low, high = torch.from_numpy(ActionCodec(spec.action_space).continuous_bounds())
     columns[1][..., len(spec.actions.choices) :].clamp_(low, high)  # as the environment got them

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
-from a2c_ppo_acktr.algo.base import TorchAlgorithm
+from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import warn
@@ -22,15 +22,14 @@ _ROUNDING = 1e-6
 _Replay = Callable[[], None]
 
 
-def use_graphs(player: RolloutPlayer, algorithm: TorchAlgorithm) -> None:
+def use_graphs(player: RolloutPlayer, algorithm: Algorithm) -> None:
     """K-FAC decides things on the host, and ranks wait for each other, so those stay eager."""
     actor, storage = player.actor, player.storage
     assert isinstance(actor, TorchActor)
     written = [storage.actions, storage.log_probs, storage.values, storage.memory]
     actor.choose = Graphed("acting", actor.choose, lambda: written)
     if isinstance(algorithm.optimiser, TorchOptimiser) and distributed.world_size() == 1:
-        changed = algorithm.optimiser.prepare_for_capture
-        algorithm.step = Graphed("the minibatch step", algorithm.step, changed)
+        vars(algorithm)["step"] = _GraphedStep(algorithm, algorithm.optimiser.prepare_for_capture)
 
 
 class Graphed:
@@ -92,6 +91,24 @@ class Graphed:
         finally:
             restore()
         return inputs, replay, outputs
+
+
+class _GraphedStep(Graphed):
+    """The coefficients are further arguments, or the graph would freeze them."""
+
+    def __init__(self, algorithm: Algorithm, changed: Callable[[], Sequence[Tensor]]) -> None:
+        self._algorithm, eager = algorithm, algorithm.step
+
+        def step(sequences: Tensor, real: Tensor, *values: Tensor) -> Any:
+            with algorithm.given(dict(zip(self._names, values, strict=True))):
+                return eager(sequences, real)
+
+        super().__init__("the minibatch step", step, changed)
+
+    def __call__(self, *arguments: Tensor | float) -> Any:
+        if not self._graphs:
+            self._names = list(self._algorithm.coefficients())
+        return super().__call__(*arguments, *(getattr(self._algorithm, n) for n in self._names))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
@@ -17,7 +17,7 @@ from a2c_ppo_acktr.envs.vector.gymnasium_backend import make_vector
 _VECTOR = {"vector": make_vector, "ale": make_ale, "envpool": make_envpool}
 
 
-def make_envs(config: Config, device: str = "cpu") -> EnvSource:
+def make_envs(config: EnvConfig, device: str = "cpu") -> EnvSource:
     """``device`` is where the environments live, for the backends that can choose."""
     if config.on_device:
         from a2c_ppo_acktr.envs.physics.backend import physics_entry_point
@@ -42,7 +42,7 @@ def make_envs(config: Config, device: str = "cpu") -> EnvSource:
     return EnvSource(backend.factory.name, {MAIN_GROUP: backend.spec}, open_batch)
 
 
-def _make_pool(config: Config) -> EnvSource:
+def _make_pool(config: EnvConfig) -> EnvSource:
     factory = make_factory(config)
     automatic = config.num_workers is None and config.num_processes > 1
     spec, step_seconds = probe(factory, config.num_processes, config.env_timeout, timed=automatic)

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import EnvError, UsageError, eprint, warn
 from a2c_ppo_acktr.core.plugins import user_traceback
 from a2c_ppo_acktr.envs.observations import BadValue
@@ -170,7 +170,7 @@ def _raise_pending(*_: Any) -> None:
             raise error
 
 
-def refuse_kwargs(config: Config, reserved: Iterable[str]) -> None:
+def refuse_kwargs(config: EnvConfig, reserved: Iterable[str]) -> None:
     if given := sorted(config.env_kwargs.keys() & set(reserved)):
         raise UsageError(
             f"--env-kwargs: --env-backend {config.env_backend} sets {', '.join(given)} itself. "
@@ -178,7 +178,7 @@ def refuse_kwargs(config: Config, reserved: Iterable[str]) -> None:
         )
 
 
-def refuse_wrappers(config: Config) -> None:
+def refuse_wrappers(config: EnvConfig) -> None:
     if config.wrapper:
         raise UsageError(
             f"--env-backend {config.env_backend} steps its environments in C++, where --wrapper "
@@ -187,7 +187,7 @@ def refuse_wrappers(config: Config) -> None:
 
 
 @contextmanager
-def explaining_failure(config: Config) -> Iterator[None]:
+def explaining_failure(config: EnvConfig) -> Iterator[None]:
     """If the first instance cannot be built, the cause is in what the user asked for."""
     try:
         yield

@@ -69,15 +69,12 @@ def _run(settings: dict[str, Any], needs_training: bool, episodes: int | None) -
 
 def _play(config: Config, folder: Path, episodes: int) -> list[tuple[float, int]]:
     """The returns and lengths that ``a2c-ppo eval`` would give."""
-    from a2c_ppo_acktr.training.evaluation import Matchup, saved_evaluator, saved_match
+    from a2c_ppo_acktr.training.evaluation import saved_evaluator
 
     how = {"eval_episodes": episodes, "eval_deterministic": config.eval_deterministic}
     how |= {"eval_max_steps": config.eval_max_steps, "num_workers": 0}
-    if config.multi_agent:
-        with saved_match(folder, False, how, Matchup()) as match:
-            return [(float(each.returns[match.group]), int(each.length)) for each in match.play()]
     with saved_evaluator(folder, False, how) as evaluator:
-        return [(episode.score, episode.length) for episode in evaluator.run()]
+        return [(float(episode.score), int(episode.length)) for episode in evaluator.run()]
 
 
 def _stop_when_input_closes() -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from a2c_ppo_acktr.config.fields import resolved
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import PolicyConfig
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput
 from a2c_ppo_acktr.maths.distributions import ActionDistribution
@@ -36,13 +36,11 @@ class Evaluation(NamedTuple):
 class ActorCritic(nn.Module):
     """On a plain vector the encoder has no weights, which leaves two separate MLPs."""
 
-    def __init__(self, spec: GroupSpec, config: Config) -> None:
+    def __init__(self, spec: GroupSpec, config: PolicyConfig) -> None:
         super().__init__()
-        self.layout = spec.actions
+        self.spec, self.layout, self.frame_stack = spec, spec.actions, config.frame_stack
         self._bf16 = config.precision == "bf16"
-        self.scaler = ObservationNormaliser(
-            spec.parts, resolved(config.frame_stack), config.normalize_obs
-        )
+        self.scaler = ObservationNormaliser(spec.parts, config.frame_stack, config.normalize_obs)
         self._shared, self._private = (
             {part.name: self.scaler.shape(part) for part in spec.parts if part.critic_only == flag}
             for flag in (False, True)
@@ -114,7 +112,7 @@ class ActorCritic(nn.Module):
             return network(inputs).float()
 
 
-def build_policy(config: Config, spec: GroupSpec) -> ActorCritic:
+def build_policy(config: PolicyConfig, spec: GroupSpec) -> ActorCritic:
     with initialising(derive_seed(config.seed, Stream.WEIGHTS)):
         return ActorCritic(spec, config)
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput, State
 from a2c_ppo_acktr.maths.returns import advantages
 from a2c_ppo_acktr.rollout.frames import push_frame, stack_frames
@@ -26,6 +27,13 @@ class Minibatch(NamedTuple):
     returns: Tensor
     advantages: Tensor
     weights: Tensor  # 0 for a row that is not live, or is padding
+
+    def means(self, **per_row: Tensor) -> dict[str, Tensor]:
+        """The mean of each ``[B]`` tensor over the rows that count."""
+        # Over an average rank's rows, so that the ranks' mean gradient is that of all the rows.
+        total = distributed.all_reduce_sum(self.weights.sum())
+        count = total.clamp(min=1) / distributed.world_size()
+        return {name: (rows * self.weights).sum() / count for name, rows in per_row.items()}
 
 
 class RolloutStorage:

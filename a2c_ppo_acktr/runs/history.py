@@ -6,7 +6,7 @@ import time
 from collections import defaultdict, deque
 from functools import partial
 
-from a2c_ppo_acktr.config.schema import RECENT_EPISODES
+from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.core.types import State, UpdateResult
 
 

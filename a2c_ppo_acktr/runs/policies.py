@@ -5,12 +5,12 @@ import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
-from a2c_ppo_acktr.config.files import override_for_play
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import PolicyConfig, view
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
@@ -70,7 +70,7 @@ def saved_policy(state: State, source: str, group: str | None = None) -> SavedPo
 
 
 def rebuild_policy(saved: SavedPolicy) -> ActorCritic:
-    policy = build_policy(dataclasses.replace(saved.config, precision="float32"), saved.spec)
+    policy = build_policy(view(saved.config, PolicyConfig, precision="float32"), saved.spec)
     try:
         policy.load_state_dict(saved.weights)
     except RuntimeError as error:
@@ -103,12 +103,6 @@ def read_policies(run: str | os.PathLike[str], best: bool = False) -> State:
     if state is None:
         raise UsageError(f"{path} has no checkpoint yet. Let it train, or resume it.")
     return state
-
-
-def trained_config(
-    run: str | os.PathLike[str], best: bool, changes: Mapping[str, Any] | None = None
-) -> Config:
-    return override_for_play(stored_config(read_policies(run, best), str(run)), changes or {})
 
 
 def weights_sha256(policies: Mapping[str, ActorCritic]) -> str:

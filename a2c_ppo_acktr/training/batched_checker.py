@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
@@ -27,7 +28,7 @@ def check_batched(config: Config, device: str, steps: int) -> Findings:
     """``steps`` is for each row. It builds one instance, since some simulators allow no more."""
     findings = Findings(config.env_name)
     try:
-        source = make_envs(config, device)
+        source = make_envs(env_view(config), device)
         findings.name, findings.spec = source.name, source.spec
         findings.warnings += action_warnings(source.spec)
         with closing(source.open(config.seed, 1)) as envs:

@@ -9,7 +9,6 @@ from functools import partial
 import torch
 from threadpoolctl import threadpool_limits
 
-from a2c_ppo_acktr.algo import kfac
 from a2c_ppo_acktr.algo.a2c import A2C
 from a2c_ppo_acktr.algo.acktr import ACKTR
 from a2c_ppo_acktr.algo.base import Algorithm
@@ -20,6 +19,7 @@ from a2c_ppo_acktr.algo.ppo import PPO
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, RewardTransform
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config, for_one_of
+from a2c_ppo_acktr.config.views import AlgorithmConfig, GailConfig, PolicyConfig, view
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import format_bytes, keep_freed_memory, usable_memory
@@ -88,11 +88,11 @@ def _device(config: Config, index: int) -> torch.device:
     return torch.device(config.device)
 
 
-_UPDATERS: dict[str, type[PPO | A2C]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR}
+ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR}
 
 
 def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Learner:
-    policy = build_policy(config, spec).to(device)
+    policy = build_policy(view(config, PolicyConfig), spec).to(device)
     _require_room(config, spec, policy, device)
     if spec.has_screens and device.type == "cpu":
         keep_freed_memory()
@@ -101,16 +101,18 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
         for stream in (Stream.NOISE, Stream.MINIBATCHES)
     )
     player = build_player(policy, spec, config, config.num_steps, noise)
-    algorithm: Algorithm
+    algorithm = ALGORITHMS[config.algo](
+        policy, player.storage, view(config, AlgorithmConfig), order
+    )
     if config.engine == "fused":
         from a2c_ppo_acktr.engines.fused import engine  # numba takes a while to import
 
         engine.announce_compilation()
         player.actor = actor = engine.FusedActor(policy, player.storage)
-        algorithm = engine.FusedAlgorithm(actor, config, order)
+        engine.FusedUpdate(algorithm, actor, second_thread=config.num_workers != 0)
         scaling: RewardTransform = engine.FusedReturnScaling(actor, config.gamma)
     else:
-        algorithm = _UPDATERS[config.algo](policy, player.storage, config, order)
+        _ = algorithm.optimiser  # now, since it may refuse the network
         scaling = ReturnScaling(player.storage, config.gamma)
         if device.type == "cuda" and config.cuda_graphs and not spec.sparse_live:
             use_graphs(player, algorithm)
@@ -119,17 +121,17 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
         rewards.append(scaling)
     learner = Learner(policy, player, rewards, algorithm, [noise, order])
     if config.gail:
-        _add_imitation(learner, config, spec, device)
+        _add_imitation(learner, view(config, GailConfig), config.seed, spec, device)
     return learner
 
 
-def _add_imitation(learner: Learner, config: Config, spec: GroupSpec, device: torch.device) -> None:
+def _add_imitation(
+    learner: Learner, config: GailConfig, seed: int, spec: GroupSpec, device: torch.device
+) -> None:
     demonstrations = load_demonstrations(config, spec)
-    with initialising(derive_seed(config.seed, Stream.DISCRIMINATOR)):
+    with initialising(derive_seed(seed, Stream.DISCRIMINATOR)):
         discriminator = Discriminator(spec, learner.policy.scaler, config).to(device)
-    generator = seeded_generator(
-        derive_seed(config.seed, Stream.IMITATION, distributed.rank()), device
-    )
+    generator = seeded_generator(derive_seed(seed, Stream.IMITATION, distributed.rank()), device)
     learner.generators.append(generator)
     learner.rewards.insert(
         0, Gail(discriminator, learner.player.storage, demonstrations, config, generator)
@@ -178,10 +180,11 @@ def _require_room(
     if config.gail:  # and so does its ring
         needed += max(config.gail_replay, config.rollout_size) * RecordLayout(spec).size
     available = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else usable_memory()
-    if config.algo == "acktr" and (factors := kfac.bytes_needed(policy)) > available:
+    if (own := ALGORITHMS[config.algo].bytes_needed(policy)) > available:
         raise UsageError(
-            f"ACKTR needs {format_bytes(factors)} of memory for this network, but {device} has "
-            f"{format_bytes(available)} available. Shrink the observation with a --wrapper."
+            f"{config.algo.upper()} needs {format_bytes(own)} of memory for this network, but "
+            f"{device} has {format_bytes(available)} available. Shrink the observation with "
+            "a --wrapper."
         )
     if needed > available:
         raise UsageError(

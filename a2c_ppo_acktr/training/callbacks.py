@@ -14,10 +14,8 @@ from a2c_ppo_acktr.runs.history import History
 from a2c_ppo_acktr.runs.logs import MonitorFile, ProgressFile, group_columns
 from a2c_ppo_acktr.runs.policies import policies_state
 from a2c_ppo_acktr.runs.trackers import TensorBoardLog
-from a2c_ppo_acktr.training.evaluation import Evaluator, Match
+from a2c_ppo_acktr.training.evaluation import Evaluator
 from a2c_ppo_acktr.training.trainer import Trainer
-
-Judge = Evaluator | Match
 
 
 class Recorder:
@@ -28,7 +26,7 @@ class Recorder:
         trainer: Trainer,
         folder: RunFolder,
         history: History,
-        evaluator: Judge | None,
+        evaluator: Evaluator | None,
         saved: State | None,
         stack: ExitStack,
     ) -> None:

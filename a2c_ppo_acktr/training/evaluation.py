@@ -1,25 +1,23 @@
-"""Plays rounds among groups of agents, each by a fixed policy, and says who won."""
+"""Scores policies on environments of their own, without changing them."""
 
 import dataclasses
 import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple, Self
-
-import torch
+from typing import Any, NamedTuple
 
 from a2c_ppo_acktr.config.files import override, override_for_play
-from a2c_ppo_acktr.config.schema import Config, for_environments
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, GroupSpec, MultiAgentEpisode
+from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, MultiAgentEpisode, State
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import even_slices
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
-from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.manifest import stored_config
 from a2c_ppo_acktr.runs.policies import read_policies, rebuild_policy, saved_policy
 from a2c_ppo_acktr.training.build import group_seeds, repeatable_arithmetic
@@ -34,95 +32,10 @@ from a2c_ppo_acktr.training.policy_mapping import RANDOM, group_policies, requir
 
 _MOST_SLOTS = 16
 _STEPS_AT_ONCE = 32
-
-
-class Evaluator:
-    """Every evaluation plays the same seeds, so two of them differ only by the policy."""
-
-    def __init__(
-        self,
-        config: Config,
-        policy: ActorCritic,
-        trained_on: GroupSpec,
-        stream: Stream = Stream.EVALUATION,
-    ) -> None:
-        self.config = config
-        slots = min(config.eval_episodes, _MOST_SLOTS)
-        source = make_envs(for_environments(config, slots), str(policy.log_std.device))
-        require_same_spaces(trained_on, source.spec, source.name)
-        self._seed = derive_seed(config.seed, stream)
-        self._longest = config.eval_max_steps
-        # A quota per slot: taking the first episodes to end would favour short ones.
-        self._quotas = [cut.stop - cut.start for cut in even_slices(config.eval_episodes, slots)]
-        noise = None if config.eval_deterministic else seeded_generator(0, policy.log_std.device)
-        self.spec = dataclasses.replace(trained_on, slots=slots)
-        self._player = build_player(policy, self.spec, config, _STEPS_AT_ONCE, noise)
-        self._collector = Collector(source.open(self._seed, 1), {MAIN_GROUP: self._player})
-
-    def run(self, watch: Callable[[RolloutStorage], None] | None = None) -> list[Episode]:
-        """Return the episodes, slot by slot. ``watch`` sees the storage each time it is full."""
-        storage, owed = self._player.storage, list(self._quotas)
-        if self._player.noise is not None:
-            self._player.noise.manual_seed(self._seed)
-        self._collector.reset()
-        episodes = []
-        while any(owed):
-            for episode in self._collector.collect(_STEPS_AT_ONCE).episodes:
-                if owed[episode.slot]:
-                    owed[episode.slot] -= 1
-                    episodes.append(episode)
-            if watch:
-                watch(storage)
-            storage.after_update()
-            under_way = storage.live[0] & ~storage.first[0]
-            for slot, length in enumerate((storage.lengths[0] * under_way).tolist()):
-                if owed[slot] and length >= self._longest:
-                    warn(f"An evaluation episode was cut after {length} steps (--eval-max-steps).")
-                    owed[slot] = 0
-                    episodes.append(Episode(storage.scores[0, slot].item(), length, slot))
-        return sorted(episodes, key=lambda episode: episode.slot)
-
-    def close(self) -> None:
-        self._collector.close()
-
-
-@contextmanager
-def saved_evaluator(
-    run: str | os.PathLike[str],
-    best: bool,
-    settings: Mapping[str, Any],
-    stream: Stream = Stream.EVALUATION,
-) -> Iterator[Evaluator]:
-    """For a saved policy, by default on the CPU and in the environment that it trained in."""
-    state = read_policies(run, best)
-    if stored_config(state, str(run)).multi_agent:
-        raise UsageError(f"{run} trained groups of agents, and this works only for a single agent.")
-    saved = saved_policy(state, str(run))
-    config = override_for_play(playing_config(saved.config), settings)
-    policy = rebuild_policy(saved).to(pick_device(config))
-    with (
-        closing(Evaluator(config, policy, saved.spec, stream)) as evaluator,
-        repeatable_arithmetic(config),
-    ):
-        yield evaluator
-
-
-def playing_config(trained: Config) -> Config:
-    """Drop what belonged to the machine and the size of the training run."""
-    return dataclasses.replace(
-        trained,
-        device="cpu",
-        cuda=True,
-        engine="torch",
-        num_workers=None,
-        num_lanes=1,
-        num_processes=_MOST_SLOTS,
-        num_steps=_STEPS_AT_ONCE,
-        num_env_steps=_MOST_SLOTS * _STEPS_AT_ONCE,
-        num_mini_batch=1,
-        chunk_length=None,
-        num_threads=1,
-    )
+_FOR_PLAY = {  # in place of the machine and the size of the training run
+    **{"device": "cpu", "engine": "torch", "num_workers": None, "num_threads": 1, "num_lanes": 1},
+    **{"num_steps": 1, "num_mini_batch": 1, "chunk_length": None, "num_env_steps": 2**62},
+}
 
 
 class Matchup(NamedTuple):
@@ -133,97 +46,158 @@ class Matchup(NamedTuple):
     policies: tuple[str, ...] = ()  # GROUP=POLICY
     epsilon: float | None = None  # of the runs that those two name
 
+    def require_sides(self, trained: Config, run: str | os.PathLike[str]) -> None:
+        if any(self) and not trained.multi_agent:
+            raise UsageError(
+                f"{run} trained a single agent. Drop --group, --against and --group-policy."
+            )
 
-class Match:
-    """Like an ``Evaluator``, it plays the same seeds every time, and a quota in each world."""
+
+_AS_TRAINED = Matchup()
+
+
+class Evaluator:
+    """Every evaluation plays the same seeds, so two of them differ only by the policies."""
 
     def __init__(
-        self, config: Config, policies: Mapping[str, ActorCritic], sides: Matchup, worlds: int
+        self,
+        config: Config,
+        policies: Mapping[str, ActorCritic],
+        matchup: Matchup = _AS_TRAINED,
+        copies: int | None = None,
+        stream: Stream = Stream.EVALUATION,
     ) -> None:
-        self.source = source = make_envs(for_environments(config, worlds))
-        self.group = sides.group or next(iter(policies))
-        require_groups("--group", [self.group], source.groups)
-        others = [name for name in source.groups if name != self.group and sides.against]
-        as_trained = group_policies(config.group_policy, source.groups)
-        entries = (*(f"{name}={sides.against}" for name in others), *sides.policies)
-        replaced = group_policies(entries, source.groups)
-        greedy = 0.0 if config.eval_deterministic else None
-        device, self.players = torch.device(config.device), {}
-        for name, own_seed in group_seeds(config, source).items():
-            seed = derive_seed(own_seed, Stream.EVALUATION)
-            if name in replaced:  # a rival run plays as this one does
-                epsilon = greedy if sides.epsilon is None else sides.epsilon
-                player = build_opponent(name, source, replaced[name], epsilon, seed, device)
-            elif name in policies:
-                player = frozen_opponent(policies[name], source.groups[name], config, greedy, seed)
-            else:
-                how = as_trained.get(name, RANDOM)
-                player = build_opponent(name, source, how, config.group_epsilon, seed, device)
-            self.players[name] = player
-        self.as_trained = as_trained.keys() - replaced.keys() - policies.keys()
-        self._quotas = [cut.stop - cut.start for cut in even_slices(config.eval_episodes, worlds)]
-        self._longest = config.eval_max_steps
-        self._collector = Collector(
-            source.open(derive_seed(config.seed, Stream.EVALUATION), 1), self.players
-        )
+        most = config.num_processes if config.multi_agent else _MOST_SLOTS
+        copies = copies or min(config.eval_episodes, most)
+        self.config, self._seed = config, derive_seed(config.seed, stream)
+        self._device = next(iter(policies.values())).log_std.device
+        self.source = source = make_envs(env_view(config, copies), str(self._device))
+        self.group = matchup.group or next(iter(policies))
+        require_groups("--group", [self.group, *policies], source.groups)
+        for group, policy in policies.items():
+            require_same_spaces(policy.spec, source.groups[group], source.name)
+        # A quota for each copy: taking the first episodes to end would favour short ones.
+        self._quotas = [cut.stop - cut.start for cut in even_slices(config.eval_episodes, copies)]
+        self.rounds: list[MultiAgentEpisode] = []  # behind the latest episodes of many agents
+        self.as_trained: set[str] = set()  # the groups whose --group-policy still plays
+        self._steps, self._noise = 1 if config.multi_agent else _STEPS_AT_ONCE, None
+        self.players: dict[str, Any]
+        if config.multi_agent:
+            self.players = self._sides(policies, matchup)
+        else:
+            self._noise = None if config.eval_deterministic else seeded_generator(0, self._device)
+            spec = dataclasses.replace(policies[MAIN_GROUP].spec, slots=copies)
+            player = build_player(policies[MAIN_GROUP], spec, config, self._steps, self._noise)
+            self.players = {MAIN_GROUP: player}
+        self.collector = Collector(source.open(self._seed, 1), self.players)
 
-    @classmethod
-    def during_training(cls, config: Config, policies: Mapping[str, ActorCritic]) -> Self:
-        return cls(config, policies, Matchup(), min(config.eval_episodes, config.num_processes))
+    def play(self, watch: Callable[[], None] | None = None) -> Iterator[Episode]:
+        """Yield the episodes as they end.
 
-    def play(self, watch: Callable[[Any], None] | None = None) -> Iterator[MultiAgentEpisode]:
-        """Yield the rounds as they end. ``watch`` sees the ``EnvBatch`` before each step."""
-        owed, lengths = list(self._quotas), [0] * len(self._quotas)
-        self._collector.reset()
+        ``watch`` is called before each step of many agents, or when one agent's storage is full.
+        """
+        owed, lengths, self.rounds = list(self._quotas), [0] * len(self._quotas), []
+        if self._noise is not None:
+            self._noise.manual_seed(self._seed)
+        self.collector.reset()
         while any(owed):
-            if watch:
-                watch(self._collector.envs)
-            lengths = [length + 1 for length in lengths]
-            for played in self._collector.collect(1).rounds:
-                lengths[played.world] = 0
-                if owed[played.world]:
-                    owed[played.world] -= 1
-                    yield played
-            if any(debt and n >= self._longest for debt, n in zip(owed, lengths, strict=True)):
-                raise RunError(
-                    f"A round had not ended after {self._longest:,} steps. Give the game a time "
-                    "limit, or raise --eval-max-steps."
-                )
+            if watch and self.config.multi_agent:
+                watch()
+            stats = self.collector.collect(self._steps)
+            lengths = [length + self._steps for length in lengths]
+            self.rounds += [each for each in stats.rounds if owed[each.world]]
+            for episode in [each.of_group(self.group) for each in stats.rounds] or stats.episodes:
+                lengths[episode.slot] = 0
+                if owed[episode.slot]:
+                    owed[episode.slot] -= 1
+                    yield episode
+            if watch and not self.config.multi_agent:
+                watch()
+            yield from self._cut_short(owed, lengths)
 
-    def run(self) -> list[Episode]:
-        return [each.of_group(self.group) for each in self.play()]
+    def run(self, watch: Callable[[], None] | None = None) -> list[Episode]:
+        """Return a single agent's episodes slot by slot, and rounds as they ended."""
+        episodes = list(self.play(watch))
+        return episodes if self.rounds else sorted(episodes, key=lambda episode: episode.slot)
 
     def close(self) -> None:
-        self._collector.close()
+        self.collector.close()
+
+    def _cut_short(self, owed: list[int], lengths: list[int]) -> Iterator[Episode]:
+        longest = self.config.eval_max_steps
+        if self.config.multi_agent:
+            if any(debt and n >= longest for debt, n in zip(owed, lengths, strict=True)):
+                raise RunError(
+                    f"A round had not ended after {longest:,} steps. Give the game a time "
+                    "limit, or raise --eval-max-steps."
+                )
+            return
+        storage = self.players[MAIN_GROUP].storage
+        storage.after_update()
+        under_way = storage.live[0] & ~storage.first[0]
+        for slot, length in enumerate((storage.lengths[0] * under_way).tolist()):
+            if owed[slot] and length >= longest:
+                warn(f"An evaluation episode was cut after {length} steps (--eval-max-steps).")
+                owed[slot] = 0
+                yield Episode(storage.scores[0, slot].item(), length, slot)
+
+    def _sides(self, policies: Mapping[str, ActorCritic], matchup: Matchup) -> dict[str, Any]:
+        config, source, players = self.config, self.source, {}
+        others = [name for name in source.groups if name != self.group and matchup.against]
+        as_trained = group_policies(config.group_policy, source.groups)
+        entries = (*(f"{name}={matchup.against}" for name in others), *matchup.policies)
+        replaced = group_policies(entries, source.groups)
+        greedy = 0.0 if config.eval_deterministic else None
+        for name, own_seed in group_seeds(config, source).items():
+            seed = derive_seed(own_seed, Stream.EVALUATION)
+            how, epsilon = as_trained.get(name, RANDOM), config.group_epsilon
+            if name in replaced:  # a rival run plays as this one does
+                how, epsilon = (
+                    replaced[name],
+                    greedy if matchup.epsilon is None else matchup.epsilon,
+                )
+            if name in policies and name not in replaced:
+                players[name] = frozen_opponent(policies[name], source.groups[name], greedy, seed)
+            else:
+                players[name] = build_opponent(name, source, how, epsilon, seed, self._device)
+        self.as_trained = as_trained.keys() - replaced.keys() - policies.keys()
+        return players
 
 
 @contextmanager
-def saved_match(
+def saved_evaluator(
     run: str | os.PathLike[str],
     best: bool,
     settings: Mapping[str, Any],
-    sides: Matchup,
-    worlds: int | None = None,
-) -> Iterator[Match]:
+    matchup: Matchup = _AS_TRAINED,
+    **options: Any,
+) -> Iterator[Evaluator]:
+    """For saved policies, by default on the CPU and in the environment that they trained in."""
     state = read_policies(run, best)
     trained = stored_config(state, str(run))
-    config = override_for_play(playing_config(trained), settings)
-    config = override(config, {"device": str(pick_device(config))})
-    saved = {group: saved_policy(state, str(run), group) for group in state["policies"]}
-    is_replaced = any(entry.startswith(f"{sides.group}=") for entry in sides.policies)
-    if sides.group and not is_replaced and sides.group not in saved:  # RUN changes sides
-        saved[sides.group] = saved_policy(state, str(run), None if len(saved) == 1 else sides.group)
-    policies = {group: rebuild_policy(each).to(config.device) for group, each in saved.items()}
-    worlds = worlds or min(config.eval_episodes, trained.num_processes)
-    with closing(Match(config, policies, sides, worlds)) as match, repeatable_arithmetic(config):
-        for group, each in saved.items():
-            require_groups(str(run), [group], match.source.groups)
-            require_same_spaces(each.spec, match.source.groups[group], match.source.name)
+    matchup.require_sides(trained, run)
+    size = {} if trained.multi_agent else {"num_processes": _MOST_SLOTS}
+    config = override_for_play(override(trained, _FOR_PLAY | size), settings)
+    policies = _saved_policies(state, str(run), matchup)
+    for policy in policies.values():
+        policy.to(pick_device(config))
+    with (
+        closing(Evaluator(config, policies, matchup, **options)) as evaluator,
+        repeatable_arithmetic(config),
+    ):
         for group, then in state.get("trainer", {}).get("opponents", {}).items():
-            now = match.players[group].weights_sha256
-            if group in match.as_trained and now != then["weights_sha256"]:
+            now = evaluator.players[group].weights_sha256
+            if group in evaluator.as_trained and now != then["weights_sha256"]:
                 warn(f"The --group-policy of {group} has changed since {run} trained against it.")
-        yield match
+        yield evaluator
+
+
+def _saved_policies(state: State, run: str, matchup: Matchup) -> dict[str, ActorCritic]:
+    saved = {group: saved_policy(state, run, group) for group in state["policies"]}
+    is_replaced = any(entry.startswith(f"{matchup.group}=") for entry in matchup.policies)
+    if matchup.group and not is_replaced and matchup.group not in saved:  # RUN changes sides
+        saved[matchup.group] = saved_policy(state, run, None if len(saved) == 1 else matchup.group)
+    return {group: rebuild_policy(each) for group, each in saved.items()}
 
 
 def standings(rounds: list[MultiAgentEpisode]) -> dict[str, dict[str, Any]]:
@@ -235,5 +209,5 @@ def standings(rounds: list[MultiAgentEpisode]) -> dict[str, dict[str, Any]]:
             "survivors": statistics.fmean(each.survivors[group] for each in rounds),
             "win_rate": statistics.fmean(each.winner == group for each in rounds),
         }
-        for group in rounds[0].returns
+        for group in (rounds[0].returns if rounds else ())
     }

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from a2c_ppo_acktr.config.fields import is_unset
 from a2c_ppo_acktr.config.schema import Config, for_one_of
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.machine import usable_cores
@@ -29,7 +31,7 @@ class RunPlan(NamedTuple):
 def plan(config: Config) -> RunPlan:
     config = dataclasses.replace(config, group_policy=tuple(map(anchored, config.group_policy)))
     share = for_one_of(config, distributed.world_size())
-    source = make_envs(share, str(pick_device(config)))
+    source = make_envs(env_view(share), str(pick_device(config)))
     mapping = map_policies(config, source.groups)
     # One set of settings serves every team, so it follows the one that asks the least.
     spec = min(
@@ -50,7 +52,7 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
         "normalize_reward": config.gail or not (spec.has_screens or spec.atari),
         "clip_rewards": spec.atari and not config.gail,
         "lr_schedule": "linear" if config.use_linear_lr_decay else "constant",
-        "advantage_norm": "rollout" if config.algo == "ppo" else "none",
+        **config.traits.defaults,
         "hidden_sizes": () if spec.has_images else (64, 64),
         "num_lanes": 2 if device.type == "cuda" and has_lanes else 1,
         "num_threads": min(usable_cores(), _MOST_THREADS) if spec.has_screens else 1,
@@ -59,7 +61,7 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
         sequences_per_slot = -(-config.minibatches // spec.slots)
         automatic["chunk_length"] = max(config.num_steps // sequences_per_slot, 1)
         automatic["recurrent_size"] = 512 if spec.has_screens else 64
-    unset = {name: value for name, value in automatic.items() if getattr(config, name) is None}
+    unset = {name: value for name, value in automatic.items() if is_unset(getattr(config, name))}
     engine = _pick_engine(config, spec, device)
     return dataclasses.replace(config, device=str(device), engine=engine, **unset)
 

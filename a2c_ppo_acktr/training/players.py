@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import torch
 
-from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import PolicyConfig, view
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec
@@ -31,7 +31,7 @@ def stored_spec(config: Config, spec: GroupSpec) -> GroupSpec:
 def build_player(
     policy: ActorCritic, spec: GroupSpec, config: Config, steps: int, noise: torch.Generator | None
 ) -> RolloutPlayer:
-    kept, frames = stored_spec(config, spec), resolved(config.frame_stack)
+    kept, frames = stored_spec(config, spec), policy.frame_stack
     storage = RolloutStorage(kept, steps, policy.log_std.device, frames, policy.memory_size)
     if config.on_device:
         return DevicePlayer(policy, storage, noise)
@@ -42,7 +42,7 @@ def build_player(
     warn(f"Learning from {kept.slots:,} of {spec.slots:,} agents (--learn-slots). All act.")
     random = np.random.default_rng(derive_seed(config.seed, Stream.SUBSET))
     chosen = np.sort(random.choice(spec.slots, kept.slots, replace=False))
-    everyone = _inference_player(policy, spec, frames, noise)
+    everyone = _inference_player(policy, spec, noise)
     return SubsetPlayer(storage, everyone.link, actor, noise, everyone, chosen)
 
 
@@ -58,7 +58,7 @@ def build_opponent(
         policy = _fitted(saved, spec, f"{source.name}'s {group}")
     except UsageError as error:
         raise UsageError(f"{group} cannot be played by {how}: {error}") from None
-    return frozen_opponent(policy.to(device), spec, saved.config, epsilon, seed)
+    return frozen_opponent(policy.to(device), spec, epsilon, seed)
 
 
 def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:
@@ -68,7 +68,7 @@ def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:
         require_same_spaces(saved.spec, spec, name)
         return rebuild_policy(saved)
     trained = rebuild_policy(saved)
-    policy = build_policy(dataclasses.replace(saved.config, precision="float32"), spec)
+    policy = build_policy(view(saved.config, PolicyConfig, precision="float32"), spec)
     policy.encoder, policy.memory, policy.actor = trained.encoder, trained.memory, trained.actor
     policy.log_std = trained.log_std
     statistics = dict(trained.scaler.normalised_parts())
@@ -79,11 +79,11 @@ def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:
 
 
 def frozen_opponent(
-    policy: ActorCritic, spec: GroupSpec, trained: Config, epsilon: float | None, seed: int
+    policy: ActorCritic, spec: GroupSpec, epsilon: float | None, seed: int
 ) -> Opponent:
     """Without ``epsilon`` it samples its actions."""
     noise = seeded_generator(seed, policy.log_std.device) if epsilon is None else None
-    player = _inference_player(policy, spec, resolved(trained.frame_stack), noise)
+    player = _inference_player(policy, spec, noise)
     return Opponent(spec, epsilon or 0, seed, player, weights_sha256({"": policy}))
 
 
@@ -93,8 +93,8 @@ def seeded_generator(seed: int, device: torch.device) -> torch.Generator:
 
 
 def _inference_player(
-    policy: ActorCritic, spec: GroupSpec, frames: int, noise: torch.Generator | None
+    policy: ActorCritic, spec: GroupSpec, noise: torch.Generator | None
 ) -> InferencePlayer:
-    storage = RolloutStorage(spec, 1, policy.log_std.device, frames, policy.memory_size)
+    storage = RolloutStorage(spec, 1, policy.log_std.device, policy.frame_stack, policy.memory_size)
     link = link_to(storage.records)
     return InferencePlayer(storage, link, MaskedActor(policy, storage, link.download), noise)

@@ -16,7 +16,7 @@ from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
-from a2c_ppo_acktr.core.types import MAIN_GROUP, State
+from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.runs.changes import keep_machine_choices, review_changes
@@ -31,8 +31,8 @@ from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.runs.trackers import require_tensorboard
 from a2c_ppo_acktr.training import data_parallel
 from a2c_ppo_acktr.training.build import assemble, build_learner
-from a2c_ppo_acktr.training.callbacks import Judge, Recorder
-from a2c_ppo_acktr.training.evaluation import Evaluator, Match
+from a2c_ppo_acktr.training.callbacks import Recorder
+from a2c_ppo_acktr.training.evaluation import Evaluator
 from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.trainer import Trainer
 
@@ -178,17 +178,11 @@ def _resume(requested: Config, folder: RunFolder, session: _Session) -> Summary:
     return _run(trainer, evaluator, folder, saved, stop, session.until)
 
 
-def _open(planned: RunPlan, session: _Session) -> tuple[Trainer, Judge | None]:
+def _open(planned: RunPlan, session: _Session) -> tuple[Trainer, Evaluator | None]:
     config, trainer = planned.config, session.assemble(planned, session.stack)
     if not config.eval_interval:
         return trainer, None
-    judge: Judge
-    if config.multi_agent:
-        judge = Match.during_training(config, trainer.policies)
-    else:
-        judge = Evaluator(config, trainer.policies[MAIN_GROUP], planned.source.spec)
-    session.stack.callback(judge.close)
-    return trainer, judge
+    return trainer, session.stack.enter_context(closing(Evaluator(config, trainer.policies)))
 
 
 def _restore(trainer: Trainer, saved: State, source: EnvSource) -> str | None:
@@ -209,7 +203,7 @@ def _restore(trainer: Trainer, saved: State, source: EnvSource) -> str | None:
 
 def _run(
     trainer: Trainer,
-    evaluator: Judge | None,
+    evaluator: Evaluator | None,
     folder: RunFolder,
     saved: State | None,
     stop: StopRequest,

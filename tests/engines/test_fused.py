@@ -63,7 +63,7 @@ def gradients_and_metrics(engine, settings):
             parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
         metrics = {name: float(value) for name, value in algorithm.update(0.0).items()}
         if engine == "fused":
-            return named_views(algorithm.descent.gradients[0], learner.policy), metrics
+            return named_views(algorithm.optimiser.descent.gradients[0], learner.policy), metrics
         return {name: parameter.grad for name, parameter in parameters.items()}, metrics
 
 
@@ -149,8 +149,8 @@ def test_a_second_thread_takes_the_critic_and_changes_no_bit(algo, monkeypatch):
             trainer.start()
             losses = [report.metrics["value_loss"] for report in trainer.run()]
             algorithm = trainer.learners[MAIN_GROUP].algorithm
-            assert (algorithm._helper is None) == (workers == 0)
-            return losses, algorithm._actor.network.parameters.tobytes()
+            assert (algorithm.optimiser._helper is None) == (workers == 0)
+            return losses, algorithm.optimiser._actor.network.parameters.tobytes()
 
     assert outcome(None) == outcome(0)
 

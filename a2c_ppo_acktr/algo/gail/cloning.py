@@ -3,8 +3,7 @@
 import torch
 
 from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
-from a2c_ppo_acktr.config.fields import resolved
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import GailConfig
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import PolicyInput, Trajectory
 from a2c_ppo_acktr.maths.moments import weighted_mean
@@ -18,7 +17,7 @@ _SEQUENCE_LENGTH = 32  # for a policy with memory; each starts from an empty one
 def clone_behaviour(
     policy: ActorCritic,
     demonstrations: list[Trajectory],
-    config: Config,
+    config: GailConfig,
     generator: torch.Generator,
 ) -> None:
     """Uses every step of the demonstrations. The spread of continuous actions is left alone."""
@@ -31,7 +30,7 @@ def clone_behaviour(
         policy.scaler.observe(frames, shares)
     everything = torch.ones(steps, dtype=torch.bool)
     ring = FrameRing.holding(
-        demonstrations, everything, policy.scaler.parts, resolved(config.frame_stack), device
+        demonstrations, everything, policy.scaler.parts, config.frame_stack, device
     )
     length = min(_SEQUENCE_LENGTH, steps) if policy.memory else 1
     count = max(1, steps // max(config.gail_batch_size, length))

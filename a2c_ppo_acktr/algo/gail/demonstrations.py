@@ -9,7 +9,7 @@ import torch
 
 from a2c_ppo_acktr.algo.gail import foreign
 from a2c_ppo_acktr.algo.gail.recorded import mismatch, read_recording
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import GailConfig
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import GroupSpec, Trajectory
 from a2c_ppo_acktr.runs.checkpoints import Damaged, load_plain
@@ -19,7 +19,7 @@ _MINARI = "minari:"
 _HDF5_SIGNATURE = b"\x89HDF"
 
 
-def load_demonstrations(config: Config, spec: GroupSpec) -> list[Trajectory]:
+def load_demonstrations(config: GailConfig, spec: GroupSpec) -> list[Trajectory]:
     """Return the first ``--gail-trajectories`` episodes that have any steps."""
     source = _locate(config)
     try:
@@ -49,7 +49,7 @@ def fingerprint(demonstrations: list[Trajectory]) -> str:
     return digest.hexdigest()
 
 
-def _locate(config: Config) -> Path | str:
+def _locate(config: GailConfig) -> Path | str:
     """Return a path, or a Minari id."""
     if config.gail_experts and config.gail_experts.startswith(_MINARI):
         return config.gail_experts.removeprefix(_MINARI)
@@ -68,7 +68,7 @@ def _locate(config: Config) -> Path | str:
     )
 
 
-def _read(source: Path | str, spec: GroupSpec, config: Config) -> Iterable[Trajectory]:
+def _read(source: Path | str, spec: GroupSpec, config: GailConfig) -> Iterable[Trajectory]:
     raw: Iterable[foreign.RawEpisode]
     if isinstance(source, str) or source.is_dir():
         raw = foreign.minari_episodes(source)

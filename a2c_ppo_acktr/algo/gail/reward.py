@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import GailConfig
 from a2c_ppo_acktr.core.types import GroupSpec, Metrics, State, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.maths.moments import weighted_mean
@@ -24,7 +24,7 @@ class Discriminator(nn.Module):
 
     bounds: Tensor
 
-    def __init__(self, spec: GroupSpec, scaler: ObservationNormaliser, config: Config) -> None:
+    def __init__(self, spec: GroupSpec, scaler: ObservationNormaliser, config: GailConfig) -> None:
         super().__init__()
         self._scale = scaler.forward  # not a submodule: the statistics are the policy's
         self._choices, self._sees_actions = spec.actions.choices, config.gail_input == "action"
@@ -70,7 +70,7 @@ class Gail:
         discriminator: Discriminator,
         storage: RolloutStorage,
         demonstrations: list[Trajectory],
-        config: Config,
+        config: GailConfig,
         generator: torch.Generator,
     ) -> None:
         self.discriminator, self._storage, self._config = discriminator, storage, config
@@ -91,7 +91,7 @@ class Gail:
             parts, storage.actions.shape[2], steps, storage.slots, stack, device
         )
         self._batches = max(
-            1, min(int(usable.sum()), config.rollout_size) // config.gail_batch_size
+            1, min(int(usable.sum()), storage.rewards.numel()) // config.gail_batch_size
         )
         self._updates = 0
 
@@ -172,4 +172,4 @@ class Gail:
 
     @property
     def _has_replay(self) -> bool:
-        return self._config.gail_replay > self._config.rollout_size
+        return self._config.gail_replay > self._storage.rewards.numel()

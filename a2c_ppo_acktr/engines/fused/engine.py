@@ -1,13 +1,14 @@
-"""The fused ``Actor``, ``Algorithm`` and reward scaling: thin drivers of the kernels."""
+"""The fused acting, update and reward scaling: thin drivers of the kernels."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 
-from a2c_ppo_acktr.algo.optimiser import MOMENTS, OPTIMISERS
+from a2c_ppo_acktr.algo.base import Algorithm
+from a2c_ppo_acktr.algo.optimiser import MOMENTS
+from a2c_ppo_acktr.algo.ppo import PPO
 from a2c_ppo_acktr.algo.rewards import ReturnScaling
-from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import Metrics, PolicyInput, State
@@ -29,7 +30,6 @@ from a2c_ppo_acktr.engines.fused.arrays import (
 from a2c_ppo_acktr.engines.fused.descent import learn_epoch
 from a2c_ppo_acktr.engines.fused.jit import bind_arguments, cache_folder, cache_is_writable
 from a2c_ppo_acktr.maths.moments import RunningMeanStd
-from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.samplers import shuffled
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
@@ -109,24 +109,28 @@ class FusedReturnScaling(ReturnScaling):
         return {}
 
 
-class FusedAlgorithm:
-    """PPO, and A2C as one pass over one minibatch with its own loss."""
+class FusedUpdate:
+    """Stands in for the epochs, the advantages and the optimiser of PPO or A2C."""
 
-    def __init__(self, actor: FusedActor, config: Config, generator: torch.Generator) -> None:
-        self._actor, self._config, self._generator = actor, config, generator
-        self._is_ppo = config.algo == "ppo"
+    def __init__(self, algorithm: Algorithm, actor: FusedActor, second_thread: bool) -> None:
+        self._algorithm, self._actor = algorithm, actor
+        vars(algorithm).update(
+            epoch=self.epoch, estimate_advantages=self.estimate_advantages, optimiser=self
+        )
+        config, moments = algorithm.config, MOMENTS[algorithm.optimiser_kind]
+        self._is_ppo = isinstance(algorithm, PPO)
         size = len(actor.network.parameters)
         self.descent = Descent(
             gradients=aligned_zeros(2, size),
             deltas=aligned_zeros(2, actor.network.activations.shape[1]),
-            moments=aligned_zeros(len(MOMENTS[OPTIMISERS[config.algo]]), size),
+            moments=aligned_zeros(len(moments), size),
             steps=np.zeros(1, np.int64),
             shrink=aligned_zeros(1),
         )
         self._metrics = np.zeros((2, _METRICS_WIDTH))
         self._helper: ThreadPoolExecutor | None = None
         is_worth_it = len(actor.rollout.advantages) * size >= _WORTH_A_THREAD
-        if is_worth_it and config.num_workers != 0 and usable_cores() > 1:
+        if is_worth_it and second_thread and usable_cores() > 1:
             self._helper = ThreadPoolExecutor(1, "critic")
             self._helpers_buffers = (
                 actor.network._replace(activations=aligned_zeros(*actor.network.activations.shape)),
@@ -135,9 +139,7 @@ class FusedAlgorithm:
             )
         self._moments = {
             name: named_views(flat, actor.policy)
-            for name, flat in zip(
-                MOMENTS[OPTIMISERS[config.algo]], self.descent.moments, strict=True
-            )
+            for name, flat in zip(moments, self.descent.moments, strict=True)
         }
         self.objective = Objective(
             ppo=self._is_ppo,
@@ -150,29 +152,19 @@ class FusedAlgorithm:
             alpha=config.alpha,
         )
 
-    def update(self, progress: float) -> Metrics:
-        config, actor = self._config, self._actor
-        lr = scheduled(config.lr, config.lr_schedule, progress)
-        clip = scheduled(config.clip_param, config.clip_schedule, progress)
-        rows = len(actor.rollout.advantages)
-        actor.scale_rows(rows, len(actor.rollout.values))
-        metrics = np.empty((config.ppo_epoch if self._is_ppo else 1, len(METRICS)))
-        for epoch in range(len(metrics)):
-            if epoch == 0 or config.recompute_advantages:
-                self.estimate_advantages()
-            order = shuffled(rows, self._generator, actor.storage.device).numpy()
-            board = handover.new_board()
-            self._learn(Epoch(order, config.minibatches, lr, clip, self._metrics, board))
-            metrics[epoch] = self._metrics[ACTOR, : len(METRICS)]
-            if config.target_kl and metrics[epoch, APPROX_KL] > config.target_kl:
-                break
-        if not self._is_ppo:
-            return dict(zip(METRICS[:APPROX_KL], metrics[0].tolist(), strict=False), lr=lr)
-        means = metrics[: epoch + 1].mean(0).tolist()
-        return dict(zip(METRICS, means, strict=True), lr=lr, epochs=epoch + 1)
+    def epoch(self) -> Metrics:
+        algorithm, actor = self._algorithm, self._actor
+        rows, count = len(actor.rollout.advantages), algorithm.minibatches(algorithm.config)
+        order = shuffled(rows, algorithm.generator, actor.storage.device).numpy()
+        clip = getattr(algorithm, "clip_param", 0.0)
+        self._learn(Epoch(order, count, algorithm.lr, clip, self._metrics, handover.new_board()))
+        names = METRICS if self._is_ppo else METRICS[:APPROX_KL]
+        return dict(zip(names, self._metrics[ACTOR].tolist(), strict=False))
 
-    def estimate_advantages(self) -> None:
-        config, actor, rollout = self._config, self._actor, self._actor.rollout
+    def estimate_advantages(self, revalue: bool = False) -> None:
+        config, actor, rollout = self._algorithm.config, self._actor, self._actor.rollout
+        if not revalue:
+            actor.scale_rows(len(rollout.advantages), len(rollout.values))
         acting.value(actor.network, rollout.inputs, rollout.values)
         if config.use_proper_time_limits and (finals := actor.storage.final_inputs()):
             values = np.empty(len(finals[0]), np.float32)

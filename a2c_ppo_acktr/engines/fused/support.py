@@ -2,6 +2,7 @@
 
 import torch
 
+from a2c_ppo_acktr.algo.optimiser import MOMENTS
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import GroupSpec
@@ -11,7 +12,7 @@ def why_not_fused(config: Config, spec: GroupSpec, device: torch.device) -> str 
     """Return why the fused engine cannot run this, or None if it can."""
     requirements = {
         "it runs only on the CPU": device.type == "cpu",
-        "it has only PPO and A2C": config.algo in ("ppo", "a2c"),
+        "it has only PPO and A2C": config.traits.optimiser_kind in MOMENTS,
         "it has only tanh and ReLU": config.activation in ("tanh", "relu"),
         "it has no networks for images": not spec.has_images,
         "it has no recurrent policies": not config.recurrent_policy,

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import format_bytes, usable_memory
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
@@ -188,7 +188,7 @@ class MagentBatch(CheckedBatch):
         self._sites.clear()
 
 
-def make_magent(config: Config) -> EnvSource:
+def make_magent(config: EnvConfig) -> EnvSource:
     if config.wrapper:
         raise UsageError("--wrapper wraps Gymnasium environments, not MAgent2's. Leave it out.")
     plan, worlds = make_world_config(config.env_name, config.env_kwargs), config.num_processes

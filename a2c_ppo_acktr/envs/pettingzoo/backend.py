@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MultiAgentEpisode, State
@@ -76,7 +76,7 @@ def _read_round(world: int, groups: list[str], episode_stats: np.ndarray) -> Mul
     return MultiAgentEpisode(world, int(episode_stats[0]), returns, survivors, steps, winner)
 
 
-def make_pettingzoo(config: Config) -> EnvSource:
+def make_pettingzoo(config: EnvConfig) -> EnvSource:
     factory, heartbeat, timeout = make_game_factory(config), Heartbeat(), config.env_timeout
     layout = WorkerLayout.exactly(config.num_workers or 0)
     with (

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.config.schema import GLOBAL_STATE, Config
+from a2c_ppo_acktr.config.sections import GLOBAL_STATE
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, missing_extra, warn
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
@@ -34,7 +35,7 @@ class GameFactory(EnvFactory):
         return env
 
 
-def make_game_factory(config: Config) -> GameFactory:
+def make_game_factory(config: EnvConfig) -> GameFactory:
     name = config.env_name
     module, _, entry_point = name.partition(":")
     if not entry_point:

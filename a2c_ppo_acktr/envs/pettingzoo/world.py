@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.config.schema import GLOBAL_STATE
+from a2c_ppo_acktr.config.sections import GLOBAL_STATE
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.actions import ActionCodec

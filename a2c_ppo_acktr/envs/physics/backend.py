@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.envs.physics.plan import Plan
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from a2c_ppo_acktr.envs.physics.model import Model
 
 
-def physics_entry_point(config: Config) -> tuple[str, Callable[..., "PhysicsEnv"]]:
+def physics_entry_point(config: EnvConfig) -> tuple[str, Callable[..., "PhysicsEnv"]]:
     """Return the task's name, and ``make(num_envs=, device=)``."""
     kind = _find_simulator(config.env_backend)
     name, task_class = _find_task(config)
@@ -56,7 +56,7 @@ def _find_simulator(backend: str) -> type[Simulator]:
     return MujocoBatch
 
 
-def _find_task(config: Config) -> tuple[str, type[Task]]:
+def _find_task(config: EnvConfig) -> tuple[str, type[Task]]:
     name = config.env_name
     if ":" in name:
         found = load_reference(name, "--env-name")

@@ -12,7 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from a2c_ppo_acktr.config.files import preset_names
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra, warn
 from a2c_ppo_acktr.core.plugins import import_user_module, load_reference, user_traceback
 from a2c_ppo_acktr.envs.base import Env
@@ -74,7 +74,7 @@ class EnvFactory:
         return env
 
 
-def make_factory(config: Config) -> EnvFactory:
+def make_factory(config: EnvConfig) -> EnvFactory:
     name, entry_point, family = _look_up_entry_point(config.env_name)
     wrappers = tuple(load_reference(reference, "--wrapper") for reference in config.wrapper)
     return EnvFactory(

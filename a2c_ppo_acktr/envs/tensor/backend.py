@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import RunError, UsageError, did_you_mean
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
@@ -35,7 +35,9 @@ from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
 from a2c_ppo_acktr.envs.tensor.writer import TensorWriter, unpacked
 from a2c_ppo_acktr.transport.device import DevicePacket
 
-_LookUp = Callable[[Config], tuple[str, Callable[..., TensorEnv]]]  # the name, and what builds it
+_LookUp = Callable[
+    [EnvConfig], tuple[str, Callable[..., TensorEnv]]
+]  # the name, and what builds it
 _REQUIRED = ("num_envs", "single_observation_space", "single_action_space", "reset", "step")
 
 
@@ -148,7 +150,7 @@ def _plain_copy(value: Any) -> Any:
     raise NotPlain(type(value).__name__)
 
 
-def make_batched(config: Config, device: str, look_up: _LookUp) -> EnvSource:
+def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
     """The instance that is checked is the first to be opened: simulators are slow to build."""
     if config.wrapper:
         raise UsageError(
@@ -182,7 +184,7 @@ def make_batched(config: Config, device: str, look_up: _LookUp) -> EnvSource:
     return EnvSource(name, {MAIN_GROUP: spec}, open_batch)
 
 
-def tensor_entry_point(config: Config) -> tuple[str, Callable[..., TensorEnv]]:
+def tensor_entry_point(config: EnvConfig) -> tuple[str, Callable[..., TensorEnv]]:
     name = config.env_name
     if ":" in name:
         return name, partial(load_reference(name, "--env-name"), **config.env_kwargs)
@@ -195,7 +197,7 @@ def tensor_entry_point(config: Config) -> tuple[str, Callable[..., TensorEnv]]:
     )
 
 
-def _describe(env: Any, factory: EnvFactory, config: Config) -> GroupSpec:
+def _describe(env: Any, factory: EnvFactory, config: EnvConfig) -> GroupSpec:
     name, slots = factory.name, config.num_processes
     if missing := [attribute for attribute in _REQUIRED if not hasattr(env, attribute)]:
         raise UsageError(f"{name} is not a tensor environment: it has no {', '.join(missing)}.")

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
@@ -53,7 +53,7 @@ _FIXED: dict[str, Any] = {
 }
 
 
-def make_ale(config: Config) -> VectorBackend:
+def make_ale(config: EnvConfig) -> VectorBackend:
     refuse_wrappers(config)
     refuse_kwargs(config, [*_FIXED, "game", "num_envs"])
     try:

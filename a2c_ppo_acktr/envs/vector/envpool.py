@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
@@ -32,7 +32,7 @@ GAMES_WITHOUT_FIRE = frozenset(
 _MASK_KEYS = ("action_mask", "legal_action_mask")
 
 
-def make_envpool(config: Config) -> VectorBackend:
+def make_envpool(config: EnvConfig) -> VectorBackend:
     refuse_wrappers(config)
     refuse_kwargs(config, _RESERVED)
     try:

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.plugins import import_user_module, load_reference
 from a2c_ppo_acktr.core.types import GroupSpec
@@ -36,7 +36,7 @@ _Builder = Callable[[range], Any]  # from a lane's slots to its vector environme
 _MODES = ("sync", "async", "vector_entry_point")
 
 
-def make_vector(config: Config) -> VectorBackend:
+def make_vector(config: EnvConfig) -> VectorBackend:
     refuse_kwargs(config, ["num_envs"])
     entry_point = _user_factory(config.env_name)
     inner, outer = _split_wrappers(config, has_factory=entry_point is not None)
@@ -71,7 +71,7 @@ def _user_factory(name: str) -> Callable[..., Any] | None:
     return found if callable(found) and attribute not in gymnasium.registry else None
 
 
-def _split_wrappers(config: Config, has_factory: bool) -> tuple[tuple[str, ...], list[Any]]:
+def _split_wrappers(config: EnvConfig, has_factory: bool) -> tuple[tuple[str, ...], list[Any]]:
     """Return the references of the wrappers of each environment, and the wrappers of the batch."""
     inner: list[str] = []
     outer: list[Any] = []
@@ -92,14 +92,16 @@ def _split_wrappers(config: Config, has_factory: bool) -> tuple[tuple[str, ...],
     return tuple(inner), outer
 
 
-def _from_factory(config: Config, entry_point: Callable[..., Any]) -> tuple[EnvFactory, _Builder]:
+def _from_factory(
+    config: EnvConfig, entry_point: Callable[..., Any]
+) -> tuple[EnvFactory, _Builder]:
     factory = EnvFactory(
         config.env_name, entry_point, critic_keys=config.critic_keys, use_masks=config.action_masks
     )
     return factory, lambda slots: entry_point(num_envs=len(slots), **config.env_kwargs)
 
 
-def _from_id(config: Config, wrappers: tuple[str, ...]) -> tuple[EnvFactory, _Builder]:
+def _from_id(config: EnvConfig, wrappers: tuple[str, ...]) -> tuple[EnvFactory, _Builder]:
     kwargs = dict(config.env_kwargs)
     mode, options = kwargs.pop("vectorization_mode", None), kwargs.pop("vector_kwargs", {})
     if mode not in (None, *_MODES):
@@ -141,7 +143,7 @@ def _require_vector(env: Any, count: int, maker: str) -> None:
         raise UsageError(f"{maker} was asked for num_envs={count}, but gave {env.num_envs}.")
 
 
-def _probe(config: Config, factory: EnvFactory, build: _Builder) -> GroupSpec:
+def _probe(config: EnvConfig, factory: EnvFactory, build: _Builder) -> GroupSpec:
     """Describe a throw-away batch of one."""
     with explaining_failure(config):
         env = build(range(1))
