@@ -1,1 +1,1 @@
-"""Takes a trained policy out of its run: to call, to watch, to export; and brings upstream's in."""
+"""Takes a trained policy out of its run: to call, to watch, to export, to record."""

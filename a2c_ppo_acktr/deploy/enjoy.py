@@ -18,10 +18,9 @@ from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import Episode, GroupSpec
-from a2c_ppo_acktr.deploy import screens
+from a2c_ppo_acktr.deploy import rendering
 from a2c_ppo_acktr.deploy.enjoy_options import EnjoyOptions
 from a2c_ppo_acktr.deploy.policy import Policy
-from a2c_ppo_acktr.deploy.screens import WindowClosed, recording, require_display, window
 from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
 from a2c_ppo_acktr.envs.faults import env_error
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
@@ -54,7 +53,7 @@ def enjoy(
     trained = stored_config(state, str(run))
     matchup.require_sides(trained, run)
     if video is None:
-        require_display()
+        rendering.require_display()
     config = override_for_play(trained, settings)
     if config.multi_agent:
         games = _rounds(run, config, options, settings, matchup, video)
@@ -72,11 +71,15 @@ def _episodes(
     noise_seed = derive_seed(config.seed, Stream.NOISE)
     policy = Policy(saved._replace(spec=spec), not options.sample, noise_seed)
     count = options.episodes or (1 if video else None)
-    with closing(screens.make_rendering(factory)) as env:
-        speed = options.fps or screens.steps_per_second(env)
+    with closing(rendering.make_rendering(factory)) as env:
+        speed = options.fps or rendering.steps_per_second(env)
         stride = math.ceil(speed / _MOST_PICTURES_PER_SECOND)
-        screen = recording(video, speed / stride) if video else window(factory.name, speed / stride)
-        with screen as show, suppress(WindowClosed):
+        screen = (
+            rendering.recording(video, speed / stride)
+            if video
+            else rendering.window(factory.name, speed / stride)
+        )
+        with screen as show, suppress(rendering.WindowClosed):
             stage = _Stage(env, factory.name, policy, spec.actions.masked, show, stride)
             for index in itertools.islice(itertools.count(), count):
                 seed = derive_seed(config.seed, Stream.EVALUATION, index)
@@ -88,7 +91,7 @@ def prepare_screen(options: EnjoyOptions) -> Path | None:
     video = None
     if options.video is not None:
         video = output_path(options.video, "--video", (".mp4", ".gif"))
-    screens.prepare_rendering(offscreen=video is not None)
+    rendering.prepare_rendering(offscreen=video is not None)
     return video
 
 
@@ -131,7 +134,7 @@ class _Stage:
         return self._call(method) if mask is None and method else mask
 
     def _draw(self) -> None:
-        self.show(screens.take_picture(self.env, self.name))
+        self.show(rendering.take_picture(self.env, self.name))
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
@@ -191,8 +194,10 @@ def _rounds(
     steps = 0  # of the round on show
     with (
         saved_evaluator(run, options.best, {**settings, **own}, matchup, copies=1) as evaluator,
-        recording(video, speed) if video else window(config.env_name, speed) as show,
-        suppress(WindowClosed),
+        rendering.recording(video, speed)
+        if video
+        else rendering.window(config.env_name, speed) as show,
+        suppress(rendering.WindowClosed),
     ):
         envs: Any = evaluator.collector.envs
 
@@ -201,7 +206,7 @@ def _rounds(
             show(envs.picture())
             if (steps := steps + 1) > options.max_steps:
                 warn(f"The round was cut after {options.max_steps} steps (--max-steps).")
-                raise WindowClosed
+                raise rendering.WindowClosed
 
         for episode in evaluator.play(draw):
             yield episode

@@ -1,4 +1,4 @@
-"""A saved policy as a Python function from an observation to an action."""
+"""A saved policy as a function from an observation to an action, and the network behind it."""
 
 import dataclasses
 import os

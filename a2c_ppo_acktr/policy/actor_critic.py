@@ -1,4 +1,4 @@
-"""The policy: scaling, an encoder, an optional memory, then an actor and a critic."""
+"""The policy, built from a seed: a normaliser, an encoder, a memory, an actor and a critic."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

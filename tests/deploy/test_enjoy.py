@@ -7,7 +7,7 @@ import av
 import numpy as np
 import pytest
 
-from a2c_ppo_acktr.deploy import screens
+from a2c_ppo_acktr.deploy import rendering
 from a2c_ppo_acktr.runs.checkpoints import read_checkpoint, serialise
 from tests.deploy.envs import BLUE, RED
 from tests.deploy.policies import OURS, save_policy
@@ -126,8 +126,8 @@ def test_a_run_of_another_backend_is_shown_through_gymnasium(cli):
 )
 def test_mujoco_is_given_a_library_that_is_installed(monkeypatch, installed, chosen):
     monkeypatch.setattr(sys, "platform", "linux")
-    monkeypatch.setattr(screens, "find_library", installed.__contains__)
-    screens.prepare_rendering(offscreen=True)
+    monkeypatch.setattr(rendering, "find_library", installed.__contains__)
+    rendering.prepare_rendering(offscreen=True)
     assert os.environ.get("MUJOCO_GL") == chosen
 
 

@@ -1,4 +1,7 @@
-"""Between an environment's tensors and the packet's. Only shapes and types are looked at."""
+"""Reads observations and decodes actions in torch, for tensor environments and exported files.
+
+Only shapes and types are looked at, so it never waits for a device, and it can be traced.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.core.types import GroupSpec, ObservationPart
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import BadValue, Leaf, ObservationCodec
 from a2c_ppo_acktr.envs.spaces import assemble, pick
@@ -18,7 +21,7 @@ from a2c_ppo_acktr.transport.device import numpy_view
 def checked(
     value: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Any:
-    """Return the tensor's ``numpy_view`` view. Any floating type does for another."""
+    """Return the tensor's ``numpy_view``. Any floating type does for another."""
     if not isinstance(value, Tensor):
         raise BadValue(f"returned a {type(value).__name__} as {name}, not a torch tensor")
     if value.shape != shape:
@@ -38,17 +41,18 @@ def observation_writer(
     """Return ``write(observations)`` into ``[slots, *shape]`` tensors, one for each part."""
     targets = []
     for leaf in ObservationCodec(spec.observation_space, critic_keys).leaves:
-        place = _place_of(leaf, parts[leaf.part])
-        form = tuple(place.shape), _torch_dtype(leaf.space), place.device
-        targets.append((leaf.path, label + leaf.name, form, numpy_view(place)))
+        rows, part = parts[leaf.part], next(p for p in spec.parts if p.name == leaf.part)
+        form = (len(rows), *leaf.space.shape), torch_dtype(leaf.space), rows.device
+        place = numpy_view(rows if leaf.columns is None else rows[:, leaf.columns])
+        targets.append((leaf.path, label + leaf.name, form, leaf_reader(leaf, part), place))
 
     def write(observations: Any) -> None:
-        for path, name, form, target in targets:
+        for path, name, form, read, target in targets:
             try:
                 value = pick(observations, path)
             except (KeyError, IndexError, TypeError):
                 raise BadValue(f"returned no {name}, which the space declares") from None
-            target[...] = checked(value, name, *form)
+            target[...] = read(checked(value, name, *form))
 
     return write
 
@@ -59,23 +63,33 @@ def action_decoder(spec: GroupSpec, device: torch.device) -> Callable[[Tensor], 
     on_host = isinstance(numpy_view(torch.zeros(0, device=device)), np.ndarray)
     if on_host and codec.leaves[0][0] is spec.action_space:
         return lambda rows: torch.from_numpy(codec.decode(rows.numpy()))
-    decoders = [_leaf_decoder(space, columns, device) for space, columns in codec.leaves]
+    decoders = [leaf_decoder(space, columns, device) for space, columns in codec.leaves]
     return lambda rows: assemble(spec.action_space, (decode(rows) for decode in decoders))
 
 
-def _place_of(leaf: Leaf, part: Tensor) -> Tensor:
+def leaf_reader(leaf: Leaf, part: ObservationPart) -> Callable[[Any], Any]:
+    """From a batch of one raw leaf to its image, or to its columns of the vector."""
+    space = leaf.space
     if leaf.channels_first:
-        return part.permute(0, 3, 1, 2)
-    place = part if leaf.columns is None else part[:, leaf.columns]
-    return place.view(len(part), *leaf.space.shape)
+        return lambda value: value.swapaxes(1, 2).swapaxes(2, 3)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        shape = part.shape if part.is_image else (spaces.flatdim(space),)
+        return lambda value: value if space.shape == shape else value.reshape(-1, *shape)
+    # One-hot: a column is 1 where the entry that owns it equals its option.
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    starts = np.ravel(space.start).tolist()
+    owners = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+    options = torch.cat([torch.arange(n) + start for n, start in zip(counts, starts, strict=True)])
+    return lambda value: value.reshape(-1, len(counts)).long().index_select(1, owners) == options
 
 
-def _torch_dtype(space: Any) -> torch.dtype:
+def torch_dtype(space: Any) -> torch.dtype:
     return getattr(torch, space.dtype.name)
 
 
-def _leaf_decoder(space: Any, columns: slice, device: torch.device) -> Callable[[Tensor], Tensor]:
-    shape, dtype = (-1, *space.shape), _torch_dtype(space)
+def leaf_decoder(space: Any, columns: slice, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """From flat action rows to a batch of members of one leaf of the action space."""
+    shape, dtype = (-1, *space.shape), torch_dtype(space)
     if isinstance(space, spaces.Box):
         # Float32 would round some bounds outwards.
         exact = torch.float32 if dtype == torch.float32 else torch.float64

@@ -33,7 +33,7 @@ def unpacked(result: Any, method: str) -> tuple[Any, ...]:
 class TensorWriter:
     """Keeps no state but the packet's records, which hold each game's running score.
 
-    It writes through ``numpy_view`` views, so it uses only what numpy and torch have in common.
+    It writes through ``numpy_view``, so it uses only what numpy and torch have in common.
     """
 
     def __init__(self, spec: GroupSpec, critic_keys: Sequence[str], packet: DevicePacket) -> None:

@@ -1,4 +1,4 @@
-"""Encodes pictures into an MP4 or a GIF as they come, so that a long one takes no memory."""
+"""Takes pictures of an environment, and shows them in a window or writes them to a video."""
 
 import os
 import sys
@@ -36,7 +36,7 @@ def recording(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
         raise missing_extra("--video", "enjoy") from None
     kind, stop = path.suffix.lower()[1:], None
     with replacing(path) as partial, av.open(str(partial.absolute()), "w", format=kind) as file:
-        encoder = _Encoder(av, file, kind == "gif", fps)
+        encoder = _VideoEncoder(av, file, kind == "gif", fps)
         try:
             yield encoder.add
         except (KeyboardInterrupt, SystemExit) as signal:
@@ -48,7 +48,9 @@ def recording(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
         raise stop
 
 
-class _Encoder:
+class _VideoEncoder:
+    """Encodes an MP4 or a GIF as the pictures come, so that a long one takes no memory."""
+
     def __init__(self, av: Any, file: Any, is_gif: bool, fps: float) -> None:
         self._av, self._file, self._is_gif = av, file, is_gif
         self._rate = Fraction(fps).limit_denominator(1000)
@@ -160,7 +162,7 @@ def prepare_rendering(offscreen: bool) -> None:
 
 
 def make_rendering(factory: EnvFactory) -> Env:
-    """For a recipe that is known to build without a render mode."""
+    """For a factory that is known to build without a render mode."""
     try:
         return factory.make(render_mode="rgb_array")
     except Exception as error:
