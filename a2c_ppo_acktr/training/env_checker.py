@@ -1,123 +1,189 @@
-"""Steps one environment as training would, and says what is wrong with it."""
+"""Steps the environments of any backend as training would, and says what is wrong with them."""
 
-import itertools
 import statistics
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass, field, replace
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
+import torch
 
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import EnvError
-from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog
-from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.single.probe import probe, random_steps
-from a2c_ppo_acktr.envs.single.stepper import Stepper
+from a2c_ppo_acktr.core.types import MAIN_GROUP, ActionLayout, GroupSpec
+from a2c_ppo_acktr.envs.backends import make_envs
+from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
-from a2c_ppo_acktr.transport.packet import Packet
+from a2c_ppo_acktr.rollout.on_device import DeviceEpisodeLog
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.training.plan import pick_device
 
-COMPARED_STEPS = 211  # a prime, so unlikely to end just where an episode does
+_COMPARED_STEPS = 211  # a prime, so unlikely to end just where an episode does
 _WIDE_ACTION = 10.0  # an untrained policy's actions have a standard deviation of 1
 
 
 @dataclass
 class Findings:
     name: str
-    spec: GroupSpec | None = None
+    copies: int  # environments, or worlds, that step together
+    groups: dict[str, GroupSpec] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)  # training would stop
     warnings: list[str] = field(default_factory=list)  # it would run, but not as it should
     step_seconds: list[float] = field(default_factory=list)
-    scores: list[float] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)  # of the first group
 
     @property
     def steps_per_second(self) -> float:
-        return 1 / statistics.fmean(self.step_seconds)
+        return self.copies / statistics.fmean(self.step_seconds)
 
 
-def check_env(factory: EnvFactory, steps: int, seed: int, timeout: float) -> Findings:
-    findings, heartbeat = Findings(factory.name), Heartbeat()
+def check_env(config: Config, steps: int) -> Findings:
+    """``steps`` is for each copy. Backends that step their copies in turn are given one."""
+    is_single = config.env_backend == "gymnasium"
+    copies = 1 if is_single or config.multi_agent else config.num_processes
+    findings = Findings(config.env_name, copies)
+    device = pick_device(config) if config.on_device else None
+    wrappers = config.wrapper + (f"{__name__}:Watched",) * is_single
     try:
-        spec = findings.spec = probe(factory, 1, timeout, timed=False).spec
-        findings.warnings += action_warnings(spec)
-        with closing(Watchdog(heartbeat, timeout, factory.name)):
-            with closing(_Trial(factory, spec, seed, heartbeat)) as trial:
-                for seconds in itertools.islice(trial.steps(), steps):
-                    findings.step_seconds.append(seconds)
-                    if trial.packet.game_over[0]:
-                        findings.scores.append(float(trial.packet.score[0]))
-            findings.warnings += _repeatability_warnings(factory, spec, seed, heartbeat, steps)
+        source = make_envs(env_view(config, copies, wrapper=wrappers), str(device or "cpu"))
+        findings.name, findings.groups = source.name, source.groups
+        findings.warnings += (text for s in source.groups.values() for text in _action_warnings(s))
+
+        def fresh() -> AbstractContextManager[_Trial]:
+            return closing(_Trial(source.open(config.seed, 1), device))
+
+        with fresh() as trial:
+            trial.reset()
+            opening = trial.play(steps, findings)
+            if trial.episode_log and trial.episode_log.lacked_finals:
+                findings.warnings.append(
+                    'Truncated episodes have no info["final_obs"] to bootstrap from.'
+                )
+            if device:  # some simulators allow one instance in a process
+                findings.warnings += _repeat(config, lambda: nullcontext(trial), opening, steps)
+        if not device:
+            with Watched.complaining(findings.warnings):
+                findings.warnings += _repeat(config, fresh, opening, steps)
     except EnvError as error:
         findings.errors.append(str(error))
         return findings
     if not findings.scores:
-        findings.warnings.append(no_episode_warning(steps))
+        findings.warnings.append(
+            f"No episode ended in {steps:,} steps. Returns are logged only when one does: "
+            "add a time limit if it has none, or raise --steps."
+        )
     return findings
 
 
-def no_episode_warning(steps: int) -> str:
-    return (
-        f"No episode ended in {steps:,} steps. Returns are logged only when one does: "
-        "add a time limit if it has none, or raise --steps."
-    )
-
-
 class _Trial:
-    """One instance, behind the stepper that training uses."""
+    """One lane, played at random. Packets on a ``device`` are checked as training checks them."""
 
-    def __init__(
-        self, factory: EnvFactory, spec: GroupSpec, seed: int, heartbeat: Heartbeat
-    ) -> None:
-        self._spec, self.packet = spec, Packet.over(spec, 1)
-        self.stepper = Stepper(factory, spec, self.packet, range(1), seed, heartbeat)
-        self.stepper.build()
-        self.stepper.reset()
+    def __init__(self, envs: EnvBatch, device: torch.device | None) -> None:
+        self.envs, self.close, self._device = envs, envs.close, device
+        self._storage = device and RolloutStorage(envs.groups[MAIN_GROUP], 1, device)
+        self.episode_log = self._storage and DeviceEpisodeLog(self._storage)
+        self._packets: Mapping[str, Any] = {}
 
-    def steps(self) -> Iterator[float]:
-        return random_steps(self.stepper, self._spec, self.packet)
+    def reset(self) -> None:
+        self._packets = self.envs.reset()[0]
+        if self.episode_log:
+            self.episode_log.add(self._packets[MAIN_GROUP], 0)
 
-    def play(self, count: int) -> list[bytes]:
-        return [self.packet.records.tobytes() for _ in itertools.islice(self.steps(), count)]
+    def play(self, steps: int, findings: Findings | None = None) -> list[int]:
+        """Take the same random actions every time; return a digest of each of the first steps."""
+        generator, digests = np.random.default_rng(0), []
+        for step in range(steps):
+            actions = {name: self._random_actions(name, generator) for name in self._packets}
+            start = time.perf_counter()
+            self.envs.send(0, actions)
+            packets = self.envs.recv(0).values()
+            records = [self._on_host(packet.records) for packet in packets]  # waits for the device
+            seconds, scores = time.perf_counter() - start, self._scores()
+            if step < _COMPARED_STEPS:
+                digests.append(hash(tuple(rows.tobytes() for rows in records)))
+            if findings:
+                findings.step_seconds.append(seconds)
+                findings.scores += scores
+        return digests
 
-    def close(self) -> None:
-        self.stepper.close()
+    def _random_actions(self, group: str, generator: np.random.Generator) -> Any:
+        masks = self._on_host(self._packets[group].action_mask)
+        rows = _untrained_actions(self.envs.groups[group].actions, masks, generator)
+        return torch.from_numpy(rows).to(self._device) if self._device else rows
+
+    def _scores(self) -> list[float]:
+        group, packet = next(iter(self._packets.items()))
+        if self._storage and self.episode_log:
+            self.episode_log.add(packet, 1)
+            episodes = self.episode_log.settle(1)
+            self._storage.after_update()
+            return [episode.score for episode in episodes]
+        rounds = [each.returns[group] for each in self.envs.finished_rounds()]
+        return rounds or packet.score[packet.game_over].tolist()
+
+    def _on_host(self, rows: Any) -> Any:
+        return rows.cpu().numpy() if self._device else rows
 
 
-def _repeatability_warnings(
-    factory: EnvFactory, spec: GroupSpec, seed: int, heartbeat: Heartbeat, steps: int
+def _untrained_actions(
+    layout: ActionLayout, masks: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    scores = generator.random((len(masks), layout.logits)) + (masks if layout.masked else 0)
+    choices = [each.argmax(1) for each in np.split(scores, np.cumsum(layout.choices), 1)[:-1]]
+    values = generator.standard_normal((len(masks), layout.continuous))
+    return np.column_stack([*choices, values]).astype(np.float32)
+
+
+def _repeat(
+    config: Config,
+    another: Callable[[], AbstractContextManager[_Trial]],
+    opening: list[int],
+    steps: int,
 ) -> list[str]:
-    complaints: dict[str, None] = {}  # ordered, and each said once
-    watched = replace(factory, wrappers=(*factory.wrappers, lambda env: _Watched(env, complaints)))
-    with (
-        closing(_Trial(watched, spec, seed, heartbeat)) as inspected,
-        closing(_Trial(factory, spec, seed, heartbeat)) as original,
-        closing(_Trial(factory, spec, seed, heartbeat)) as restored,
-    ):
-        count = min(steps, COMPARED_STEPS)
-        if inspected.play(steps)[:count] != original.play(count):
-            return [
-                *complaints,
-                "Two instances with the same seed and actions behaved differently, so runs cannot "
-                "be repeated. Call super().reset(seed=seed), and draw only from self.np_random.",
-            ]
-        reason = restored.stepper.restore(original.stepper.save())
-        if reason or restored.play(count) != original.play(count):
-            return [
-                *complaints,
-                f"A run could not be resumed exactly: {reason or 'it has hidden state'}. Give "
-                "the environment state_dict() and load_state_dict() methods.",
-            ]
-    return list(complaints)
+    """Play the opening again, then save what follows it and resume from that."""
+    count = len(opening)
+    with another() as trial:
+        trial.reset()
+        repeated, state = trial.play(count), trial.envs.state_dict()
+        unbroken = trial.play(max(count, steps - count) if Watched.complaints else count)[:count]
+    if repeated != opening:
+        return [
+            "The same seed and actions gave another course, so runs cannot be repeated. "
+            + (
+                "Let reset(seed=...) start everything again, and seed a torch.Generator of your "
+                "own there."
+                if config.on_device
+                else "Call super().reset(seed=seed), and draw only from self.np_random."
+            )
+        ]
+    with another() as trial:
+        trial.reset()
+        reason = trial.envs.load_state_dict(state)
+        if not reason and trial.play(count) == unbroken:
+            return []
+    hidden = "state_dict() leaves something out" if config.on_device else "it has hidden state"
+    advice = " Give the environment state_dict() and load_state_dict() methods."
+    is_walked = config.env_backend in ("gymnasium", "pettingzoo")
+    return [f"A run could not be resumed exactly: {reason or hidden}.{advice * is_walked}"]
 
 
-class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Looks at the raw observations, for faults that training puts up with."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], complaints: dict[str, None]) -> None:
-        super().__init__(env)
-        self._complaints = complaints
+    complaints: ClassVar[list[list[str]]] = []  # where they go; nowhere while steps are timed
+
+    @classmethod
+    @contextmanager
+    def complaining(cls, complaints: list[str]) -> Iterator[None]:
+        cls.complaints.append(complaints)
+        try:
+            yield
+        finally:
+            cls.complaints.pop()
 
     def reset(self, **options: Any) -> Any:
         return self._inspect(self.env.reset(**options))
@@ -126,23 +192,22 @@ class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._inspect(self.env.step(action))
 
     def _inspect(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
-        for path, space in leaves(self.observation_space):
-            if not isinstance(space, gymnasium.spaces.Box):
-                continue
-            name, value = path_name("observation", path), np.asarray(pick(result[0], path))
-            if value.dtype != space.dtype:
-                self._complaints[
-                    f"The {name} is {value.dtype}, but its space says {space.dtype}. Cast it."
-                ] = None
-            value = value.astype(space.dtype)
-            if (value < space.low).any() or (value > space.high).any():
-                self._complaints[
-                    f"The {name} goes outside the bounds of its space, {space}. Widen them."
-                ] = None
+        for said in self.complaints:
+            said += [text for text in self._faults(result[0]) if text not in said]
         return result
 
+    def _faults(self, observation: Any) -> Iterator[str]:
+        for path, space in leaves(self.observation_space):
+            if isinstance(space, gymnasium.spaces.Box):
+                name, value = path_name("observation", path), np.asarray(pick(observation, path))
+                if value.dtype != space.dtype:
+                    yield f"The {name} is {value.dtype}, but its space says {space.dtype}. Cast it."
+                value = value.astype(space.dtype)
+                if (value < space.low).any() or (value > space.high).any():
+                    yield f"The {name} goes outside the bounds of its space, {space}. Widen them."
 
-def action_warnings(spec: GroupSpec) -> list[str]:
+
+def _action_warnings(spec: GroupSpec) -> list[str]:
     return [
         f"The {path_name('action', path)} space, {space}, is far from [-1, 1], where the policy "
         "starts exploring. Rescale it, as gymnasium.wrappers.RescaleAction does."

@@ -66,3 +66,23 @@ def test_what_would_stop_training_is_an_error(cli, fault, message):
     arguments = json.dumps({"fault": fault})
     status, out, _ = cli("check-env", "--env-name", f"{ENVS}:Faulty", "--env-kwargs", arguments)
     assert status == 1 and message in out
+
+
+@pytest.mark.parametrize(
+    ("backend", "library", "name", "message"),
+    [
+        ("vector", "gymnasium", "CartPole-v1", "No problems found"),
+        ("envpool", "envpool", "CartPole-v1", "cannot save its environments"),
+        ("ale", "ale_py", "PongNoFrameskip-v4", "cannot save its environments"),
+        ("mujoco-batch", "mujoco", "Hopper-v5", "No problems found"),
+        ("motrix", "motrixsim", "Hopper-v5", "in a batch of 2"),
+        ("pettingzoo", "mpe2", "mpe2.simple_spread_v4:parallel_env", "No problems found"),
+        ("magent", "magent2", "pursuit", "group         predator"),
+    ],
+)
+def test_every_backend_is_stepped(cli, backend, library, name, message):
+    pytest.importorskip(library)
+    flags = ["--env-backend", backend, "--env-name", name, "--num-processes", 2, "--steps", 60]
+    status, out, _ = cli("check-env", *flags)
+    assert status == 0 and message in out and "steps/s" in out
+    assert "cannot be repeated" not in out

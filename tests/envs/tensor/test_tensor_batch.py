@@ -159,8 +159,3 @@ def test_check_env_says_what_it_finds(cli, name, kwargs, status, message):
     flags = ["--env-backend", "tensor", "--steps", 60, "--num-processes", 3, "--device", "cpu"]
     found, out, _ = cli("check-env", *flags, "--env-name", name, "--env-kwargs", json.dumps(kwargs))
     assert found == status and message in out
-
-
-def test_check_env_refuses_a_backend_that_it_cannot_step(cli):
-    status, _, errors = cli("check-env", "--env-backend", "ale")
-    assert status == 2 and "cannot step --env-backend ale" in errors
