@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import gymnasium
 import numpy as np
@@ -89,7 +89,7 @@ class _Trial:
         self._packets: Mapping[str, Any] = {}
 
     def reset(self) -> None:
-        self._packets = self.envs.reset()[0]
+        self._packets = cast(Any, self.envs.reset()[0])
         if self.episode_log:
             self.episode_log.add(self._packets[MAIN_GROUP], 0)
 
