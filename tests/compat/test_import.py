@@ -12,7 +12,7 @@ from a2c_ppo_acktr.core.types import PolicyInput
 from a2c_ppo_acktr.runs.checkpoints import read_checkpoint
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.policies import read_policy, rebuild_policy
-from tests.deploy import upstream_files as upstream
+from tests.compat import upstream_files as upstream
 from tests.deploy.policies import OURS
 from tests.support.runs import ENVS, read_json
 

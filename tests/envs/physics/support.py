@@ -8,7 +8,7 @@ import torch
 
 from a2c_ppo_acktr import Config
 from a2c_ppo_acktr.batched.physics import Plan, Task, jitter
-from a2c_ppo_acktr.envs.physics.backend import find_physics
+from a2c_ppo_acktr.envs.physics.backend import physics_entry_point
 
 BACKENDS = ["mujoco-batch", "motrix"]
 _NO_MOTRIX = pytest.mark.skipif(not find_spec("motrixsim"), reason="needs the motrix extra")
@@ -51,7 +51,7 @@ class Crane(Task):
 
 def make(backend, name=CRANE, count=4, device="cpu", threads=None, **kwargs):
     config = Config(env_backend=backend, env_name=name, env_kwargs=kwargs, num_workers=threads)
-    return find_physics(config)[1](num_envs=count, device=device)
+    return physics_entry_point(config)[1](num_envs=count, device=device)
 
 
 def random_actions(env, steps, seed=0):
