@@ -1,4 +1,4 @@
-"""What every ``EnvBatch`` shares: its lanes, and the checks on how it is called."""
+"""What every backend offers, and what they share: lanes, and the checks on how they are called."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -8,12 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.core.types import (
-    MAIN_GROUP,
-    GroupSpec,
-    MultiAgentEpisode,
-    State,
-)
+from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, MultiAgentEpisode, State
 from a2c_ppo_acktr.transport.packet import Packet
 
 # In the info of a terminated step: the episode is over, but ``reset`` goes on with the same game.
@@ -68,6 +63,18 @@ class EnvSource(NamedTuple):
         return self.groups[MAIN_GROUP]
 
 
+def layers(env: Any) -> list[Any]:
+    """Return the wrappers, outermost first, and then the environment."""
+    found = [env]
+    while True:
+        attributes = getattr(found[-1], "__dict__", {})
+        inner = attributes.get("env", attributes.get("aec_env"))  # the second is PettingZoo's
+        is_env = hasattr(inner, "step") and hasattr(inner, "reset")
+        if not is_env or any(inner is layer for layer in found):
+            return found
+        found.append(inner)
+
+
 def even_slices(total: int, count: int) -> list[slice]:
     """Cut ``range(total)`` into pieces whose sizes differ by at most one, larger first."""
     size, extra = divmod(total, count)
@@ -109,7 +116,7 @@ class CheckedBatch(ABC):
         self._not_ready = None
         return self.lane_packets
 
-    def send(self, lane: int, actions: Mapping[str, np.ndarray]) -> None:
+    def send(self, lane: int, actions: Mapping[str, Any]) -> None:
         if self._is_in_flight(lane):
             raise RuntimeError(f"Lane {lane} is already stepping. Call recv before sending again.")
         targets = self._targets[lane]
@@ -118,14 +125,7 @@ class CheckedBatch(ABC):
             if rows is None or len(actions) != len(targets):
                 wanted = " and ".join(f"the group {name!r}" for name in self.groups)
                 raise ValueError(f"Expected actions for {wanted}, not {list(actions)}.")
-            if not isinstance(rows, np.ndarray) or rows.dtype != target.dtype:
-                found = getattr(rows, "dtype", type(rows).__name__)
-                raise TypeError(f"Actions must be a numpy array of float32, not {found}.")
-            if rows.shape != target.shape:
-                raise ValueError(
-                    f"Lane {lane} takes actions of shape {target.shape}, not {rows.shape}."
-                )
-            target[...] = rows
+            self._put_actions(lane, rows, target)
         self._in_flight[lane] = True
         self._start_step(lane)
 
@@ -158,6 +158,16 @@ class CheckedBatch(ABC):
             self._closed = True
             self._not_ready = "The environments are closed."
             self._close()
+
+    def _put_actions(self, lane: int, rows: Any, target: Any) -> None:
+        if not isinstance(rows, np.ndarray) or rows.dtype != target.dtype:
+            found = getattr(rows, "dtype", type(rows).__name__)
+            raise TypeError(f"Actions must be a numpy array of float32, not {found}.")
+        if rows.shape != target.shape:
+            raise ValueError(
+                f"Lane {lane} takes actions of shape {target.shape}, not {rows.shape}."
+            )
+        target[...] = rows
 
     def _is_in_flight(self, lane: int) -> bool:
         if self._not_ready:

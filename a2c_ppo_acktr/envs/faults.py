@@ -1,17 +1,17 @@
-"""Notices an environment that has stopped answering."""
+"""Names the environment that cannot be built, raises, returns nonsense or stops answering."""
 
 import os
 import signal
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from a2c_ppo_acktr.config.views import EnvConfig
-from a2c_ppo_acktr.core.errors import EnvError, UsageError, eprint, warn
+from a2c_ppo_acktr.core.errors import EnvError, RunError, UsageError, eprint, missing_extra, warn
 from a2c_ppo_acktr.core.plugins import user_traceback
 from a2c_ppo_acktr.envs.observations import BadValue
 
@@ -23,10 +23,19 @@ _INTERRUPT = signal.SIGURG
 
 
 def env_error(
-    error: BaseException, env_name: str, slot: int, place: str = "", noun: str = "Environment"
+    error: BaseException,
+    env_name: str,
+    slot: int | range,
+    place: str = "",
+    noun: str = "Environment",
 ) -> EnvError:
-    """Return an error that names the environment, with its own traceback if it raised."""
-    culprit = f"{noun} {slot} ({env_name}){place}"
+    """Return an error that names the environment, with its own traceback if it raised.
+
+    A range is for a batch whose library does not say which one failed.
+    """
+    first, last = (slot[0], slot[-1]) if isinstance(slot, range) else (slot, slot)
+    which = f"{noun} {first}" if first == last else f"{noun}s {first} to {last}"
+    culprit = f"{which} ({env_name}){place}"
     if isinstance(error, EnvError):
         return error
     if isinstance(error, BadValue):
@@ -59,18 +68,6 @@ def checked_reward(reward: Any) -> float:
     return number
 
 
-def batch_error(error: Exception, env_name: str, slots: range) -> Exception:
-    """Return an error that names the slots, when the library does not say which one failed."""
-    if isinstance(error, EnvError | UsageError):
-        return error
-    if len(slots) == 1:
-        return env_error(error, env_name, slots.start)
-    culprits = f"Environments {slots[0]} to {slots[-1]} ({env_name})"
-    if isinstance(error, BadValue):
-        return EnvError(f"{culprits} {error}.")
-    return EnvError(f"{culprits} raised an exception.\n{user_traceback(error)}")
-
-
 class Heartbeat:
     """Says which slot a process is stepping. Another process can read it, even after a crash."""
 
@@ -94,7 +91,7 @@ class Heartbeat:
 
 
 class StallTimer:
-    """Counts polls in which a cursor has not moved. A clock would also count Ctrl-Z."""
+    """Counts polls in which a heartbeat has not moved. A clock would also count Ctrl-Z."""
 
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat = heartbeat
@@ -121,12 +118,8 @@ class Watchdog:
     def __init__(
         self, heartbeat: Heartbeat, timeout: float, env_name: str, noun: str = "Environment"
     ) -> None:
-        self._heartbeat, self._timeout, self._env_name, self._noun = (
-            heartbeat,
-            timeout,
-            env_name,
-            noun,
-        )
+        self._heartbeat, self._timeout = heartbeat, timeout
+        self._env_name, self._noun = env_name, noun
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._error: EnvError | None = None
@@ -170,6 +163,34 @@ def _raise_pending(*_: Any) -> None:
             raise error
 
 
+class Guard:
+    """Entered around each call into these slots, to show it to a watchdog and name its errors."""
+
+    def __init__(
+        self, heartbeat: Heartbeat, env_name: str, slots: range, noun: str = "Environment"
+    ) -> None:
+        self._heartbeat, self._env_name, self._slots, self._noun = heartbeat, env_name, slots, noun
+
+    def __enter__(self) -> None:
+        self._heartbeat.enter(self._slots.start)
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._heartbeat.leave()
+        if isinstance(error, Exception) and not isinstance(error, RunError | UsageError):
+            raise env_error(error, self._env_name, self._slots, noun=self._noun) from None
+
+
+@contextmanager
+def probing(
+    env_name: str, timeout: float, count: int = 1, noun: str = "Environment"
+) -> Iterator[Heartbeat]:
+    """A ``Guard`` with a watchdog of its own, for the first calls into a new instance."""
+    heartbeat = Heartbeat()
+    guard = Guard(heartbeat, env_name, range(count), noun)
+    with closing(Watchdog(heartbeat, timeout, env_name, noun)), guard:
+        yield heartbeat
+
+
 def refuse_kwargs(config: EnvConfig, reserved: Iterable[str]) -> None:
     if given := sorted(config.env_kwargs.keys() & set(reserved)):
         raise UsageError(
@@ -187,17 +208,17 @@ def refuse_wrappers(config: EnvConfig) -> None:
 
 
 @contextmanager
-def explaining_failure(config: EnvConfig) -> Iterator[None]:
+def explaining_failure(name: str, kwargs: Mapping[str, Any], backend: str = "") -> Iterator[None]:
     """If the first instance cannot be built, the cause is in what the user asked for."""
     try:
         yield
     except UsageError:
         raise
     except gymnasium.error.DependencyNotInstalled as error:
-        raise UsageError(f"{config.env_name} cannot be built: {error}") from None
+        if "mujoco" in str(error).lower():
+            raise missing_extra(name, "mujoco") from None
+        raise UsageError(f"{name} cannot be built: {error}") from None
     except Exception as error:
-        given = f" with --env-kwargs {config.env_kwargs}" if config.env_kwargs else ""
-        raise UsageError(
-            f"{config.env_name} cannot be built{given} on --env-backend {config.env_backend}.\n"
-            f"{user_traceback(error)}"
-        ) from None
+        given = f" with --env-kwargs {kwargs}" if kwargs else ""
+        given += f" on --env-backend {backend}" if backend else ""
+        raise UsageError(f"{name} cannot be built{given}.\n{user_traceback(error)}") from None

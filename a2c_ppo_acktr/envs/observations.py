@@ -79,7 +79,7 @@ class ObservationCodec:
 
     def writer(self, arrays: dict[str, np.ndarray]) -> Callable[[int, Any], None]:
         """Return ``write(row, observation)`` into ``[rows, *shape]`` arrays, one per part."""
-        writers = [(leaf, _leaf_writer(leaf, arrays[leaf.part])) for leaf in self.leaves]
+        writers = [(leaf, leaf_writer(leaf, arrays[leaf.part])) for leaf in self.leaves]
         if not self.leaves[0].path:
             return writers[0][1]
 
@@ -144,30 +144,35 @@ def _scale(space: spaces.Box, shape: tuple[int, ...]) -> float | None:
     return largest if largest <= 255 and min(shape[:2]) >= SMALLEST_SCREEN else None
 
 
-def _leaf_writer(leaf: Leaf, array: np.ndarray) -> Callable[[int, Any], None]:
-    shape = leaf.space.shape
+def leaf_writer(leaf: Leaf, array: np.ndarray) -> Callable[[Any, Any], None]:
+    """Return ``write(row, value)``. For a slice or an array of rows, it takes a batch."""
+    shape, numbers = leaf.space.shape, np.arange(len(array))
 
-    def conform(value: Any) -> np.ndarray:
-        try:
-            found = np.asarray(value, dtype=np.float64)
-        except (TypeError, ValueError):
-            found = None
-        if found is None or value is None:
-            raise BadValue(f"returned a {type(value).__name__} as {leaf.name}, not numbers")
-        if found.shape != shape and not (found.size == math.prod(shape) == 1):
+    def conform(row: Any, value: Any) -> np.ndarray:
+        found, wanted = value, shape if type(row) is int else numbers[row].shape + shape
+        if type(value) is not np.ndarray or value.dtype.kind not in "biuf":
+            try:
+                found = np.asarray(value, dtype=np.float64)
+            except (TypeError, ValueError):
+                found = None
+            if found is None or value is None:
+                raise BadValue(f"returned a {type(value).__name__} as {leaf.name}, not numbers")
+        if found.shape == wanted:
+            return found
+        if math.prod(shape) != 1 or found.size != math.prod(wanted):
             raise BadValue(
                 f"returned {leaf.name} with shape {found.shape}, but its space has shape {shape}"
             )
-        return found.reshape(shape)
+        return found.reshape(wanted)
 
     if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
         return _one_hot_writer(leaf, array[:, leaf.columns], conform)
     target = leaf.view_of(array)
     holds_nan = target.dtype.kind == "f"
 
-    def write(row: int, value: Any) -> None:
-        if type(value) is not np.ndarray or value.shape != shape:
-            value = conform(value)
+    def write(row: Any, value: Any) -> None:
+        if type(value) is not np.ndarray or value.shape != shape or type(row) is not int:
+            value = conform(row, value)
         # The cast to pixels would hide it from the check of the packet.
         if not holds_nan and value.dtype.kind == "f" and not np.isfinite(value).all():
             raise BadValue(f"returned a NaN or infinite {leaf.name}")
@@ -177,20 +182,29 @@ def _leaf_writer(leaf: Leaf, array: np.ndarray) -> Callable[[int, Any], None]:
 
 
 def _one_hot_writer(
-    leaf: Leaf, target: np.ndarray, conform: Callable[[Any], np.ndarray]
-) -> Callable[[int, Any], None]:
-    space = leaf.space
-    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-    starts = np.ravel(space.start).tolist()
+    leaf: Leaf, target: np.ndarray, conform: Callable[[Any, Any], np.ndarray]
+) -> Callable[[Any, Any], None]:
+    space, numbers = leaf.space, np.arange(len(target))[:, None]
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    starts, offsets = np.ravel(space.start), np.cumsum(counts) - counts
+    choices = list(zip(starts.tolist(), counts.tolist(), offsets.tolist(), strict=True))
 
-    def write(row: int, value: Any) -> None:
+    def outside(value: Any) -> BadValue:
+        return BadValue(f"returned {leaf.name} = {value}, which is outside {space}")
+
+    def write(row: Any, value: Any) -> None:
+        items = conform(row, value)
         target[row] = 0
-        offset = 0
-        for item, start, count in zip(conform(value).ravel().tolist(), starts, counts, strict=True):
-            if not start <= item < start + count or item != int(item):
-                raise BadValue(f"returned {leaf.name} = {value}, which is outside {space}")
-            target[row, offset + int(item) - start] = 1
-            offset += count
+        if type(row) is int:  # for one row, numpy's calls cost more than this loop
+            for item, (start, count, offset) in zip(items.ravel().tolist(), choices, strict=True):
+                if not start <= item < start + count or item != int(item):
+                    raise outside(value)
+                target[row, offset + int(item) - start] = 1
+            return
+        options = items.reshape(-1, len(counts)) - starts
+        if not ((options >= 0) & (options < counts) & (options == options.round())).all():
+            raise outside(value)
+        target[numbers[row], (offsets + options).astype(np.intp)] = 1
 
     return write
 

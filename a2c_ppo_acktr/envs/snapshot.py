@@ -17,7 +17,7 @@ import numpy as np
 
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import State
-from a2c_ppo_acktr.envs.base import Env
+from a2c_ppo_acktr.envs.base import Env, layers
 from a2c_ppo_acktr.envs.plain_data import (
     NotPlain,
     NotRestored,
@@ -189,18 +189,6 @@ def _fill_in_place(present: Any, value: Any, attributes: list[Any]) -> None:
         (present.update if isinstance(value, dict) else present.extend)(value)
 
 
-def layers(env: Any) -> list[Any]:
-    """Return the wrappers, outermost first, and then the environment."""
-    found = [env]
-    while True:
-        attributes = getattr(found[-1], "__dict__", {})
-        inner = attributes.get("env", attributes.get("aec_env"))  # the second is PettingZoo's
-        is_env = hasattr(inner, "step") and hasattr(inner, "reset") and hasattr(inner, "__dict__")
-        if not is_env or any(inner is layer for layer in found):
-            return found
-        found.append(inner)
-
-
 def _already_holds(holder: Any, name: str, data: Any) -> bool:
     try:
         return json.dumps(encode(vars(holder)[name], _LARGEST_ATTRIBUTE)) == json.dumps(data)
@@ -210,7 +198,7 @@ def _already_holds(holder: Any, name: str, data: Any) -> bool:
 
 def _holders(env: Env, with_own_state: bool = False) -> Iterator[tuple[str, Any, list[str]]]:
     """Yield a path, an object and its attributes' names, from the outermost wrapper inwards."""
-    chain = layers(env)
+    chain = [layer for layer in layers(env) if hasattr(layer, "__dict__")]
     seen = set(map(id, chain))
     for depth, layer in enumerate(chain):
         if hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict"):

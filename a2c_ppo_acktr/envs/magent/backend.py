@@ -24,7 +24,7 @@ _BYTES_PER_CELL_TO_PLACE = 18  # our lists of free cells, for one world at a tim
 _BYTES_PER_AGENT = 200
 
 
-class _Site:
+class _WorldRunner:
     """Plays one world's rounds, one after another, and writes them into its rows of the packets."""
 
     world: World
@@ -136,16 +136,16 @@ class MagentBatch(CheckedBatch):
         lanes: int,
     ) -> None:
         self._plan, self._cuts = plan, even_slices(worlds, lanes)
-        self._sites: list[_Site] = []
+        self._runners: list[_WorldRunner] = []
         self._finished: list[MultiAgentEpisode] = []
         lane_packets = []
         for cut in self._cuts:
             count = cut.stop - cut.start
             packets = {n: Packet.over(spec, count * plan.counts[n]) for n, spec in groups.items()}
-            shares = {name: even_slices(len(p.actions), count) for name, p in packets.items()}
+            cuts = {name: even_slices(len(p.actions), count) for name, p in packets.items()}
             for place in range(count):
-                rows = {name: packet.rows(shares[name][place]) for name, packet in packets.items()}
-                self._sites.append(_Site(plan, cut.start + place, seed, rows, codecs))
+                rows = {name: packet.rows(cuts[name][place]) for name, packet in packets.items()}
+                self._runners.append(_WorldRunner(plan, cut.start + place, seed, rows, codecs))
             lane_packets.append(packets)
         super().__init__(groups, lane_packets)
 
@@ -157,35 +157,35 @@ class MagentBatch(CheckedBatch):
         """Return world 0 as it is now, as ``[height, width, 3]`` bytes."""
         if self._not_ready:
             raise RuntimeError(self._not_ready)
-        return draw(self._sites[0].world)
+        return draw(self._runners[0].world)
 
     def _reset(self) -> None:
         self._finished = []
-        for site in self._sites:
-            site.reset()
+        for runner in self._runners:
+            runner.reset()
 
     def _start_step(self, lane: int) -> None:
         """The library runs in this process, so the work waits for ``recv``."""
 
     def _finish_step(self, lane: int) -> None:
-        for site in self._sites[self._cuts[lane]]:
-            if result := site.step():
+        for runner in self._runners[self._cuts[lane]]:
+            if result := runner.step():
                 self._finished.append(result)
 
     def _save(self) -> State:
-        return {"plan": self._plan._asdict(), "worlds": [site.save() for site in self._sites]}
+        return {"plan": self._plan._asdict(), "worlds": [runner.save() for runner in self._runners]}
 
     def _restore(self, state: State) -> str | None:
         self._finished = []
-        if state["plan"] != self._plan._asdict() or len(state["worlds"]) != len(self._sites):
+        if state["plan"] != self._plan._asdict() or len(state["worlds"]) != len(self._runners):
             return "the worlds were saved with other settings"
-        for index, (site, saved) in enumerate(zip(self._sites, state["worlds"], strict=True)):
-            if not site.restore(saved):
+        for index, (runner, saved) in enumerate(zip(self._runners, state["worlds"], strict=True)):
+            if not runner.restore(saved):
                 return f"replaying the round of world {index} did not lead to the saved state"
         return None
 
     def _close(self) -> None:
-        self._sites.clear()
+        self._runners.clear()
 
 
 def make_magent(config: EnvConfig) -> EnvSource:

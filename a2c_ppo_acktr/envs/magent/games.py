@@ -1,4 +1,4 @@
-"""Turns ``--env-kwargs`` into head counts that are sure to fit on the map."""
+"""The games, their head counts from ``--env-kwargs``, and where a round places everyone."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""One round in one world: the only code that steps the library."""
+"""One round in one world: the only code that loads, steps and draws the library's grid."""
 
 import hashlib
 import os

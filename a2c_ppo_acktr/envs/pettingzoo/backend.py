@@ -14,7 +14,7 @@ from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MultiAgentEpisode, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
-from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog, env_error
+from a2c_ppo_acktr.envs.faults import Heartbeat, probing
 from a2c_ppo_acktr.envs.pettingzoo.factory import GameFactory, make_game_factory, make_groups
 from a2c_ppo_acktr.envs.pettingzoo.stepper import Worlds, WorldStepper
 from a2c_ppo_acktr.envs.pettingzoo.world import begin_round, stats_width
@@ -77,14 +77,14 @@ def _read_round(world: int, groups: list[str], episode_stats: np.ndarray) -> Mul
 
 
 def make_pettingzoo(config: EnvConfig) -> EnvSource:
-    factory, heartbeat, timeout = make_game_factory(config), Heartbeat(), config.env_timeout
+    factory, timeout = make_game_factory(config), config.env_timeout
     layout = WorkerLayout.exactly(config.num_workers or 0)
     with (
         closing(factory.make_or_explain()) as env,
-        closing(Watchdog(heartbeat, timeout, factory.name, Worlds.noun)),
+        probing(factory.name, timeout, noun=Worlds.noun) as heartbeat,
         noticing_global_randomness(factory.name),
     ):
-        work = _describe(factory, env, config.num_processes, heartbeat)
+        work = _describe(factory, env, config.num_processes)
         if config.num_workers is None and work.count > 1:
             seconds = typical_seconds(_random_steps(work, env, heartbeat))
             layout = WorkerLayout.automatic(work.count, seconds, usable_cores())
@@ -95,18 +95,10 @@ def make_pettingzoo(config: EnvConfig) -> EnvSource:
     return EnvSource(factory.name, work.groups, open_pool)
 
 
-def _describe(factory: GameFactory, env: Any, count: int, heartbeat: Heartbeat) -> Worlds:
-    try:
-        heartbeat.enter(0)
-        teams = make_groups(factory, env, begin_round(env, 0)[1], count)
-    except UsageError:
-        raise
-    except Exception as error:
-        raise env_error(error, factory.name, 0, noun=Worlds.noun) from None
-    finally:
-        heartbeat.leave()
-    groups = {name: team.spec for name, team in teams.items()}
-    return Worlds(factory, groups, count, stats_width(len(teams)), agent_groups=teams)
+def _describe(factory: GameFactory, env: Any, count: int) -> Worlds:
+    groups = make_groups(factory, env, begin_round(env, 0)[1], count)
+    specs = {name: group.spec for name, group in groups.items()}
+    return Worlds(factory, specs, count, stats_width(len(groups)), agent_groups=groups)
 
 
 def _random_steps(work: Worlds, env: Any, heartbeat: Heartbeat) -> Iterator[float]:

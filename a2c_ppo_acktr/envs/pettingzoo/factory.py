@@ -1,4 +1,4 @@
-"""Sorts a game's agents into groups, and describes each group."""
+"""Builds a PettingZoo game, and sorts its agents into groups."""
 
 import dataclasses
 import re
@@ -91,9 +91,9 @@ def make_groups(
     state = _state_space(env, factory.name) if factory.critic_state else None
     # Agents that join late have shown no info yet, so one mask speaks for the whole game.
     masks_in_infos = any(isinstance(info, Mapping) and MASK in info for info in infos.values())
-    teams = {}
+    groups = {}
     for name, agents in _groups(env, factory.name):
-        if name in teams:
+        if name in groups:
             raise UsageError(
                 f"{factory.name} has two groups that would both be called {name!r}. "
                 "Rename the agents, with --wrapper module:Class if need be."
@@ -112,10 +112,10 @@ def make_groups(
         spec = describe(
             factory, view, actions, worlds * len(agents), observes_mask or masks_in_infos
         )
-        teams[name] = AgentGroup(
+        groups[name] = AgentGroup(
             agents, dataclasses.replace(spec, sparse_live=True), is_dict, observes_mask
         )
-    return teams
+    return groups
 
 
 def _groups(env: Any, env_name: str) -> Iterator[tuple[str, list[Hashable]]]:

@@ -58,7 +58,7 @@ class WorldStepper(BaseStepper):
 
     def _world(self, row: int) -> World:
         if row not in self._worlds:
-            teams = [
+            groups = [
                 [
                     AgentSlot(agent, writer, row * len(writer.group.agents) + index)
                     for index, agent in enumerate(writer.group.agents)
@@ -66,15 +66,19 @@ class WorldStepper(BaseStepper):
                 for writer in self._writers
             ]
             self._worlds[row] = World(
-                self._envs[row], teams, self._episode_stats[row], self._seeds[row], self._with_state
+                self._envs[row],
+                groups,
+                self._episode_stats[row],
+                self._seeds[row],
+                self._with_state,
             )
         return self._worlds[row]
 
-    def _check_finite(self, arrays: dict[str, np.ndarray], team: AgentGroup) -> None:
+    def _check_finite(self, arrays: dict[str, np.ndarray], group: AgentGroup) -> None:
         if found := find_non_finite(arrays):
-            row, index = divmod(found[0], len(team.agents))
+            row, index = divmod(found[0], len(group.agents))
             self._heartbeat.enter(self._slots[row])
-            raise BadAgent(team.agents[index], found[1])
+            raise BadAgent(group.agents[index], found[1])
 
     def _save_slot(self, row: int) -> State:
         return self._world(row).save()

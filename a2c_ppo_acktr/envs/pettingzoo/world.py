@@ -20,14 +20,14 @@ _ByAgent = Mapping[Hashable, Any]
 
 
 class GroupWriter:
-    """What the seats of one group share: their rows of its packet, and the codecs."""
+    """What the slots of one group share: their rows of its packet, and the codecs."""
 
-    def __init__(self, factory: GameFactory, team: AgentGroup, packet: Packet) -> None:
-        self.factory, self.group, self.packet = factory, team, packet
-        observations = ObservationCodec(team.spec.observation_space, factory.critic_keys)
+    def __init__(self, factory: GameFactory, group: AgentGroup, packet: Packet) -> None:
+        self.factory, self.group, self.packet = factory, group, packet
+        observations = ObservationCodec(group.spec.observation_space, factory.critic_keys)
         self.write = observations.writer(packet.obs)
         self.write_final = observations.writer(packet.final_obs)
-        self.actions = ActionCodec(team.spec.action_space, team.spec.actions.masked)
+        self.actions = ActionCodec(group.spec.action_space, group.spec.actions.masked)
         self.bytes = packet.records.reshape(-1).data
 
 
@@ -125,14 +125,14 @@ class World:
     def __init__(
         self,
         env: Any,
-        teams: list[list[AgentSlot]],
+        groups: list[list[AgentSlot]],
         episode_stats: np.ndarray,
         seed: int,
         with_state: bool,
     ) -> None:
-        self._env, self._teams, self._episode_stats = env, teams, episode_stats
+        self._env, self._groups, self._episode_stats = env, groups, episode_stats
         self._seed, self._with_state = seed, with_state
-        by_agent = {slot.agent: slot for team in teams for slot in team}
+        by_agent = {slot.agent: slot for group in groups for slot in group}
         if set(env.possible_agents) != set(by_agent):
             raise BadValue("has other possible_agents than its first instance had")
         self.slots = [by_agent[agent] for agent in env.possible_agents]
@@ -148,7 +148,7 @@ class World:
         self._begin(round_number)
 
     def step(self) -> None:
-        """Take the live seats' actions. If that ends the round, begin the next."""
+        """Take the live agents' actions. If that ends the round, begin the next."""
         acting = [slot for slot in self.slots if slot.live]
         self._log.actions += b"".join([slot.action.tobytes() for slot in acting])
         result = self._env.step({slot.agent: slot.decode_action() for slot in acting})
@@ -241,12 +241,14 @@ class World:
 
     def _count_round(self) -> None:
         self._episode_stats[0] = self._length
-        for figures, team in zip(self._episode_stats[1:].reshape(-1, 3), self._teams, strict=True):
-            scores = [slot.score for slot in team if slot.steps]
+        for figures, group in zip(
+            self._episode_stats[1:].reshape(-1, 3), self._groups, strict=True
+        ):
+            scores = [slot.score for slot in group if slot.steps]
             figures[:] = (
                 math.fsum(scores) / max(len(scores), 1),
-                sum(slot.truncated for slot in team),
-                sum(slot.steps for slot in team),
+                sum(slot.truncated for slot in group),
+                sum(slot.steps for slot in group),
             )
 
     def _replay(self, state: State, on_step: Callable[[], None]) -> bool:

@@ -1,4 +1,4 @@
-"""What a task is: torch over the named views, whichever simulator fills them."""
+"""What a task is: torch over named views of the state, whichever simulator fills them."""
 
 from __future__ import annotations
 
@@ -14,11 +14,10 @@ from a2c_ppo_acktr.core.errors import did_you_mean
 from a2c_ppo_acktr.envs.physics.plan import Plan
 from a2c_ppo_acktr.envs.physics.simulator import BridgeError
 
-_View = TypeVar("_View")
-
-
 if TYPE_CHECKING:
     from a2c_ppo_acktr.envs.physics.model import Model
+
+_View = TypeVar("_View")
 
 
 class Body(NamedTuple):

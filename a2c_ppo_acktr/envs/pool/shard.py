@@ -65,7 +65,7 @@ class PoolSpec:
 
 
 class LanePlan(NamedTuple):
-    offset: int  # of the lane's desk in the shared block
+    offset: int  # of the lane's buffers in the shared block
     members: slice  # all of the lane's environments
     owned: range  # those that this process steps
 

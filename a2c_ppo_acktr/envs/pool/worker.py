@@ -20,7 +20,7 @@ from a2c_ppo_acktr.envs.faults import POLL_SECONDS, Heartbeat, StallTimer, timed
 from a2c_ppo_acktr.envs.pool.shard import Shard, ShardPlan
 from a2c_ppo_acktr.transport.shared import SharedBlock, Signal
 
-CONTROL_BYTES = 2 * Heartbeat.BYTES  # a worker's cursor, then its queue of orders
+CONTROL_BYTES = 2 * Heartbeat.BYTES  # a worker's heartbeat, then its queue of orders
 _QUEUE_LENGTH = 8
 # An order below these is the lane to step. Only a call uses the pipe.
 _CALL, _CLOSE = 254, 255

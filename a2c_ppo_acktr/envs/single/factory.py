@@ -13,9 +13,10 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 
 from a2c_ppo_acktr.config.files import preset_names
 from a2c_ppo_acktr.config.views import EnvConfig
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra, warn
-from a2c_ppo_acktr.core.plugins import import_user_module, load_reference, user_traceback
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
+from a2c_ppo_acktr.core.plugins import import_user_module, load_reference
 from a2c_ppo_acktr.envs.base import Env
+from a2c_ppo_acktr.envs.faults import explaining_failure
 from a2c_ppo_acktr.envs.single import legacy_gym
 from a2c_ppo_acktr.envs.single.families import (
     ATARI,
@@ -53,19 +54,8 @@ class EnvFactory:
 
     def make_or_explain(self, **extra_kwargs: Any) -> Env:
         """Build the first instance. If that fails, the cause is in what the user asked for."""
-        try:
+        with explaining_failure(self.name, self.kwargs):
             env = self.make(**extra_kwargs)
-        except UsageError:
-            raise
-        except gymnasium.error.DependencyNotInstalled as error:
-            if "mujoco" in str(error).lower():
-                raise missing_extra(self.name, "mujoco") from None
-            raise UsageError(f"{self.name} cannot be built: {error}") from None
-        except Exception as error:
-            given = f" with --env-kwargs {self.kwargs}" if self.kwargs else ""
-            raise UsageError(
-                f"{self.name} cannot be built{given}.\n{user_traceback(error)}"
-            ) from None
         if legacy_gym.is_unseedable(env):
             warn(
                 f"{self.name} has neither reset(seed=...) nor seed(), so --seed does not reach "

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium import spaces
 
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.envs.base import Env
+from a2c_ppo_acktr.envs.base import Env, layers
 
 _NEEDED = ("observation_space", "action_space", "reset", "step")
 
@@ -62,7 +62,7 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         self.metadata = {"render_modes": []} | dict(getattr(env, "metadata", None) or {})
         self._seeds_in_reset = _takes_seed(env)
         self.can_be_seeded = self._seeds_in_reset or callable(getattr(env, "seed", None))
-        for layer in _layers(env):
+        for layer in layers(env):
             if type(layer).__name__ == "PassiveEnvChecker":  # gym's fails on numpy 2
                 layer.checked_reset = layer.checked_step = layer.checked_render = True
 
@@ -85,7 +85,7 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         return observation, reward, bool(done) and not truncated, truncated, info
 
     def render(self) -> Any:
-        if "mode" in _keywords(list(_layers(self.env))[-1].render):
+        if "mode" in _keywords(layers(self.env)[-1].render):
             return self.env.render(mode=self.render_mode)
         return self.env.render()
 
@@ -153,7 +153,7 @@ def _from_entry_point(
 
 
 def is_unseedable(env: Env) -> bool:
-    return any(isinstance(layer, LegacyEnv) and not layer.can_be_seeded for layer in _layers(env))
+    return any(isinstance(layer, LegacyEnv) and not layer.can_be_seeded for layer in layers(env))
 
 
 def _is_stock(spec: Any) -> bool:
@@ -167,17 +167,11 @@ def _is_old(space: Any) -> bool:
 
 def _takes_seed(env: Any) -> bool:
     """Follow ``reset(**kwargs)`` inwards, to the first layer that names its arguments."""
-    for layer in _layers(env):
+    for layer in layers(env):
         keywords = _keywords(layer.reset)
         if "seed" in keywords or "**" not in keywords:
             return "seed" in keywords
     return isinstance(env, gymnasium.Env) or not callable(getattr(env, "seed", None))
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    while hasattr(env, "reset"):
-        yield env
-        env = getattr(env, "__dict__", {}).get("env")
 
 
 def _keywords(function: Callable[..., Any]) -> set[str]:

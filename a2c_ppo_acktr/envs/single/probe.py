@@ -14,7 +14,7 @@ from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.base import Env
-from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog, env_error
+from a2c_ppo_acktr.envs.faults import probing
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.stepper import Stepper, mask_method
@@ -53,14 +53,13 @@ def describe(
 
 def probe(factory: EnvFactory, slots: int, timeout: float, timed: bool = True) -> Probe:
     """Describe the environment and, if ``timed``, take a few steps in it."""
-    heartbeat = Heartbeat()
     with (
         closing(factory.make_or_explain()) as env,
-        closing(Watchdog(heartbeat, timeout, factory.name)),
+        probing(factory.name, timeout) as heartbeat,
         noticing_global_randomness(factory.name),
     ):
         spaces = [getattr(env, f"{kind}_space", None) for kind in ("observation", "action")]
-        spec = describe(factory, spaces[0], spaces[1], slots, _has_mask(env, factory, heartbeat))
+        spec = describe(factory, spaces[0], spaces[1], slots, _has_mask(env))
         if not timed:
             return Probe(spec, None)
         packet = Packet.over(spec, 1)
@@ -89,17 +88,11 @@ def random_steps(stepper: Stepper, spec: GroupSpec, packet: Packet) -> Iterator[
         yield time.perf_counter() - start
 
 
-def _has_mask(env: Env, factory: EnvFactory, heartbeat: Heartbeat) -> bool:
-    try:
-        heartbeat.enter(0)
-        result = env.reset(seed=0)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise BadValue(f"must return (observation, info) from reset, not {result!r:.80}")
-        return "action_mask" in result[1] or mask_method(env) is not None
-    except Exception as error:
-        raise env_error(error, factory.name, 0) from None
-    finally:
-        heartbeat.leave()
+def _has_mask(env: Env) -> bool:
+    result = env.reset(seed=0)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise BadValue(f"must return (observation, info) from reset, not {result!r:.80}")
+    return "action_mask" in result[1] or mask_method(env) is not None
 
 
 def global_random_states() -> Any:

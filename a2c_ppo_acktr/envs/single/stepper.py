@@ -11,7 +11,7 @@ from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
+from a2c_ppo_acktr.envs.base import LIFE_LOST, Env, layers
 from a2c_ppo_acktr.envs.faults import (
     LARGEST_REWARD,
     Heartbeat,
@@ -22,13 +22,7 @@ from a2c_ppo_acktr.envs.faults import (
 )
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.snapshot import (
-    GameLog,
-    finish_restoring,
-    layers,
-    physics_fingerprint,
-    save_game,
-)
+from a2c_ppo_acktr.envs.snapshot import GameLog, finish_restoring, physics_fingerprint, save_game
 from a2c_ppo_acktr.transport.packet import HEADER, Packet
 
 

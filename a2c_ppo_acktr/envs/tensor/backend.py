@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from functools import partial
 from typing import Any, cast
 
@@ -12,17 +11,18 @@ from gymnasium import spaces
 from torch import Tensor
 
 from a2c_ppo_acktr.config.views import EnvConfig
-from a2c_ppo_acktr.core.errors import RunError, UsageError, did_you_mean
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, EnvSource
 from a2c_ppo_acktr.envs.faults import (
+    Guard,
     Heartbeat,
     Watchdog,
-    batch_error,
     close_env,
     explaining_failure,
+    probing,
     refuse_kwargs,
 )
 from a2c_ppo_acktr.envs.observations import ObservationCodec
@@ -35,9 +35,7 @@ from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
 from a2c_ppo_acktr.envs.tensor.writer import TensorWriter, unpacked
 from a2c_ppo_acktr.transport.device import DevicePacket
 
-_LookUp = Callable[
-    [EnvConfig], tuple[str, Callable[..., TensorEnv]]
-]  # the name, and what builds it
+_LookUp = Callable[[EnvConfig], tuple[str, Callable[..., TensorEnv]]]  # a name, and its builder
 _REQUIRED = ("num_envs", "single_observation_space", "single_action_space", "reset", "step")
 
 
@@ -59,21 +57,22 @@ class TensorBatch(CheckedBatch):
         self._name, self._seed = packet.env_name, derive_seed(seed, Stream.ENVIRONMENT)
         self._writer = TensorWriter(spec, critic_keys, packet)
         self._decode = action_decoder(spec, self._packet.actions.device)
-        self._heartbeat = Heartbeat()
-        self._watchdog = Watchdog(
-            self._heartbeat, timeout, f"{self._name}, or another of its batch"
-        )
+        heartbeat = Heartbeat()
+        self._guard = Guard(heartbeat, self._name, range(spec.slots))
+        self._watchdog = Watchdog(heartbeat, timeout, f"{self._name}, or another of its batch")
 
-    def send(self, lane: int, actions: Mapping[str, Any]) -> None:
+    def counters(self) -> dict[str, float]:
+        if not hasattr(self.env, "counters"):
+            return {}
+        with self._guard:
+            return {key: float(total) for key, total in self.env.counters().items()}
+
+    def _put_actions(self, lane: int, rows: Any, target: Any) -> None:
         """On the CPU, a numpy array does as well as a tensor."""
-        if self._takes_numpy and isinstance(actions.get(MAIN_GROUP), np.ndarray):
-            super().send(lane, actions)
+        if self._takes_numpy and isinstance(rows, np.ndarray):
+            super()._put_actions(lane, rows, target)
             return
-        if self._is_in_flight(lane):
-            raise RuntimeError(f"Lane {lane} is already stepping. Call recv before sending again.")
-        rows, target = actions.get(MAIN_GROUP), self._packet.actions
-        if rows is None or len(actions) != 1:
-            raise ValueError(f"Expected actions for the group {MAIN_GROUP!r}, not {list(actions)}.")
+        target = self._packet.actions
         rows = torch.from_numpy(rows) if isinstance(rows, np.ndarray) else rows
         if not isinstance(rows, Tensor) or rows.dtype != target.dtype:
             found = getattr(rows, "dtype", type(rows).__name__)
@@ -84,26 +83,23 @@ class TensorBatch(CheckedBatch):
                 f"not {tuple(rows.shape)} on {rows.device}."
             )
         target.copy_(rows)
-        self._in_flight[lane] = True
-
-    def counters(self) -> dict[str, float]:
-        if not hasattr(self.env, "counters"):
-            return {}
-        return self._call(lambda: {key: float(x) for key, x in self.env.counters().items()})
 
     def _reset(self) -> None:
-        self._call(lambda: self._writer.begin(self.env.reset(seed=self._seed)))
+        with self._guard:
+            self._writer.begin(self.env.reset(seed=self._seed))
 
     def _start_step(self, lane: int) -> None:
         """With one lane there is nothing to overlap, so the whole step is left to ``recv``."""
 
     def _finish_step(self, lane: int) -> None:
-        self._call(lambda: self._writer.advance(self.env.step(self._decode(self._packet.actions))))
+        with self._guard:
+            self._writer.advance(self.env.step(self._decode(self._packet.actions)))
 
     def _save(self) -> State:
         if not (hasattr(self.env, "state_dict") and hasattr(self.env, "load_state_dict")):
             return {"obstacle": f"{self._name} has no state_dict() and load_state_dict()"}
-        state = self._call(self.env.state_dict)
+        with self._guard:
+            state = self.env.state_dict()
         try:
             return {"env": _plain_copy(state), "records": self._packet.records.clone()}
         except NotPlain as kind:
@@ -111,30 +107,19 @@ class TensorBatch(CheckedBatch):
             return {"obstacle": reason}
 
     def _restore(self, state: State) -> str | None:
-        def load() -> str | None:
+        if "obstacle" in state:
+            return state["obstacle"]
+        with self._guard:
             try:
                 self.env.load_state_dict(state["env"])
             except NotRestored as reason:
                 return f"{self._name} {reason}"
             self._packet.records.copy_(state["records"])
-            return None
-
-        return state.get("obstacle") or self._call(load)
+        return None
 
     def _close(self) -> None:
         self._watchdog.close()
         close_env(self.env, self._name)
-
-    def _call(self, work: Callable[[], Any]) -> Any:
-        self._heartbeat.enter(0)
-        try:
-            return work()
-        except RunError:
-            raise
-        except Exception as error:
-            raise batch_error(error, self._name, range(self.spec.slots)) from None
-        finally:
-            self._heartbeat.leave()
 
 
 def _plain_copy(value: Any) -> Any:
@@ -161,7 +146,7 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
     name, entry_point = look_up(config)
 
     def build() -> TensorEnv:
-        with explaining_failure(config):
+        with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
             return entry_point(num_envs=config.num_processes, device=device)
 
     def open_batch(seed: int, lanes: int) -> TensorBatch:
@@ -203,13 +188,8 @@ def _describe(env: Any, factory: EnvFactory, config: EnvConfig) -> GroupSpec:
         raise UsageError(f"{name} is not a tensor environment: it has no {', '.join(missing)}.")
     if env.num_envs != slots:
         raise UsageError(f"{name} was asked for num_envs={slots}, but made {env.num_envs}.")
-    heartbeat = Heartbeat()
-    with closing(Watchdog(heartbeat, config.env_timeout, name)):
-        heartbeat.enter(0)
-        try:
-            has_mask = "action_mask" in unpacked(env.reset(seed=0), "reset")[1]
-        except Exception as error:
-            raise batch_error(error, name, range(slots)) from None
+    with probing(name, config.env_timeout, slots):
+        has_mask = "action_mask" in unpacked(env.reset(seed=0), "reset")[1]
     spec = describe(factory, env.single_observation_space, env.single_action_space, slots, has_mask)
     for leaf in ObservationCodec(spec.observation_space, factory.critic_keys).leaves:
         if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):

@@ -20,6 +20,8 @@ _IDS = re.compile(r"\w+NoFrameskip-v[04]|ALE/\w+-v5")
 
 
 class Lives:
+    """Makes each lost life the end of an episode, while the game goes on."""
+
     def __init__(self, count: int, has_fire: bool) -> None:
         self._has_fire = has_fire
         self._lives = np.zeros(count, np.int32)
@@ -70,7 +72,7 @@ def make_ale(config: EnvConfig) -> VectorBackend:
     registered: dict[str, Any] = gymnasium.spec(name).kwargs | {"frameskip": 4}
     entry_point = partial(AtariVectorEnv, **registered | config.env_kwargs | _FIXED)
     factory = EnvFactory(name, entry_point, critic_keys=config.critic_keys, atari=True)
-    with explaining_failure(config):
+    with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
         env = entry_point(num_envs=1)
     screen = gymnasium.spaces.Box(0, 255, (env.single_observation_space.shape or ())[1:], np.uint8)
     spec = describe(factory, screen, env.single_action_space, config.num_processes, False)

@@ -1,4 +1,4 @@
-"""The ``EnvBatch`` of every native backend: one instance of the library's batch for each lane."""
+"""The ``EnvBatch`` of every vector backend: one instance of the library's batch for each lane."""
 
 import atexit
 from abc import ABC, abstractmethod
@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
-from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog, batch_error, close_env
+from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog, close_env
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.vector.writer import BatchWriter
 from a2c_ppo_acktr.transport.packet import Packet
 
 
 class LaneContext(NamedTuple):
-    """What a lane is given to work with."""
+    """What a driver is given to work with."""
 
     slots: range
     seeds: list[int]
@@ -25,9 +25,9 @@ class LaneContext(NamedTuple):
 
 
 class VectorDriver(ABC):
-    """Drives one batch of a library, and passes what it returns to the site's writer."""
+    """Drives one batch of a library, and passes what it returns to the context's writer."""
 
-    knows_slot = False  # whether the cursor follows each environment, not just the batch
+    knows_slot = False  # whether the heartbeat follows each environment, not just the batch
 
     @abstractmethod
     def reset(self) -> None:
@@ -65,6 +65,7 @@ class VectorBatch(CheckedBatch):
         self._slots = [range(cut.start, cut.stop) for cut in even_slices(spec.slots, lanes)]
         super().__init__(spec, [Packet.over(spec, len(slots)) for slots in self._slots])
         self._name, self._heartbeat = factory.name, Heartbeat()
+        self._guards = [Guard(self._heartbeat, self._name, slots) for slots in self._slots]
         self._drivers: list[VectorDriver] = []
         self._watchdog: Watchdog | None = None
         try:
@@ -118,11 +119,5 @@ class VectorBatch(CheckedBatch):
             close_env(self._drivers.pop(), self._name)
 
     def _call(self, lane: int, method: Callable[..., Any], *arguments: Any) -> Any:
-        slots = self._slots[lane]
-        self._heartbeat.enter(slots.start)
-        try:
+        with self._guards[lane]:
             return method(*arguments)
-        except Exception as error:
-            raise batch_error(error, self._name, slots) from None
-        finally:
-            self._heartbeat.leave()

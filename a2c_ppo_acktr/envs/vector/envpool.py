@@ -57,7 +57,7 @@ def make_envpool(config: EnvConfig) -> VectorBackend:
         use_masks=config.action_masks,
         atari=atari,
     )
-    with explaining_failure(config):
+    with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
         env = entry_point(num_envs=1)
         if env.config["max_num_players"] > 1:
             raise UsageError(f"{name} has several players, and --env-backend envpool takes one.")
@@ -100,7 +100,7 @@ class _EnvPoolDriver(VectorDriver):
     def __init__(
         self, entry_point: Callable[..., Any], spec: GroupSpec, context: LaneContext
     ) -> None:
-        self._factory, self._spec, self._context = entry_point, spec, context
+        self._entry_point, self._spec, self._context = entry_point, spec, context
         self._env: Any = None
         self._lives: Lives | None = None
         self._is_stepping = False
@@ -108,7 +108,7 @@ class _EnvPoolDriver(VectorDriver):
     def reset(self) -> None:
         self.close()  # a pool takes its seeds only when it is built
         count = len(self._context.slots)
-        self._env = self._factory(num_envs=count, seed=self._context.seeds)
+        self._env = self._entry_point(num_envs=count, seed=self._context.seeds)
         observations, info = self._env.reset()
         self._context.writer.begin(self._arranged(observations))
         if self._spec.actions.masked:

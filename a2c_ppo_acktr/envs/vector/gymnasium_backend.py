@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -14,13 +13,7 @@ from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.plugins import import_user_module, load_reference
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.envs.faults import (
-    Heartbeat,
-    Watchdog,
-    batch_error,
-    explaining_failure,
-    refuse_kwargs,
-)
+from a2c_ppo_acktr.envs.faults import explaining_failure, probing, refuse_kwargs
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend
@@ -123,7 +116,7 @@ def _from_id(config: EnvConfig, wrappers: tuple[str, ...]) -> tuple[EnvFactory, 
         raise UsageError(f"The vector entry point of {factory.name} cannot be used: {reason}.")
     factory.make_or_explain().close()  # for its hints at missing packages
 
-    # What ``make_vec`` would build, but from the recipe, which knows each family's needs.
+    # What ``make_vec`` would build, but from the factory, which knows each family's needs.
     def build(slots: range) -> Any:
         if mode != "async":
             return SyncVectorEnv([factory.make] * len(slots), **options)
@@ -145,16 +138,12 @@ def _require_vector(env: Any, count: int, maker: str) -> None:
 
 def _probe(config: EnvConfig, factory: EnvFactory, build: _Builder) -> GroupSpec:
     """Describe a throw-away batch of one."""
-    with explaining_failure(config):
+    with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
         env = build(range(1))
-    heartbeat = Heartbeat()
     try:
-        with closing(Watchdog(heartbeat, config.env_timeout, factory.name)):
-            heartbeat.enter(0)
+        with probing(factory.name, config.env_timeout):
             _, info = seeded_reset(env, [0])
             has_mask = "action_mask" in info or batch_mask_method(env) is not None
-    except Exception as error:
-        raise batch_error(error, factory.name, range(1)) from None
     finally:
         close_vector(env)
     if "autoreset_mode" not in env.metadata:

@@ -26,7 +26,7 @@ from a2c_ppo_acktr.envs.vector.writer import ALL, Rows
 _CLOSING_SECONDS = 5.0
 
 
-class Guard(gymnasium.Wrapper[Any, Any, Any, Any]):
+class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Gymnasium's errors name no environment, and it broadcasts some wrong shapes silently."""
 
     def __init__(self, env: Env, name: str, slot: int, heartbeat: Heartbeat) -> None:
@@ -65,7 +65,7 @@ def make_in_worker(factory: EnvFactory, slot: int, learner_pid: int) -> Env:
         # These reach the whole process group, and the learner needs us until it has saved.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
-    return Guard(factory.make(), factory.name, slot, Heartbeat())
+    return GuardedEnv(factory.make(), factory.name, slot, Heartbeat())
 
 
 def seeded_reset(env: Any, seeds: list[int]) -> tuple[Any, dict[str, Any]]:
@@ -111,7 +111,7 @@ class GymnasiumDriver(VectorDriver):
         if isinstance(inner, SyncVectorEnv):
             self.knows_slot, self._members = True, list(inner.envs)
             for row, slot in enumerate(context.slots):
-                inner.envs[row] = Guard(inner.envs[row], name, slot, context.heartbeat)
+                inner.envs[row] = GuardedEnv(inner.envs[row], name, slot, context.heartbeat)
         self._overlaps = type(env) is AsyncVectorEnv  # a wrapper only has ``step``
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         # These two let us reset first, which saves the filler. Others may reset every row.
@@ -184,9 +184,9 @@ class GymnasiumDriver(VectorDriver):
                 pipe.poll(None)
             return env.step_wait()
         except Exception as error:
-            raise self._blame_worker(error) from None
+            raise self._worker_error(error) from None
 
-    def _blame_worker(self, error: Exception) -> Exception:
+    def _worker_error(self, error: Exception) -> Exception:
         inner = self._env.unwrapped
         if isinstance(error, EnvError) or not hasattr(inner, "parent_pipes"):
             return error

@@ -1,16 +1,21 @@
 """Writes a packet from the batched arrays that a vector library returns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, env_error
-from a2c_ppo_acktr.envs.observations import BadValue, Leaf, ObservationCodec, find_non_finite
+from a2c_ppo_acktr.envs.observations import (
+    BadValue,
+    Leaf,
+    ObservationCodec,
+    find_non_finite,
+    leaf_writer,
+)
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
 from a2c_ppo_acktr.transport.packet import Packet
@@ -22,8 +27,7 @@ ALL = slice(None)
 class BatchWriter:
     """Keeps no state but the packet's records, which hold each game's running score.
 
-    Well-formed arrays are written whole. Anything else goes row by row through the pool's own
-    codecs, so both accept the same values and give the same errors.
+    Well-formed arrays are written whole. Anything else goes row by row, which names the culprit.
     """
 
     def __init__(self, factory: EnvFactory, spec: GroupSpec, packet: Packet, slots: range) -> None:
@@ -31,7 +35,7 @@ class BatchWriter:
         self._space = spec.observation_space
         self._rows = np.arange(len(slots))
         codec = ObservationCodec(self._space, factory.critic_keys)
-        self._leaves = [(leaf, _leaf_writer(leaf, packet.obs[leaf.part])) for leaf in codec.leaves]
+        self._leaves = [(leaf, leaf_writer(leaf, packet.obs[leaf.part])) for leaf in codec.leaves]
         self._write_row = codec.writer(packet.obs)
         self._write_final_row = codec.writer(packet.final_obs)
         self._actions = ActionCodec(spec.action_space, spec.actions.masked)
@@ -89,10 +93,12 @@ class BatchWriter:
         picked = ALL if compact else rows
         for leaf, write in self._leaves:
             values = _leaf_batch(batch, leaf, count)
-            if not (isinstance(values, np.ndarray) and write(rows, values[picked])):
+            try:
+                write(rows, values[picked])
+            except (BadValue, TypeError):  # the second if they are a list
                 for row, index in zip(self._rows[rows], np.arange(count)[picked], strict=True):
                     with self._guarded(row):
-                        self._write_row(row, self.unbatch(batch, index))
+                        self._write_row(int(row), self.unbatch(batch, index))
                 break
         self._check_finite(self._packet.obs)
 
@@ -159,36 +165,3 @@ def _leaf_batch(batch: Any, leaf: Leaf, count: int) -> Any:
     if found != count:
         raise BadValue(f"returned a batch of {found} as {leaf.name}, not of {count}")
     return values
-
-
-def _leaf_writer(leaf: Leaf, array: np.ndarray) -> Callable[[Rows, np.ndarray], bool]:
-    """Return ``write(rows, values)``, which says whether the values were well formed."""
-    shape = leaf.space.shape
-    if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
-        return _one_hot_writer(leaf.space, array[:, leaf.columns])
-    target = leaf.view_of(array)
-    kinds = "biuf" if target.dtype.kind == "f" else "biu"  # a cast to pixels would hide a NaN
-
-    def write(rows: Rows, values: np.ndarray) -> bool:
-        if well_formed := values.shape[1:] == shape and values.dtype.kind in kinds:
-            target[rows] = values
-        return well_formed
-
-    return write
-
-
-def _one_hot_writer(space: Any, target: np.ndarray) -> Callable[[Rows, np.ndarray], bool]:
-    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-    starts, offsets = np.ravel(space.start), np.cumsum(counts) - counts
-    numbers = np.arange(len(target))[:, None]
-
-    def write(rows: Rows, values: np.ndarray) -> bool:
-        if values.shape[1:] != space.shape or values.dtype.kind not in "iu":
-            return False
-        options = values.reshape(-1, len(counts)) - starts
-        if well_formed := bool(((options >= 0) & (options < counts)).all()):
-            target[rows] = 0
-            target[numbers[rows], (offsets + options).astype(np.intp)] = 1
-        return well_formed
-
-    return write
