@@ -1,6 +1,5 @@
 """Reads CSV files as programs, editors and spreadsheets leave them, even while they grow."""
 
-import codecs
 import csv
 import re
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.files import read_text
 
 DELIMITERS = ",;\t|"
 _PLAIN = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("\xa0\u202f\u2009\u2019"))
@@ -76,20 +76,7 @@ class Table:
 
 def read_lines(path: Path) -> list[str]:
     """The last item is what follows the last line break: empty, unless a line may be cut."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UsageError(f"{path} is a workbook or an archive, not text. Save it as CSV.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "ignore")
-    else:
-        try:  # not the final piece, since the writer may be in the middle of a character
-            text = codecs.getincrementaldecoder("utf-8-sig")().decode(data, final=False)
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
-    return re.split(r"\r*\n|\r", text.rstrip("\0\x1a"))  # a power cut can leave zeros
+    return read_text(path).split("\n")
 
 
 def split_line(line: str, delimiter: str) -> list[str]:

@@ -1,6 +1,5 @@
-"""Reads presets, TOML and JSON files; layers settings under the flags, and writes them back."""
+"""Reads presets and TOML files; layers settings under the flags, and writes them back."""
 
-import codecs
 import dataclasses
 import json
 import os
@@ -15,6 +14,7 @@ import tomli_w
 from a2c_ppo_acktr.config.fields import checked, is_unset
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
+from a2c_ppo_acktr.core.files import read_text
 
 _PRESETS = Path(__file__).parents[1] / "presets"
 _FIELDS = {
@@ -61,7 +61,7 @@ def preset_names() -> list[str]:
 def suiting_preset(env_name: str) -> str | None:
     """A preset's ``suits`` is a pattern of the ids that it was made for."""
     for name in preset_names():
-        pattern = read_toml(_PRESETS / f"{name}.toml").get("suits")
+        pattern = _preset_file(name).get("suits")
         if pattern and re.fullmatch(pattern, env_name):
             return name
     return None
@@ -86,11 +86,15 @@ def _merge(layers: list[dict[str, Any]]) -> dict[str, Any]:
     return merged
 
 
+def _preset_file(name: str) -> dict[str, Any]:
+    return tomllib.loads((_PRESETS / f"{name}.toml").read_text("utf-8"))
+
+
 def _read_preset(name: Any, algo: str | None) -> dict[str, Any]:
     """A preset holds common keys, then a table for each algorithm. It may build on another."""
     if name not in preset_names():
         raise UsageError(f"--preset must be one of {', '.join(preset_names())}, not {name!r}.")
-    preset = read_toml(_PRESETS / f"{name}.toml")
+    preset = _preset_file(name)
     algo, base = algo or preset["algo"], preset.pop("preset", None)
     preset.pop("suits", None)
     common = {key: value for key, value in preset.items() if not isinstance(value, dict)}
@@ -121,15 +125,7 @@ def _checked_layer(values: Mapping[str, Any], source: str = "") -> dict[str, Any
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        data = path.expanduser().read_bytes()
-    except OSError as error:
-        raise UsageError(f"--config: cannot read {path}: {error.strerror}.") from None
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 (at byte {error.start}). Save it as such.") from None
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Lines look like lr = 3e-4 or algo = "ppo".'

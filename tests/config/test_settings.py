@@ -81,7 +81,7 @@ def test_spellings(flags, name, value):
         ("--env-name CartPol-v1", "Did you mean CartPole-v1"),
         ("--env-name no_such_module:Env", "no module 'no_such_module'"),
         ("--preset fastest", "--preset must be one of"),
-        ("--config missing.toml", "cannot read missing.toml"),
+        ("--config missing.toml", "Cannot read missing.toml"),
         ("--num-steps 1e12 --num-env-steps 1e13", "TB of memory"),
         ("--save-dir /dev/null/models", "--save-dir"),
         ("--log-dir /dev/null/run", "--log-dir"),

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import pytest
+
+from a2c_ppo_acktr.core.files import read_text
+
+WESTERN = ["é", "Müller", "Größe", "año", "1\xa0234", "€", "Ø", "ça", "µ", "°"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_short_file_with_one_foreign_word_is_read_rightly(encoding):
+    path = Path("a.csv")
+    for word in WESTERN + ["蛇", "робот", "Łódź"] * (encoding != "cp1252"):
+        for padding in (b"", b"\0" * 64):
+            path.write_bytes(f"name,low\r\n{word},0".encode(encoding) + padding)
+            assert read_text(path) == f"name,low\n{word},0"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_half_a_character_at_the_end_is_dropped(encoding):
+    Path("a.csv").write_bytes("Größe\n蛇".encode(encoding)[:-1])
+    assert read_text(Path("a.csv")) == "Größe\n"
