@@ -66,7 +66,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         settings = learning_settings(run.config) if run.config else {}
         if run.config:
             settings["ranks"] = run.manifest.get("ranks", 1)
-        name = run.label or run.cell.get("variant") or families.get(run.folder, "")
+        name = run.label or run.trial.get("variant") or families.get(run.folder, "")
         key = (run.env_name, name, json.dumps(settings, sort_keys=True))
         groups.setdefault(key, Group(run.env_name, name, settings, [])).runs.append(run)
     by_name = defaultdict(list)
@@ -104,7 +104,7 @@ def show_setting(name: str, value: Any) -> str:
 
 
 def _origin(run: Run) -> str | None:
-    return "suite" if run.cell else None if run.config else "Monitor files"
+    return "suite" if run.trial else None if run.config else "Monitor files"
 
 
 def _differing(groups: list[Group]) -> list[str]:

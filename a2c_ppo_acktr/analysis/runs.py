@@ -1,4 +1,4 @@
-"""Finds runs: our folders, the cells of a suite, and folders of other people's Monitor files."""
+"""Finds runs: our folders, the trials of a suite, and folders of other people's Monitor files."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.types import FORMAT_VERSION
 
-CELL = "cell.json"
+TRIAL = "cell.json"
 EVALUATION = "evaluation.json"
 _MONITOR = "monitor.csv"
 
@@ -26,7 +26,7 @@ class Run:
     folder: Path
     monitors: list[Path]
     manifest: dict[str, Any]
-    cell: dict[str, Any]
+    trial: dict[str, Any]
     summary: dict[str, Any]
     label: str | None = None
 
@@ -34,7 +34,7 @@ class Run:
     def config(self) -> dict[str, Any]:
         """Empty for other people's runs. A suite's automatic settings stay automatic, so that a
         run that never started has the settings of its fellows."""
-        ran, asked = self.manifest.get("config", {}), self.cell.get("config")
+        ran, asked = self.manifest.get("config", {}), self.trial.get("config")
         if not asked:
             return dict(ran)
         return {name: None if v is None else ran.get(name, v) for name, v in asked.items()}
@@ -57,13 +57,13 @@ class Run:
     @property
     def status(self) -> str | None:
         """None for other people's runs, which do not say."""
-        if self.cell.get("error"):
+        if self.trial.get("error"):
             return "failed"
         return self.summary.get("status", "unfinished") if self.config else None
 
     @property
     def error(self) -> str | None:
-        return self.cell.get("error") or self.summary.get("error")
+        return self.trial.get("error") or self.summary.get("error")
 
     @property
     def steps(self) -> int:
@@ -140,14 +140,14 @@ def read_run(folder: Path) -> Run | None:
             f"{folder} has format version {manifest['format_version']}, and this a2c-ppo-acktr "
             f"reads up to {FORMAT_VERSION}. Please upgrade it."
         )
-    cell = read_json(folder / CELL, missing_ok=True)
-    for name, data in (("run.json", manifest), (CELL, cell)):
+    trial = read_json(folder / TRIAL, missing_ok=True)
+    for name, data in (("run.json", manifest), (TRIAL, trial)):
         if data and not isinstance(data.get("config"), dict):
             raise UsageError(f"{folder / name} has no config. Restore it.")
-    if manifest or cell:
+    if manifest or trial:
         monitors = sorted(folder.glob(f"[0-9]*.{_MONITOR}"))
         return Run(
-            folder, monitors, manifest, cell, read_json(folder / "summary.json", missing_ok=True)
+            folder, monitors, manifest, trial, read_json(folder / "summary.json", missing_ok=True)
         )
     # Not the hidden ones, which are what editors and macOS leave beside a file.
     monitors = sorted(path for path in folder.glob(f"*{_MONITOR}") if path.name[0] not in ".~")

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int:
 
     out = (arguments.out or Path("runs", arguments.suite.stem)).expanduser()
     suite = read_suite(arguments.suite, out)
-    chosen = _chosen(suite.cells, arguments)
+    chosen = _chosen(suite.trials, arguments)
     report, failed = run_suite(suite, chosen, arguments.jobs, arguments.ray, arguments.overwrite)
     print(report, end="")
     if failed:
@@ -37,8 +37,8 @@ def run(arguments: Namespace) -> int:
     return 1 if failed else 0
 
 
-def _chosen(cells: list["Trial"], arguments: Namespace) -> list["Trial"]:
-    keys = [(cell.config.env_name, cell.variant, str(cell.config.seed)) for cell in cells]
+def _chosen(trials: list["Trial"], arguments: Namespace) -> list["Trial"]:
+    keys = [(trial.config.env_name, trial.variant, str(trial.config.seed)) for trial in trials]
     chosen = set(keys)
     for index, name in enumerate(("environments", "variants", "seeds")):
         known = dict.fromkeys(key[index] for key in keys)
@@ -48,4 +48,4 @@ def _chosen(cells: list["Trial"], arguments: Namespace) -> list["Trial"]:
                 f"--{name}: the suite has no {unknown[0]!r}, only {', '.join(map(repr, known))}."
             )
         chosen = {key for key in chosen if key[index] in wanted}
-    return [cell for cell, key in zip(cells, keys, strict=True) if key in chosen]
+    return [trial for trial, key in zip(trials, keys, strict=True) if key in chosen]

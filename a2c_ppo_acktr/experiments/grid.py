@@ -1,4 +1,4 @@
-"""Reads a suite file into its cells: one checked configuration for each run."""
+"""The trials of a suite, one for each run: what its file asks for, and what their folders hold."""
 
 import dataclasses
 import itertools
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.analysis.groups import DEFAULTS, learning_settings, show_setting
-from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION, Run, read_run
+from a2c_ppo_acktr.analysis.runs import EVALUATION, TRIAL, Run, read_run
 from a2c_ppo_acktr.config.fields import positive_integer
 from a2c_ppo_acktr.config.files import load_config, read_toml
 from a2c_ppo_acktr.config.schema import Config
@@ -51,12 +51,12 @@ class Trial:
 @dataclass(frozen=True)
 class Suite:
     out: Path
-    cells: list[Trial]
+    trials: list[Trial]
     evaluation_episodes: int | None
 
 
 def read_suite(path: Path, out: Path) -> Suite:
-    """The cells come seed by seed, so that a suite that is cut short has tried everything."""
+    """The trials come seed by seed, so that a suite that is cut short has tried everything."""
     if not path.expanduser().is_file():
         raise UsageError(f"There is no suite file {path}.")
     data = {key.replace("-", "_"): value for key, value in read_toml(path).items()}
@@ -64,14 +64,14 @@ def read_suite(path: Path, out: Path) -> Suite:
         if unknown := next((key for key in data if key not in _KEYS), None):
             hint = did_you_mean(unknown, _KEYS) or " A setting of the runs goes under [settings]."
             raise UsageError(f"unknown key {unknown!r}.{hint}")
-        cells = list(_cells(data, out))
-        _require_own_folders(cells)
-        return Suite(out, cells, _evaluation_episodes(data))
+        trials = list(_trials(data, out))
+        _require_own_folders(trials)
+        return Suite(out, trials, _evaluation_episodes(data))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _cells(data: _Settings, out: Path) -> Iterator[Trial]:
+def _trials(data: _Settings, out: Path) -> Iterator[Trial]:
     environments = _list(data, "environments", '["CartPole-v1"]')
     if not all(isinstance(name, str) for name in environments):
         raise UsageError('environments must be names, such as ["CartPole-v1"].')
@@ -151,27 +151,27 @@ def _folder_name(name: str) -> str:
     return file_name(name.replace(", ", "_")).strip(".") or "_"
 
 
-def _require_own_folders(cells: list[Trial]) -> None:
+def _require_own_folders(trials: list[Trial]) -> None:
     owners: dict[str, Trial] = {}
-    for cell in cells:
-        other = owners.setdefault(str(cell.folder).casefold(), cell)
-        if other is not cell:
-            if str(other) == str(cell):
-                raise UsageError(f"{cell} is listed twice. Keep one.")
-            raise UsageError(f"{other} and {cell} would share {cell.folder}. Rename one.")
+    for trial in trials:
+        other = owners.setdefault(str(trial.folder).casefold(), trial)
+        if other is not trial:
+            if str(other) == str(trial):
+                raise UsageError(f"{trial} is listed twice. Keep one.")
+            raise UsageError(f"{other} and {trial} would share {trial.folder}. Rename one.")
 
 
-def differences(cell: Trial) -> list[str]:
-    """Empty if the folder is free, or holds this very cell."""
-    run = read_run(cell.folder)
+def differences(trial: Trial) -> list[str]:
+    """Empty if the folder is free, or holds this very trial."""
+    run = read_run(trial.folder)
     if run is None:
         return []
-    if not run.cell:
+    if not run.trial:
         return ["no suite started the run that is there"]
-    asked = _as_json(cell)
+    asked = _as_json(trial)
     now = _compared(asked)
     # The second finds a run that was extended or replaced by hand.
-    for before in (_compared(run.cell["config"]), now | learning_settings(run.config)):
+    for before in (_compared(run.trial["config"]), now | learning_settings(run.config)):
         if changed := [name for name in now if name in before and before[name] != now[name]]:
             return [
                 f"{show_setting(name, before[name])} is now {show_setting(name, now[name])}"
@@ -180,35 +180,35 @@ def differences(cell: Trial) -> list[str]:
     return []
 
 
-def is_done(cell: Trial, evaluation_episodes: int | None) -> bool:
-    run = read_run(cell.folder)
+def is_done(trial: Trial, evaluation_episodes: int | None) -> bool:
+    run = read_run(trial.folder)
     if run is None or run.status != "finished":
         return False
-    return evaluation_episodes is None or is_evaluated(run, cell, evaluation_episodes)
+    return evaluation_episodes is None or is_evaluated(run, trial, evaluation_episodes)
 
 
-def is_evaluated(run: Run, cell: Trial, episodes: int) -> bool:
+def is_evaluated(run: Run, trial: Trial, episodes: int) -> bool:
     found = run.evaluation
     how = (len(found.get("returns", ())), found.get("deterministic"), found.get("max_steps"))
-    return how == (episodes, cell.config.eval_deterministic, cell.config.eval_max_steps)
+    return how == (episodes, trial.config.eval_deterministic, trial.config.eval_max_steps)
 
 
-def record(cell: Trial, error: str | None = None) -> None:
+def record(trial: Trial, error: str | None = None) -> None:
     """Also for a run that died before it could write anything."""
-    facts = {"variant": cell.variant, "config": _as_json(cell), "error": error}
-    write_json(cell.folder / CELL, facts)
+    facts = {"variant": trial.variant, "config": _as_json(trial), "error": error}
+    write_json(trial.folder / TRIAL, facts)
 
 
-def clear(cell: Trial) -> None:
-    folder = RunFolder(cell.folder)
+def clear(trial: Trial) -> None:
+    folder = RunFolder(trial.folder)
     with folder.locked():
         folder.remove_run()
-        for name in (EVALUATION, OUTPUT, CELL):
-            (cell.folder / name).unlink(missing_ok=True)
+        for name in (EVALUATION, OUTPUT, TRIAL):
+            (trial.folder / name).unlink(missing_ok=True)
 
 
-def _as_json(cell: Trial) -> dict[str, Any]:
-    return dict(json.loads(json.dumps(dataclasses.asdict(cell.config))))
+def _as_json(trial: Trial) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(dataclasses.asdict(trial.config))))
 
 
 def _compared(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Runs an order in a process of its own, so that a crash takes nothing else with it."""
+"""Runs each job in a process of its own, here or on Ray, so that a crash ends nothing else."""
 
 import json
 import logging
@@ -52,12 +52,12 @@ class Job(Protocol):
 
 
 class LocalJob:
-    def __init__(self, order: JobSpec) -> None:
-        self._log = Path(order.log).open("a+b") if order.log else tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(self, spec: JobSpec) -> None:
+        self._log = Path(spec.log).open("a+b") if spec.log else tempfile.TemporaryFile()  # noqa: SIM115
         self._start = self._log.tell()
         self._outcome: Outcome | None = None
-        folder = order.working_folder
-        variables = dict.fromkeys(_THREAD_VARIABLES, str(order.threads))
+        folder = spec.working_folder
+        variables = dict.fromkeys(_THREAD_VARIABLES, str(spec.threads))
         variables["PYTHONPATH"] = os.pathsep.join(sys.path)  # with -P, the very modules that we see
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.work"],
@@ -72,7 +72,7 @@ class LocalJob:
         assert self._process.stdin is not None
         self._input = self._process.stdin
         with suppress(BrokenPipeError):  # it has died already, and poll will say how
-            self._input.write(json.dumps(order._asdict()).encode() + b"\n")
+            self._input.write(json.dumps(spec._asdict()).encode() + b"\n")
 
     def poll(self) -> Outcome | None:
         if self._outcome is None and self._process.poll() is not None:
@@ -145,17 +145,17 @@ def ray_jobs(address: str) -> Iterator[Callable[[JobSpec], Job]]:
 
 
 class _RayJob:
-    def __init__(self, order: JobSpec) -> None:
+    def __init__(self, spec: JobSpec) -> None:
         import ray
 
         self._outcome: Outcome | None = None
         if not any(
-            node["Resources"].get("CPU", 0) >= order.cores
-            and node["Resources"].get("GPU", 0) >= order.gpus
+            node["Resources"].get("CPU", 0) >= spec.cores
+            and node["Resources"].get("GPU", 0) >= spec.gpus
             for node in ray.nodes()
         ):
-            warn(f"No node has {order.cores} CPU(s) and {order.gpus} GPU(s). Waiting for one.")
-        self._task = ray.remote(num_cpus=order.cores, num_gpus=order.gpus)(_on_node).remote(order)
+            warn(f"No node has {spec.cores} CPU(s) and {spec.gpus} GPU(s). Waiting for one.")
+        self._task = ray.remote(num_cpus=spec.cores, num_gpus=spec.gpus)(_on_node).remote(spec)
 
     def poll(self) -> Outcome | None:
         import ray
@@ -180,9 +180,9 @@ class _RayJob:
             ray.cancel(self._task, force=force)
 
 
-def _on_node(order: JobSpec) -> Outcome:
+def _on_node(spec: JobSpec) -> Outcome:
     try:
-        job = LocalJob(order)
+        job = LocalJob(spec)
     except OSError as error:
         return Outcome(1, f"{socket.gethostname()}: {error}. Choose an --out that all nodes share.")
     return wait_for(job)  # a cancellation arrives in there as KeyboardInterrupt

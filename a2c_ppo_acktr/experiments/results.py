@@ -16,14 +16,14 @@ _PICTURES = [f"{name}.{kind}" for name in ("curves", "profile") for kind in ("pn
 
 
 def write_results(suite: Suite) -> str:
-    """Of every cell that has run with its present settings, now or before. Returns the report."""
-    found = [None if grid.differences(cell) else read_run(cell.folder) for cell in suite.cells]
-    for cell, run in zip(suite.cells, found, strict=True):
-        if run and not grid.is_evaluated(run, cell, suite.evaluation_episodes or 0):
+    """Of every trial that has run with its present settings, now or before. Returns the report."""
+    found = [None if grid.differences(trial) else read_run(trial.folder) for trial in suite.trials]
+    for trial, run in zip(suite.trials, found, strict=True):
+        if run and not grid.is_evaluated(run, trial, suite.evaluation_episodes or 0):
             run.evaluation = {}  # by an earlier form of the suite
     groups = group_runs([run for run in found if run])
     report = _report(suite, groups, found.count(None))
-    rows = [_row(cell, run) for cell, run in zip(suite.cells, found, strict=True)]
+    rows = [_row(trial, run) for trial, run in zip(suite.trials, found, strict=True)]
     rows.sort(key=lambda row: (row["env_name"], row["variant"], row["seed"]))
     files = {"results.csv": to_csv(rows).encode(), "report.md": render(report, "markdown").encode()}
     files |= _pictures(groups)
@@ -40,18 +40,18 @@ def _report(suite: Suite, groups: list[Group], missing: int) -> Report:
     reports = [build_report(groups, metric) for metric in metrics]
     notes = [note for report in reports for note in report.notes]
     if missing:
-        notes.append(f"{missing} of the suite's {len(suite.cells)} runs are still to come.")
+        notes.append(f"{missing} of the suite's {len(suite.trials)} runs are still to come.")
     return Report([s for report in reports for s in report.sections], list(dict.fromkeys(notes)))
 
 
-def _row(cell: Trial, run: Run | None) -> dict[str, Any]:
+def _row(trial: Trial, run: Run | None) -> dict[str, Any]:
     summary = run.summary if run else {}
     kinds = ("training", "evaluation")
     scores = {f"{kind}_return": run.score(kind) if run else None for kind in kinds}
     return {
-        "env_name": cell.config.env_name,
-        "variant": cell.variant,
-        "seed": cell.config.seed,
+        "env_name": trial.config.env_name,
+        "variant": trial.variant,
+        "seed": trial.config.seed,
         "status": run.status if run else "pending",
         "env_steps": run.steps if run else None,
         **{name: None if score is None else round(score, 4) for name, score in scores.items()},

@@ -38,7 +38,7 @@ def run_suite(
     ray: str | None = None,
     overwrite: bool = False,
 ) -> tuple[str, int]:
-    """Run the chosen cells. Returns the report of the whole suite, and how many of them failed."""
+    """Run the chosen trials. Returns the report of the whole suite, and how many of them failed."""
     require_writable(suite.out, "--out")
     with ExitStack() as stack:
         start = stack.enter_context(ray_jobs(ray)) if ray else LocalJob
@@ -48,15 +48,15 @@ def run_suite(
         failed = 0
         if due:
             _check(due, start, lock)
-            for cell in stale:
-                grid.clear(cell)
+            for trial in stale:
+                grid.clear(trial)
             cores = max(map(_cores, due))
             jobs = min(len(due), jobs or (len(due) if ray else max(usable_cores() // cores, 1)))
             where = "on Ray" if ray else f"{jobs} at a time"
             eprint(f"Running {len(due)} of {len(chosen)} runs, {where}, into {suite.out}")
             is_alone = jobs == 1 and not ray  # then its workers may have the other cores
-            orders = [(cell, _order(cell, suite, is_alone)) for cell in due]
-            failed = _run_all(deque(orders), start, jobs)
+            specs = [(trial, _job_spec(trial, suite, is_alone)) for trial in due]
+            failed = _run_all(deque(specs), start, jobs)
         else:
             eprint(f"All {len(chosen)} runs have finished already.")
         return write_results(suite), failed
@@ -86,27 +86,27 @@ def _locked(out: Path) -> Iterator[Path]:
         lock.release()
 
 
-def _stale(cells: Sequence[Trial], overwrite: bool) -> list[Trial]:
-    stale = [(cell, found) for cell in cells if (found := grid.differences(cell))]
+def _stale(trials: Sequence[Trial], overwrite: bool) -> list[Trial]:
+    stale = [(trial, found) for trial in trials if (found := grid.differences(trial))]
     if stale and not overwrite:
-        listed = [f"  {cell.folder}: {'; '.join(found)}" for cell, found in stale[:_MOST_LISTED]]
+        listed = [f"  {trial.folder}: {'; '.join(found)}" for trial, found in stale[:_MOST_LISTED]]
         listed += ["  ..."] * (len(stale) > _MOST_LISTED)
         advice = "Put the settings back, choose another --out, or replace those with --overwrite."
         top = f"{len(stale)} run(s) there had other settings than the suite has now:"
         raise UsageError("\n".join([top, *listed, advice]))
-    return [cell for cell, _ in stale]
+    return [trial for trial, _ in stale]
 
 
-def _check(cells: Sequence[Trial], start: Callable[[JobSpec], Job], marker: Path) -> None:
+def _check(trials: Sequence[Trial], start: Callable[[JobSpec], Job], marker: Path) -> None:
     """Where the runs will be, since the simulators may be only there. A crash is left to them."""
     configs = {
-        f"{cell.config.env_name}, {cell.variant}": dataclasses.asdict(cell.config)
+        f"{trial.config.env_name}, {trial.variant}": dataclasses.asdict(trial.config)
         | {"num_workers": 0}
-        for cell in cells
+        for trial in trials
     }
     eprint(f"Checking {len(configs)} configuration(s)")
     arguments = {"configs": configs, "marker": str(marker.absolute())}
-    gpus = max(map(_gpus, cells))
+    gpus = max(map(_gpus, trials))
     outcome = wait_for(
         start(JobSpec("check", arguments, gpus=gpus, working_folder=str(Path.cwd())))
     )
@@ -114,25 +114,27 @@ def _check(cells: Sequence[Trial], start: Callable[[JobSpec], Job], marker: Path
         raise UsageError(outcome.error)
 
 
-def _order(cell: Trial, suite: Suite, is_alone: bool) -> JobSpec:
-    folder, run = cell.folder.absolute(), read_run(cell.folder)
-    workers = cell.config.num_workers if is_alone else cell.config.num_workers or 0
-    config = dataclasses.replace(cell.config, log_dir=str(folder), resume=True, num_workers=workers)
+def _job_spec(trial: Trial, suite: Suite, is_alone: bool) -> JobSpec:
+    folder, run = trial.folder.absolute(), read_run(trial.folder)
+    workers = trial.config.num_workers if is_alone else trial.config.num_workers or 0
+    config = dataclasses.replace(
+        trial.config, log_dir=str(folder), resume=True, num_workers=workers
+    )
     arguments = {
         "settings": dataclasses.asdict(config),
         "needs_training": run is None or run.summary.get("status") != "finished",
         "episodes": suite.evaluation_episodes,
     }
     log, threads = str(folder / grid.OUTPUT), config.num_threads or 1
-    return JobSpec("run", arguments, log, threads, _cores(cell), _gpus(cell), str(Path.cwd()))
+    return JobSpec("run", arguments, log, threads, _cores(trial), _gpus(trial), str(Path.cwd()))
 
 
-def _cores(cell: Trial) -> int:
-    return max(cell.config.num_threads or 1, cell.config.num_workers or 0)
+def _cores(trial: Trial) -> int:
+    return max(trial.config.num_threads or 1, trial.config.num_workers or 0)
 
 
-def _gpus(cell: Trial) -> int:
-    return int(cell.config.device.startswith("cuda"))
+def _gpus(trial: Trial) -> int:
+    return int(trial.config.device.startswith("cuda"))
 
 
 def _run_all(
@@ -143,15 +145,15 @@ def _run_all(
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
-                cell, order = waiting.popleft()
-                grid.record(cell)
-                running[start(order)] = cell
+                trial, spec = waiting.popleft()
+                grid.record(trial)
+                running[start(spec)] = trial
             time.sleep(POLL_SECONDS)
             for job in list(running):
                 if outcome := job.poll():
-                    cell = running.pop(job)
+                    trial = running.pop(job)
                     ended, failed = ended + 1, failed + bool(outcome.status)
-                    eprint(f"[{ended}/{total}] {cell}: {_conclude(cell, outcome)}")
+                    eprint(f"[{ended}/{total}] {trial}: {_conclude(trial, outcome)}")
     except KeyboardInterrupt:
         eprint("\nStopping; the same command goes on from here. Ctrl-C again stops at once.")
         raise
@@ -160,11 +162,11 @@ def _run_all(
     return failed
 
 
-def _conclude(cell: Trial, outcome: Outcome) -> str:
+def _conclude(trial: Trial, outcome: Outcome) -> str:
     if outcome.error is not None:
-        grid.record(cell, outcome.error)
-        return f"failed. {gist(outcome.error)} See {cell.folder / grid.OUTPUT}"
-    run = read_run(cell.folder)
+        grid.record(trial, outcome.error)
+        return f"failed. {gist(outcome.error)} See {trial.folder / grid.OUTPUT}"
+    run = read_run(trial.folder)
     scores = {"return": run.summary.get("mean_return")} if run else {}
     scores |= {"evaluation": run.score("evaluation")} if run else {}
     shown = (f"{name} {score:.5g}" for name, score in scores.items() if score is not None)

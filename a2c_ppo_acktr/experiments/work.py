@@ -1,4 +1,4 @@
-"""The process that does one order of a suite. The order is the first line of its input.
+"""The process that does one job of a suite. Its spec is the first line of its input.
 
 When its input closes, it stops as after SIGTERM. So it never outlives the suite, however that ends.
 """
@@ -16,7 +16,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION
+from a2c_ppo_acktr.analysis.runs import EVALUATION, TRIAL
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint
 from a2c_ppo_acktr.core.files import read_json
@@ -50,7 +50,7 @@ def _run(settings: dict[str, Any], needs_training: bool, episodes: int | None) -
     from a2c_ppo_acktr.training.run import train
 
     config, folder = Config(**settings), Path(settings["log_dir"])
-    if not (folder / CELL).exists():
+    if not (folder / TRIAL).exists():
         raise RunError(f"This node does not see {folder}. Choose an --out that all nodes share.")
     if needs_training:
         train(config)
@@ -88,10 +88,10 @@ def _stop_when_input_closes() -> None:
 def _main() -> int:
     faulthandler.enable(all_threads=False)
     logging.basicConfig(format="note: %(message)s")
-    order = json.loads(sys.stdin.readline())
+    spec = json.loads(sys.stdin.readline())
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     try:
-        (_check if order["task"] == "check" else _run)(**order["arguments"])
+        (_check if spec["task"] == "check" else _run)(**spec["arguments"])
     except (UsageError, RunError) as error:
         eprint(f"{ERROR_MARK}{error}")
         return 2 if isinstance(error, UsageError) else 1
