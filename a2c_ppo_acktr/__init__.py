@@ -5,16 +5,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from a2c_ppo_acktr.algo.a2c import A2C
+    from a2c_ppo_acktr.algo.base import Algorithm
+    from a2c_ppo_acktr.algo.ppo import PPO
+    from a2c_ppo_acktr.algo.rewards import RewardTransform
     from a2c_ppo_acktr.config.files import load_config
     from a2c_ppo_acktr.config.schema import Config
     from a2c_ppo_acktr.core.errors import RunError, UsageError
     from a2c_ppo_acktr.deploy.policy import Policy, load_policy
-    from a2c_ppo_acktr.training.run import Summary, resume, train
+    from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+    from a2c_ppo_acktr.training.run import Run, resume, train
+    from a2c_ppo_acktr.training.summary import Summary
 
 __version__ = "0.1.0"
 __all__ = [
+    "A2C",
+    "PPO",
+    "ActorCritic",
+    "Algorithm",
     "Config",
     "Policy",
+    "RewardTransform",
+    "Run",
     "RunError",
     "Summary",
     "UsageError",
@@ -30,13 +42,19 @@ os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 # Every worker process imports this file, so nothing is loaded until it is asked for.
 _MODULES = {
+    "A2C": "algo.a2c",
+    "ActorCritic": "policy.actor_critic",
+    "Algorithm": "algo.base",
     "Config": "config.schema",
+    "PPO": "algo.ppo",
+    "Policy": "deploy.policy",
+    "RewardTransform": "algo.rewards",
+    "Run": "training.run",
     "RunError": "core.errors",
+    "Summary": "training.summary",
     "UsageError": "core.errors",
     "load_config": "config.files",
-    "Policy": "deploy.policy",
     "load_policy": "deploy.policy",
-    "Summary": "training.run",
     "resume": "training.run",
     "train": "training.run",
 }

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.algo.optimiser import Optimiser, TorchOptimiser
+from a2c_ppo_acktr.algo.optimiser import Optimiser, TorchOptimiser, trainable
+from a2c_ppo_acktr.algo.plugin import Plugin
 from a2c_ppo_acktr.config.algorithms import Traits
 from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
@@ -22,7 +23,7 @@ from a2c_ppo_acktr.rollout.storage import Minibatch, RolloutStorage
 Loss = tuple[Tensor, dict[str, Tensor]]  # the total, and metrics
 
 
-class Algorithm(Traits, ABC):
+class Algorithm(Plugin, Traits, ABC):
     """Learns from a full rollout. An engine may stand in for ``step`` or for ``epoch``.
 
     Its float attributes are its coefficients. An engine that replays ``step`` hands them over as
@@ -36,9 +37,9 @@ class Algorithm(Traits, ABC):
         config: AlgorithmConfig,
         generator: torch.Generator,
     ) -> None:
-        self.policy, self.storage, self.config = policy, storage, config
-        self.generator = generator
-        self.lr = config.lr
+        super().__init__(policy, storage, config, generator)
+        self.lr, self.clip_param = config.lr, config.clip_param
+        self._transient |= {"lr", "clip_param"}
         self.value_loss_coef, self.entropy_coef = config.value_loss_coef, config.entropy_coef
 
     @abstractmethod
@@ -46,13 +47,16 @@ class Algorithm(Traits, ABC):
         """Return the total loss of a minibatch, and metrics. It must change nothing."""
 
     def update(self, progress: float) -> Metrics:
-        """One pass over the rollout. ``progress`` runs from 0 to 1 over the run."""
+        """Learn from the rollout. ``progress`` runs from 0 to 1 over the run."""
         self.schedule(progress)
         self.estimate_advantages()
-        return {**self.epoch(), "lr": self.lr}
+        epochs = [self.epoch() for _ in range(self.epochs(self.config))]
+        return {**average(epochs), "lr": self.lr}
 
     def schedule(self, progress: float) -> None:
+        """Set the coefficients for this update."""
         self.lr = scheduled(self.config.lr, self.config.lr_schedule, progress)
+        self.clip_param = scheduled(self.config.clip_param, self.config.clip_schedule, progress)
 
     @torch.no_grad()
     def estimate_advantages(self, revalue: bool = False) -> None:
@@ -88,16 +92,17 @@ class Algorithm(Traits, ABC):
     def optimise(self, loss: Tensor, metrics: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Differentiate, clip and step. Returns the metrics, with the gradient's norm."""
         norm = self.optimiser.step(loss, self.lr)
-        metrics = {name: value.detach() for name, value in metrics.items()}
+        metrics = {name: _as_metric(value, norm) for name, value in metrics.items()}
         distributed.average_in_place(list(metrics.values()))
         return metrics | {"grad_norm": norm}
 
     @cached_property
     def optimiser(self) -> Optimiser:
         """Built at its first use, since an engine may bring its own."""
-        config = self.config
+        config, parameters = self.config, trainable(self.policy) | self.own_parameters()
+        kind = config.optimiser or self.optimiser_kind
         return TorchOptimiser(
-            self.policy, self.optimiser_kind, config.eps, config.max_grad_norm, config.alpha
+            parameters, kind, config.eps, config.max_grad_norm, config.alpha, config.weight_decay
         )
 
     @classmethod
@@ -119,11 +124,20 @@ class Algorithm(Traits, ABC):
             vars(self).update(before)
 
     def state_dict(self) -> State:
-        return self.optimiser.state_dict()
+        return self.optimiser.state_dict() | super().state_dict()
 
     def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
         self.optimiser.load_state_dict(state)
 
 
+def _as_metric(value: Tensor | float, like: Tensor) -> Tensor:
+    if not isinstance(value, Tensor):
+        return like.new_full((), value)
+    return value.detach().float().mean() if value.dim() else value.detach().float().clone()
+
+
 def average(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    if len(reports) == 1:
+        return dict(reports[0])
     return {name: sum(each[name] for each in reports) / len(reports) for name in reports[0]}

@@ -1,11 +1,13 @@
 """A gradient step with clipping, whose saved state is the same for every engine."""
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
+from a2c_ppo_acktr.algo.muon import Muon
 from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import (
@@ -27,71 +29,101 @@ def trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
 
 
 class TorchOptimiser:
-    """Adam or RMSprop."""
+    """Adam, RMSprop, or Muon beside Adam."""
 
     def __init__(
         self,
-        network: nn.Module,
+        network: nn.Module | Mapping[str, nn.Parameter],
         kind: str,
         eps: float,
         max_norm: float = math.inf,
         alpha: float = AlgorithmConfig.alpha,
+        weight_decay: float = 0.0,
     ) -> None:
-        self._parameters = trainable(network)
-        self._moments = MOMENTS[kind]
-        self._max_norm = max_norm
-        parameters = list(self._parameters.values())
-        self._optimiser: torch.optim.Optimizer
-        if kind == "adam":
-            self._optimiser = torch.optim.Adam(
-                parameters, betas=ADAM_BETAS, eps=eps, fused=not parameters[0].is_meta
-            )
-        else:
-            self._optimiser = torch.optim.RMSprop(parameters, alpha=alpha, eps=eps)
+        self._parameters = trainable(network) if isinstance(network, nn.Module) else dict(network)
+        self._moments = MOMENTS["adam" if kind == "muon" else kind]
+        self.max_norm, self.weight_decay = max_norm, weight_decay
+        self._decayed = [p for p in self._parameters.values() if weight_decay and _is_matrix(p)]
+        hidden = _hidden_weights(self._parameters) if kind == "muon" else []
+        rest = [p for p in self._parameters.values() if not any(p is each for each in hidden)]
+        self._optimisers: list[torch.optim.Optimizer] = [
+            torch.optim.RMSprop(rest, alpha=alpha, eps=eps)
+            if kind == "rmsprop"
+            else torch.optim.Adam(rest, betas=ADAM_BETAS, eps=eps, fused=not rest[0].is_meta)
+        ]
+        self._optimisers += [Muon(hidden)] if hidden else []
 
     def step(self, loss: Tensor, lr: float | Tensor) -> Tensor:
         """Optimise the loss, and return the gradient's norm before clipping."""
-        self._optimiser.zero_grad()
+        for optimiser in self._optimisers:
+            optimiser.zero_grad()
         loss.backward()
-        distributed.average_in_place(
-            [p.grad for p in self._parameters.values() if p.grad is not None]
-        )
-        norm = nn.utils.clip_grad_norm_(self._parameters.values(), self._max_norm)
-        self._optimiser.param_groups[0]["lr"] = lr
-        self._optimiser.step()
+        average_gradients(self._parameters.values())
+        norm = nn.utils.clip_grad_norm_(self._parameters.values(), self.max_norm)
+        for weight in self._decayed:
+            if weight.grad is not None:
+                weight.detach().mul_(1 - lr * self.weight_decay)
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]["lr"] = lr
+            optimiser.step()
         return norm
 
     def prepare_for_capture(self) -> list[Tensor]:
         """Keep all state on the device from now on. Returns the tensors that a step changes."""
-        group = self._optimiser.param_groups[0]
-        if not group["capturable"]:
-            group["capturable"] = True
+        if not self._optimisers[0].param_groups[0]["capturable"]:
+            for optimiser in self._optimisers:
+                optimiser.param_groups[0]["capturable"] = True
             self.load_state_dict(self.state_dict())
-        state = [tensor for each in self._optimiser.state.values() for tensor in each.values()]
+        state = [tensor for each in self._state().values() for tensor in each.values()]
         return [parameter.detach() for parameter in self._parameters.values()] + state
 
     def state_dict(self) -> State:
-        state = self._optimiser.state
+        state = self._state()
         moments = {
             moment: {
-                name: state[parameter][moment]
-                if parameter in state
-                else torch.zeros_like(parameter)
-                for name, parameter in self._parameters.items()
+                name: state[p][moment] if moment in state.get(p, ()) else torch.zeros_like(p)
+                for name, p in self._parameters.items()
             }
             for moment in self._moments
         }
-        steps = max((int(each["step"]) for each in state.values()), default=0)
-        return {"steps": steps, "moments": moments}
+        counts = {
+            n: int(state[p]["step"]) if p in state else 0 for n, p in self._parameters.items()
+        }
+        steps = max(counts.values())
+        fewer = {name: count for name, count in counts.items() if count != steps}
+        return {"steps": steps, "moments": moments} | ({"fewer_steps": fewer} if fewer else {})
 
     def load_state_dict(self, state: State) -> None:
-        saved = self._optimiser.state_dict()
-        saved["state"] = {
-            index: {"step": torch.tensor(float(state["steps"]))}
-            | {
-                moment: torch.empty_like(parameter).copy_(state["moments"][moment][name])
-                for moment in self._moments
+        names, fewer = {p: n for n, p in self._parameters.items()}, state.get("fewer_steps", {})
+        for optimiser in self._optimisers:
+            saved, parameters = optimiser.state_dict(), optimiser.param_groups[0]["params"]
+            saved["state"] = {
+                index: {"step": torch.tensor(float(fewer.get(names[p], state["steps"])))}
+                | {
+                    m: torch.empty_like(p).copy_(state["moments"][m][names[p]])
+                    for m in self._moments
+                }
+                for index, p in enumerate(parameters)
             }
-            for index, (name, parameter) in enumerate(self._parameters.items())
-        }
-        self._optimiser.load_state_dict(saved)
+            optimiser.load_state_dict(saved)
+
+    def _state(self) -> dict[Tensor, dict[str, Tensor]]:
+        return {p: own for each in self._optimisers for p, own in each.state.items()}
+
+
+def average_gradients(parameters: Iterable[Tensor]) -> None:
+    """Over the ranks."""
+    distributed.average_in_place([p.grad for p in parameters if p.grad is not None])
+
+
+def _is_matrix(parameter: Tensor) -> bool:
+    return parameter.dim() >= 2
+
+
+def _hidden_weights(parameters: Mapping[str, nn.Parameter]) -> list[nn.Parameter]:
+    """All weight matrices but the last of the actor and of the critic."""
+    weights = {n: p for n, p in parameters.items() if _is_matrix(p) and "weight" in n}
+    heads = {name.partition(".")[0]: name for name in weights}
+    return [
+        p for name, p in weights.items() if name not in (heads.get("actor"), heads.get("critic"))
+    ]

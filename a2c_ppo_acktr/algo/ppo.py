@@ -5,8 +5,8 @@ from torch import Tensor
 from a2c_ppo_acktr.algo.base import Algorithm, Loss, average
 from a2c_ppo_acktr.config.algorithms import PPOTraits
 from a2c_ppo_acktr.core.types import Metrics
-from a2c_ppo_acktr.maths.losses import clipped_surrogate, clipped_value_error, kl_estimate
-from a2c_ppo_acktr.maths.schedules import scheduled
+from a2c_ppo_acktr.maths.losses import SURROGATES, clipped_value_error, kl_estimate
+from a2c_ppo_acktr.maths.schedules import adapted
 from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
@@ -36,7 +36,7 @@ class PPO(Algorithm, PPOTraits):
 
     def surrogate(self, ratios: Tensor, advantages: Tensor) -> Tensor:
         """Each row's policy loss, from ``[B]`` probability ratios and advantages."""
-        return clipped_surrogate(ratios, advantages, self.clip_param)
+        return SURROGATES[self.config.surrogate](ratios, advantages, self.clip_param)
 
     def update(self, progress: float) -> Metrics:
         config, epochs = self.config, []
@@ -47,8 +47,11 @@ class PPO(Algorithm, PPOTraits):
             epochs.append(self.epoch())
             if config.target_kl and float(epochs[-1]["approx_kl"]) > config.target_kl:
                 break
-        return {**average(epochs), "lr": self.lr, "epochs": len(epochs)}
+        metrics = {**average(epochs), "lr": self.lr, "epochs": len(epochs)}
+        if config.lr_schedule == "adaptive":
+            self.next_lr = adapted(self.lr, float(epochs[-1]["approx_kl"]), config.desired_kl)
+        return metrics
 
     def schedule(self, progress: float) -> None:
         super().schedule(progress)
-        self.clip_param = scheduled(self.config.clip_param, self.config.clip_schedule, progress)
+        self.lr = vars(self).get("next_lr", self.lr)

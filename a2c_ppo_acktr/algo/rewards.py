@@ -1,9 +1,13 @@
 """Brings rewards to a size that one learning rate suits."""
 
+import math
+from abc import ABC, abstractmethod
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
+from a2c_ppo_acktr.algo.plugin import Plugin
 from a2c_ppo_acktr.core.types import (
     Metrics,
     State,
@@ -14,9 +18,32 @@ from a2c_ppo_acktr.maths.returns import linear_scan
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 
 
-class RewardTransform(Stateful, Protocol):
+class Transform(Stateful, Protocol):
     def apply(self) -> Metrics:
         """Rewrite the rewards of its storage in place."""
+
+
+class RewardTransform(Plugin, ABC):
+    """The base of a user's transform. It runs after GAIL and clipping, and before scaling."""
+
+    @abstractmethod
+    def apply(self) -> Metrics:
+        """Change ``self.storage.rewards``, ``[T, N]``, in place. Returns metrics."""
+
+    @property
+    def observation_size(self) -> int:
+        scaler = self.policy.scaler
+        return sum(math.prod(scaler.shape(part)) for part in scaler.parts)
+
+    @torch.no_grad()
+    def observations(self) -> Tensor:
+        """``[T + 1, N, observation_size]``, scaled as the policy saw them.
+
+        Step t led to row t + 1, or where it ended an episode, the next one starts there.
+        """
+        rows = self.storage.row_numbers
+        scaled = self.policy.scaler(self.storage.inputs(rows.flatten()).obs)
+        return torch.cat([part.flatten(1) for part in scaled.values()], 1).unflatten(0, rows.shape)
 
 
 class RewardSign:

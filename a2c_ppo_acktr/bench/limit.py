@@ -32,7 +32,7 @@ def limit(config: Config) -> float:
 
 def flops_per_step(config: Config) -> float:
     """One forward pass to act, then a forward and a backward pass in each epoch."""
-    config, source, _ = plan(config)
+    config, source, *_ = plan(config)
     policy = build_policy(view(config, PolicyConfig), source.spec)
     storage = RolloutStorage(source.spec, 1, torch.device("cpu"), config.frame_stack or 1)
     with FlopCounterMode(display=False) as counter:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from a2c_ppo_acktr.config.fields import flag, positive_integer, value_type
 from a2c_ppo_acktr.config.files import load_config, preset_names
+from a2c_ppo_acktr.config.foreign_names import hint_for
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.config.sections import SECTIONS
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
@@ -36,7 +37,7 @@ class Parser(argparse.ArgumentParser):
             name = unknown[0].partition("=")[0]
             if not name.startswith("-"):
                 self.error(f"{unknown[0]!r} belongs to no flag (a switch takes no value)")
-            hint = did_you_mean(name, self._option_string_actions)
+            hint = hint_for(name) or did_you_mean(name, self._option_string_actions)
             raise UsageError(f"There is no flag {name}.{hint or f' See {self.prog} --help.'}")
         return namespace
 
@@ -121,5 +122,7 @@ def _how_to_parse(field: dataclasses.Field[Any]) -> dict[str, Any]:
     if get_origin(kind) is Literal:
         return {"metavar": "|".join(get_args(kind))}
     if get_origin(kind) is tuple:
-        return {"nargs": "*", "action": "extend", "metavar": _METAVARS[get_args(kind)[0]]}
+        item = get_args(kind)[0]
+        metavar = "|".join(get_args(item)) or _METAVARS[item]
+        return {"nargs": "*", "action": "extend", "metavar": metavar}
     return {"metavar": _METAVARS[get_origin(kind) or kind]}

@@ -8,10 +8,11 @@ from a2c_ppo_acktr.cli.flags import Parser, add_files, add_settings, config_from
 from a2c_ppo_acktr.config.files import suiting_preset
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.config.sections import RECENT_EPISODES, SECTIONS
+from a2c_ppo_acktr.config.usage import NAMED
 from a2c_ppo_acktr.core.errors import warn
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.training.run import Summary
+    from a2c_ppo_acktr.training.summary import Summary
 
 
 def add_arguments(parser: Parser) -> None:
@@ -25,7 +26,11 @@ def run(arguments: Namespace) -> int:
     _hint_at_a_preset(arguments, config)
     from a2c_ppo_acktr.training.run import train
 
-    print_summary(train(config))
+    named = NAMED.set(given_settings(arguments).keys())
+    try:
+        print_summary(train(config))
+    finally:
+        NAMED.reset(named)
     return 0
 
 
@@ -56,6 +61,8 @@ def print_summary(summary: "Summary") -> None:
         return
     mean = format_return(summary.mean_return)
     print(f"Trained for {summary.env_steps:,} steps, at {summary.steps_per_second:,.0f} steps/s.")
+    if summary.warmup_env_steps:
+        print(f"Before those, {summary.warmup_env_steps:,} warm-up steps started the statistics.")
     print(f"Mean return of the last {RECENT_EPISODES} episodes: {mean}")
     print(f"Weights: {summary.weights_sha256}")
     print(f"Run:     {summary.run_dir}")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, RewardTransform
+from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, Transform
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.config.views import env_view
@@ -44,7 +44,7 @@ class VecEnv:
         self.observation_space = gymnasium.spaces.Box(
             -np.inf, np.inf, self._scaler.shape(self._part)
         )
-        self._rewards: list[RewardTransform] = []
+        self._rewards: list[Transform] = []
         if config.clip_rewards:
             self._rewards.append(RewardSign(self._storage))
         if config.normalize_reward:

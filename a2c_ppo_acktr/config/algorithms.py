@@ -9,12 +9,18 @@ from typing import Any, ClassVar
 
 from a2c_ppo_acktr.config.fields import names_of
 from a2c_ppo_acktr.config.sections import ACKTRSettings, PPOSettings, Settings
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.plugins import load_reference
+
+_OF_OPTIMISERS = frozenset({"optimiser", "weight_decay", "eps", "max_grad_norm"})
+_OF_PASSES = frozenset({"ppo_epoch", "num_mini_batch", "minibatch_size"})
 
 
 class Traits:
+    family: ClassVar[str | None] = None  # the table that it reads in a preset
     optimiser_kind: ClassVar[str] = "adam"
     defaults: ClassVar[Mapping[str, Any]] = {"lr": 7e-4, "advantage_norm": "none"}
-    own_settings: ClassVar[frozenset[str]] = frozenset()  # that not every algorithm reads
+    own_settings: ClassVar[frozenset[str]] = _OF_OPTIMISERS | _OF_PASSES  # that not all read
 
     @classmethod
     def epochs(cls, config: PPOSettings) -> int:
@@ -31,16 +37,19 @@ class Traits:
 
 
 class PPOTraits(Traits):
+    family = "ppo"
     defaults: ClassVar[Mapping[str, Any]] = {**Traits.defaults, "advantage_norm": "rollout"}
-    own_settings = names_of(PPOSettings)
+    own_settings = _OF_OPTIMISERS | names_of(PPOSettings)
 
 
 class A2CTraits(Traits):
+    family = "a2c"
     optimiser_kind = "rmsprop"
-    own_settings = frozenset({"alpha"})
+    own_settings = _OF_OPTIMISERS | {"alpha"}
 
 
 class ACKTRTraits(A2CTraits):
+    family = "acktr"
     optimiser_kind = "kfac"
     defaults: ClassVar[Mapping[str, Any]] = {**Traits.defaults, "lr": 0.25}
     own_settings = names_of(ACKTRSettings)
@@ -57,3 +66,16 @@ class ACKTRTraits(A2CTraits):
 
 
 TRAITS: dict[str, type[Traits]] = {"a2c": A2CTraits, "ppo": PPOTraits, "acktr": ACKTRTraits}
+ALL_OWN_SETTINGS = frozenset().union(*(each.own_settings for each in TRAITS.values()))
+
+
+def load_traits(algo: str) -> type[Traits]:
+    """Imports the user's class, if it is theirs."""
+    if algo in TRAITS:
+        return TRAITS[algo]
+    kind = load_reference(algo, "--algo")
+    if not (isinstance(kind, type) and issubclass(kind, Traits)):
+        raise UsageError(
+            f"--algo: {algo} must be a subclass of a2c_ppo_acktr.PPO, A2C or Algorithm."
+        )
+    return kind

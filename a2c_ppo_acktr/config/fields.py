@@ -11,6 +11,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.plugins import Reference
 
 _T = TypeVar("_T")
 
@@ -23,9 +24,19 @@ _BOUNDS = {
 }
 
 
-def setting(default: Any, help: str, *, aliases: tuple[str, ...] = (), **bounds: float) -> Any:
-    """Declare a field. Bounds are named ``at_least``, ``above``, ``at_most`` and ``below``."""
-    metadata = {"help": help, "aliases": aliases, "bounds": bounds}
+def setting(
+    default: Any,
+    help: str,
+    *,
+    aliases: tuple[str, ...] = (),
+    objects: bool = False,
+    **bounds: float,
+) -> Any:
+    """Declare a field. Bounds are named ``at_least``, ``above``, ``at_most`` and ``below``.
+
+    With ``objects``, Python callers may give a class for its name, or any value in a dictionary.
+    """
+    metadata = {"help": help, "aliases": aliases, "bounds": bounds, "objects": objects}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -66,7 +77,7 @@ def checked(field: dataclasses.Field[Any], value: Any) -> Any:
     if optional and (is_unset(value) or (kind is not str and value == "auto")):
         return None
     try:
-        return _convert(kind, value, field.metadata["bounds"])
+        return _convert(kind, value, field.metadata["bounds"], field.metadata["objects"])
     except _Expected as expected:
         raise UsageError(f"{flag(field.name)} must be {expected}, not {value!r}.") from None
 
@@ -88,16 +99,21 @@ class _Expected(Exception):
     """Carries a description of what the value should have been."""
 
 
-def _convert(kind: Any, value: Any, bounds: dict[str, float]) -> Any:
+def _convert(kind: Any, value: Any, bounds: dict[str, float], objects: bool = False) -> Any:
     origin = get_origin(kind)
     if origin is Literal:
         if value not in get_args(kind):
             raise _Expected("one of " + ", ".join(get_args(kind)))
         return value
     if origin is tuple:
-        return tuple(_convert(get_args(kind)[0], item, bounds) for item in _items(value))
+        items = _items(value)
+        return tuple(_convert(get_args(kind)[0], item, bounds, objects) for item in items)
     if origin is dict:
+        if objects and isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            return {k: _json_object({k: v})[k] if is_json(v) else v for k, v in value.items()}
         return _json_object(value)
+    if objects and callable(value):
+        return Reference.to(value)
     if kind is bool:
         if not isinstance(value, bool):
             raise _Expected("true or false")
@@ -116,7 +132,8 @@ def _convert(kind: Any, value: Any, bounds: dict[str, float]) -> Any:
 def _items(value: Any) -> list[Any]:
     items = []
     for item in value if isinstance(value, list | tuple) else [value]:
-        items += [part for part in item.split(",") if part] if isinstance(item, str) else [item]
+        is_list = isinstance(item, str) and not isinstance(item, Reference) and "{" not in item
+        items += [part for part in item.split(",") if part] if is_list else [item]
     return items
 
 
@@ -136,6 +153,14 @@ def _number(value: Any, whole: bool) -> int | float:
     if abs(exact) > _LARGEST_INTEGER:
         raise _Expected("smaller than 2**63")
     return int(exact)
+
+
+def is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _json_object(value: Any) -> dict[str, Any]:

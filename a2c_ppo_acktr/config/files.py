@@ -11,10 +11,13 @@ from typing import Any
 
 import tomli_w
 
+from a2c_ppo_acktr.config.algorithms import load_traits
 from a2c_ppo_acktr.config.fields import checked, is_unset
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.foreign_names import hint_for
+from a2c_ppo_acktr.config.schema import Config, settings_of, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 from a2c_ppo_acktr.core.files import read_text
+from a2c_ppo_acktr.core.plugins import Reference
 
 _PRESETS = Path(__file__).parents[1] / "presets"
 _FIELDS = {
@@ -23,7 +26,11 @@ _FIELDS = {
     for name in (field.name, *field.metadata["aliases"])
 }
 # Two ways to say one thing: a layer that gives either replaces both in the layers below it.
-_SYNONYMS = ({"use_linear_lr_decay", "lr_schedule"}, {"cuda", "device"})
+_SYNONYMS = (
+    {"use_linear_lr_decay", "lr_schedule"},
+    {"cuda", "device"},
+    {"num_mini_batch", "minibatch_size"},
+)
 
 
 def load_config(
@@ -37,13 +44,27 @@ def load_config(
         preset = named_in_file if preset is None else preset
         layers.insert(0, _checked_layer(from_file, f"{file}: "))
     if preset is not None:
-        layers.insert(0, _read_preset(preset, _merge(layers).get("algo")))
+        algo = _merge(layers).get("algo") or ""
+        family = load_traits(algo).family if ":" in algo else algo  # a subclass reads its base's
+        layers.insert(0, _read_preset(preset, family))
     return Config(**_merge(layers))
 
 
 def override(config: Config, settings: Mapping[str, Any]) -> Config:
     """Return a copy with some settings changed, as a layer of flags would change them."""
-    return Config(**_merge([dataclasses.asdict(config), _checked_layer(settings)]))
+    return Config(**_merge([settings_of(config), _checked_layer(settings)]))
+
+
+def with_env(config: Config, env: Any) -> Config:
+    """Return settings whose environment is what ``env`` builds, if it is given."""
+    if env is None:
+        return config
+    if not isinstance(env, str) and (not callable(env) or hasattr(type(env), "step")):
+        raise UsageError(
+            "env must be a class or a function that builds an environment, since a run needs "
+            f"several; not a {type(env).__name__}. Pass its class, or a lambda."
+        )
+    return dataclasses.replace(config, env_name=env if isinstance(env, str) else Reference.to(env))
 
 
 def override_for_play(trained: Config, settings: Mapping[str, Any]) -> Config:
@@ -69,13 +90,14 @@ def suiting_preset(env_name: str) -> str | None:
 
 def to_toml(config: Config) -> str:
     """Write a file that ``--config`` reads back. Automatic settings are left out."""
-    values = {
-        key: value for key, value in dataclasses.asdict(config).items() if not is_unset(value)
-    }
+    values = {k: v for k, v in stored_settings(config).items() if not is_unset(getattr(config, k))}
     try:
         return tomli_w.dumps(values)
     except TypeError:  # TOML has no null, so such arguments stay JSON
-        return tomli_w.dumps(values | {"env_kwargs": json.dumps(config.env_kwargs)})
+        as_json = {
+            name: json.dumps(each) for name, each in values.items() if isinstance(each, dict)
+        }
+        return tomli_w.dumps(values | as_json)
 
 
 def _merge(layers: list[dict[str, Any]]) -> dict[str, Any]:
@@ -109,7 +131,7 @@ def _checked_layer(values: Mapping[str, Any], source: str = "") -> dict[str, Any
         if name.startswith("no_") and name[3:] in _FIELDS and isinstance(value, bool):
             name, value = name[3:], not value
         if name not in _FIELDS:
-            hint = did_you_mean(name, _FIELDS)
+            hint = hint_for(name) or did_you_mean(name, _FIELDS)
             if isinstance(value, dict):
                 hint = " Settings go at the top of the file, not in a table."
             raise UsageError(f"{source}unknown setting {key!r}.{hint}")

@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
-from a2c_ppo_acktr.config.algorithms import TRAITS, Traits
-from a2c_ppo_acktr.config.fields import Automatic, check_fields, flag
-from a2c_ppo_acktr.config.sections import Settings
+from a2c_ppo_acktr.config.algorithms import ALL_OWN_SETTINGS, TRAITS, Traits, load_traits
+from a2c_ppo_acktr.config.fields import Automatic, check_fields, flag, is_json
+from a2c_ppo_acktr.config.goals import goals
+from a2c_ppo_acktr.config.sections import Settings, split_info_key
 from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.fingerprints import data_fingerprint
+from a2c_ppo_acktr.core.plugins import given_object
 
+OBJECT = "<object>"  # the key that marks what a file could not hold
 _WITH_WORKERS = ("gymnasium", "pettingzoo", "mujoco-batch")
 
 
@@ -21,6 +26,13 @@ class Config(Settings):
 
     def __post_init__(self) -> None:
         check_fields(self)
+        module, _, name = self.algo.partition(":")
+        if module.partition(".")[0] == "a2c_ppo_acktr" and name.lower() in TRAITS:
+            object.__setattr__(self, "algo", name.lower())
+        if self.algo not in TRAITS and not name:
+            raise UsageError(
+                f"--algo must be one of {', '.join(TRAITS)}, or module:Class, not {self.algo!r}."
+            )
         if self.lr is None:
             object.__setattr__(self, "lr", Automatic(self.traits.defaults["lr"]))
         if problems := list(self._contradictions()):
@@ -40,7 +52,21 @@ class Config(Settings):
 
     @property
     def traits(self) -> type[Traits]:
-        return TRAITS[self.algo]
+        """The base's, for a class of the user's that has not been imported."""
+        return load_traits(self.algo) if self._knows_algorithm else Traits
+
+    @property
+    def algo_name(self) -> str:
+        """For people to read."""
+        return self.algo.upper() if self.algo in TRAITS else re.split("[:.]", self.algo)[-1]
+
+    @property
+    def _knows_algorithm(self) -> bool:
+        return self.algo in TRAITS or given_object(self.algo) is not None
+
+    @property
+    def _least_minibatches(self) -> int:
+        return self.minibatches if self._knows_algorithm and not self.minibatch_size else 1
 
     def _contradictions(self) -> Iterator[str]:
         rollout = (
@@ -52,7 +78,7 @@ class Config(Settings):
             yield "--gail-experts and --gail-bc-epochs need --gail. Add it, or leave them out."
         if self.num_env_steps < self.rollout_size:
             yield f"--num-env-steps {self.num_env_steps} is less than {rollout}. Raise it."
-        if self.minibatches > self.rollout_size and not self.multi_agent:
+        if self._least_minibatches > self.rollout_size and not self.multi_agent:
             yield f"--num-mini-batch {self.minibatches} is more than {rollout} can fill. Lower it."
         for name in ("num_workers", "num_lanes"):
             if (getattr(self, name) or 0) > self.num_processes:
@@ -62,9 +88,12 @@ class Config(Settings):
                 )
         if self.use_linear_lr_decay and self.lr_schedule not in (None, "linear"):
             yield f"--use-linear-lr-decay contradicts --lr-schedule {self.lr_schedule}. Drop one."
+        lacks = ALL_OWN_SETTINGS - self.traits.own_settings if self._knows_algorithm else ()
         for name in ("target_kl", "recompute_advantages"):
-            if getattr(self, name) and name not in self.traits.own_settings:
+            if getattr(self, name) and name in lacks:
                 yield f"{flag(name)} applies only to PPO. Add --algo ppo, or leave it out."
+        if self.lr_schedule == "adaptive" and "desired_kl" in lacks:
+            yield "--lr-schedule adaptive follows PPO's KL. Add --algo ppo, or choose another."
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             yield f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}."
         if self.device.startswith("cuda") and not self.cuda:
@@ -77,8 +106,24 @@ class Config(Settings):
             yield f"--env-backend {self.env_backend} runs no workers. Leave out --num-workers."
         if self.num_lanes == 2 and self.on_device:
             yield f"--env-backend {self.env_backend} steps as one batch. Leave out --num-lanes."
+        yield from self._metric_contradictions()
         yield from self._recurrent_contradictions()
         yield from self._agent_contradictions()
+
+    def _metric_contradictions(self) -> Iterator[str]:
+        keys = [key for key, _ in map(split_info_key, dict.fromkeys(self.log_info))]
+        for key in dict.fromkeys(keys):
+            if keys.count(key) > 1:
+                yield f"--log-info has {key} twice, and one column for it. Keep one."
+            if key in ("r", "l", "t"):
+                yield f"--log-info {key}: the Monitor file has such a column. Rename the key."
+        for name, goal in goals(self).items():
+            if goal.is_evaluated and not self.eval_interval:
+                yield f"{flag(name)} {goal.metric} needs evaluations. Add --eval-interval."
+        if self.freeze_obs_stats and self.gail_bc_epochs:
+            yield "--gail-bc-epochs moves the statistics that --freeze-obs-stats keeps. Drop one."
+        if self.env_index_kwarg in self.env_kwargs | self.eval_env_kwargs:
+            yield f"--env-index-kwarg sets {self.env_index_kwarg}. Take it out of the arguments."
 
     def _agent_contradictions(self) -> Iterator[str]:
         if self.critic_state and self.env_backend != "pettingzoo":
@@ -105,11 +150,40 @@ class Config(Settings):
                     f"--chunk-length {self.chunk_length} is more than "
                     f"--num-steps {self.num_steps}. Lower it."
                 )
-            elif chunks < self.minibatches and not self.multi_agent:
+            elif chunks < self._least_minibatches and not self.multi_agent:
                 yield (
                     f"--chunk-length {self.chunk_length} cuts a rollout into {chunks} sequences, "
                     f"too few for --num-mini-batch {self.minibatches}. Lower either."
                 )
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    """Unlike ``dataclasses.asdict``, it copies none of the user's objects."""
+    return {field.name: getattr(config, field.name) for field in fields(config)}
+
+
+def stored_settings(config: Config) -> dict[str, Any]:
+    """As files hold them: a class by its name, and other objects by their kind and a digest."""
+    return {name: _stored(value) for name, value in settings_of(config).items()}
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: item
+            if is_json(item)
+            else {OBJECT: type(item).__name__, "digest": data_fingerprint(item)}
+            for key, item in value.items()
+        }
+    if isinstance(value, tuple):
+        return tuple(map(_stored, value))
+    return (
+        str(value)
+        if isinstance(value, str)
+        else float(value)
+        if isinstance(value, float)
+        else value
+    )
 
 
 def for_one_of(config: Config, ranks: int) -> Config:

@@ -10,6 +10,7 @@ _Schedule = Literal["constant", "linear", "cosine"]
 
 RECENT_EPISODES = 100  # the window of every reported training return
 GLOBAL_STATE = "global_state"  # the observation's key for --critic-state
+SUCCESS = "is_success"  # the key of an info that is logged unasked
 
 _Backend = Literal[
     "gymnasium",
@@ -26,16 +27,32 @@ _ON_DEVICE = ("tensor", "mujoco-batch", "motrix")
 MULTI_AGENT_BACKENDS = ("magent", "pettingzoo")
 
 
+def split_info_key(entry: str) -> tuple[str, str]:
+    key, _, reduction = entry.rpartition(":")
+    return (key, reduction) if key and reduction in ("sum", "mean", "max") else (entry, "last")
+
+
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentSettings:
     """Environment"""
 
-    env_name: str = setting("PongNoFrameskip-v4", "a Gymnasium id, module:Id or module:factory")
-    env_kwargs: dict[str, Any] = setting({}, "arguments for the environment, as a JSON object")
+    env_name: str = setting(
+        "PongNoFrameskip-v4", "a Gymnasium id, module:Id or module:factory", objects=True
+    )
+    env_kwargs: dict[str, Any] = setting(
+        {}, "arguments for the environment, as a JSON object", objects=True
+    )
+    env_index_kwarg: str | None = setting(
+        None, "give each copy, evaluation's too, its own number as this argument"
+    )
     env_backend: _Backend = setting(
         "gymnasium", "what steps the environments; gymnasium is our worker pool"
     )
-    wrapper: tuple[str, ...] = setting((), "wrappers, as module:Class, innermost first")
+    wrapper: tuple[str, ...] = setting(
+        (),
+        "wrappers, innermost first, as module:Class; JSON keywords may follow each",
+        objects=True,
+    )
     num_processes: int = setting(
         16, "number of environments, or of worlds of agents", aliases=("num_envs",), at_least=1
     )
@@ -51,7 +68,7 @@ class EnvironmentSettings:
     warmup_steps: int = setting(
         64,
         "steps per environment, rounded up to whole rollouts, that start the observation "
-        "statistics; they are not learned from, logged or counted",
+        "statistics; they come before --num-env-steps, and are not learned from",
         at_least=0,
     )
     normalize_reward: bool | None = setting(
@@ -60,6 +77,16 @@ class EnvironmentSettings:
     clip_rewards: bool | None = setting(
         None, "learn from the sign of the reward; automatic: on for Atari, unless --gail"
     )
+    log_info: tuple[str, ...] = setting(
+        (),
+        "keys of the info to log: the value at an episode's end, or KEY:sum, KEY:mean or KEY:max; "
+        "is_success needs no flag",
+    )
+
+    @property
+    def info_keys(self) -> dict[str, str]:
+        """Each logged key, and how an episode's values become one: last, sum, mean or max."""
+        return {SUCCESS: "last"} | dict(map(split_info_key, self.log_info))
 
     @property
     def on_device(self) -> bool:
@@ -80,17 +107,26 @@ class EnvironmentSettings:
 class AlgorithmSettings:
     """Algorithm"""
 
-    algo: Literal["a2c", "ppo", "acktr"] = setting("a2c", "algorithm")
+    algo: str = setting("a2c", "a2c, ppo, acktr, or your own as module:Class", objects=True)
+    algo_kwargs: dict[str, Any] = setting({}, "keywords for your own algorithm", objects=True)
     seed: int = setting(1, "seed of every random choice", at_least=0)
     num_env_steps: int = setting(
         10_000_000, "steps to train for, rounded down to whole rollouts", at_least=1
     )
     num_steps: int = setting(5, "steps per environment in a rollout", at_least=1)
     lr: float = setting(None, "learning rate; automatic: 0.0007, or 0.25 for ACKTR", at_least=0)
-    lr_schedule: _Schedule | None = setting(
-        None, "how the learning rate falls to 0; automatic: see --use-linear-lr-decay"
+    lr_schedule: Literal["constant", "linear", "cosine", "adaptive"] | None = setting(
+        None,
+        "how the learning rate falls to 0, or adapts to --desired-kl; "
+        "automatic: see --use-linear-lr-decay",
     )
     use_linear_lr_decay: bool = setting(False, "the same as --lr-schedule linear")
+    optimiser: Literal["adam", "rmsprop", "muon"] | None = setting(
+        None,
+        "muon leaves all but the hidden layers' weights to Adam; automatic: the algorithm's own",
+        aliases=("optimizer",),
+    )
+    weight_decay: float = setting(0.0, "decoupled decay of the weight matrices", at_least=0)
     eps: float = setting(1e-5, "epsilon of Adam and RMSprop", above=0)
     alpha: float = setting(0.99, "RMSprop's smoothing constant", at_least=0, below=1)
     gamma: float = setting(0.99, "discount factor", at_least=0, at_most=1)
@@ -118,10 +154,17 @@ class PPOSettings:
 
     ppo_epoch: int = setting(4, "passes over each rollout", at_least=1)
     num_mini_batch: int = setting(32, "minibatches in each pass", at_least=1)
+    minibatch_size: int | None = setting(
+        None, "the most rows in a minibatch, in place of --num-mini-batch", at_least=1
+    )
+    surrogate: Literal["clip", "spo"] = setting(
+        "clip", "spo penalises the ratio's square where clip would cut its gradient"
+    )
     clip_param: float = setting(0.2, "clipping range", above=0)
     clip_schedule: _Schedule = setting("constant", "how the clipping range falls to 0")
     clip_value_loss: bool = setting(True, "clip the value's change as well as the ratio")
     recompute_advantages: bool = setting(False, "value the rollout again before each pass")
+    desired_kl: float = setting(0.01, "the KL that --lr-schedule adaptive aims at", above=0)
     target_kl: float | None = setting(
         None, "end the update after a pass whose mean KL estimate exceeds this", above=0
     )
@@ -149,7 +192,19 @@ class NetworkSettings:
         "layer widths of the actor and of the critic; automatic: 64 64, or none after images",
         at_least=1,
     )
-    activation: Literal["tanh", "relu"] = setting("tanh", "activation of those layers")
+    critic_hidden_sizes: tuple[int, ...] | None = setting(
+        None, "layer widths of the critic; automatic: --hidden-sizes", at_least=1
+    )
+    activation: Literal["tanh", "relu", "elu", "silu", "gelu", "leaky-relu"] = setting(
+        "tanh", "activation of those layers"
+    )
+    layer_norm: bool = setting(False, "normalise each of those layers before its activation")
+    distribution: Literal["gaussian", "state-std", "tanh", "beta", "gsde"] = setting(
+        "gaussian", "of continuous actions"
+    )
+    sde_sample_freq: int | None = setting(
+        None, "steps between draws of gsde's noise; automatic: once a rollout", at_least=1
+    )
     log_std_init: float = setting(
         0.0, "initial log standard deviation of continuous actions", at_least=-20, at_most=20
     )
@@ -158,8 +213,15 @@ class NetworkSettings:
         "gain of the actor's last layer; automatic: 0.01 for discrete actions, 1 for continuous",
         at_least=0,
     )
-    cnn: Literal["upstream", "nature"] = setting("upstream", "the network for screens")
-    encoder: str | None = setting(None, "your own encoder, as module:Class")
+    cnn: Literal["upstream", "nature", "impala", "none"] = setting(
+        "upstream", "the network for screens; none flattens every image"
+    )
+    cnn_features: int | None = setting(
+        None, "width of the layer after the convolutions; automatic: that network's own", at_least=1
+    )
+    encoder: str | None = setting(None, "your own encoder, as module:Class", objects=True)
+    network: str | None = setting(None, "your own ActorCritic, as module:Class", objects=True)
+    network_kwargs: dict[str, Any] = setting({}, "keywords for it", objects=True)
     recurrent_policy: bool = setting(False, "give the policy a memory")
     recurrent_cell: Literal["gru", "lstm"] = setting("gru", "the kind of memory")
     recurrent_size: int | None = setting(
@@ -183,8 +245,8 @@ class MachineSettings:
     precision: Literal["float32", "tf32", "bf16"] = setting(
         "float32", "of the networks' matrix products and convolutions; meant for GPUs"
     )
-    engine: Literal["auto", "torch", "fused"] = setting(
-        "auto", "fused runs MLPs on the CPU; torch runs everything"
+    engine: Literal["auto", "torch", "compiled", "fused"] = setting(
+        "auto", "torch runs the readable code, compiled compiles it, and fused has stock MLPs"
     )
     num_workers: int | None = setting(
         None,
@@ -224,7 +286,48 @@ class OutputSettings:
     eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1)
     eval_deterministic: bool = setting(True, "evaluate the likeliest action, not a sampled one")
     eval_max_steps: int = setting(100_000, "an evaluation episode is cut short here", at_least=1)
-    tensorboard: bool = setting(False, "also write TensorBoard events to the run folder")
+    eval_env_kwargs: dict[str, Any] = setting(
+        {}, "arguments that differ in evaluation's environments", objects=True
+    )
+    best_by: str | None = setting(
+        None,
+        "the metric that chooses best.pt, or METRIC:min; automatic: eval_return, else mean_return",
+    )
+    stop_at: str | None = setting(None, "finish early, once a condition such as 'METRIC>=X' holds")
+    tracker: tuple[Literal["tensorboard", "wandb", "mlflow"], ...] = setting(
+        (), "also log the settings and the metrics there"
+    )
+    tensorboard: bool = setting(False, "the same as --tracker tensorboard")
+    quiet: bool = setting(False, "show no progress")
+
+    @property
+    def trackers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(("tensorboard",) * self.tensorboard + self.tracker))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtensionSettings:
+    """Your own method"""
+
+    reward_transform: tuple[str, ...] = setting(
+        (), "what changes the rewards, in order, as module:Class", objects=True
+    )
+    reward_transform_kwargs: dict[str, Any] = setting(
+        {}, "keywords; each goes to the transforms that take it", objects=True
+    )
+    callback: tuple[str, ...] = setting(
+        (), "what follows each update, as module:Class", objects=True
+    )
+    callback_kwargs: dict[str, Any] = setting(
+        {}, "keywords; each goes to the callbacks that take it", objects=True
+    )
+    init_from: str | None = setting(
+        None, "start from the weights and statistics of this run or checkpoint"
+    )
+    reset_log_std: bool = setting(False, "but explore anew, from --log-std-init")
+    freeze_obs_stats: bool = setting(
+        False, "keep the observation statistics as training finds them"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -284,6 +387,7 @@ class AgentSettings:
 class Settings(
     AgentSettings,
     GailSettings,
+    ExtensionSettings,
     OutputSettings,
     MachineSettings,
     NetworkSettings,

@@ -1,9 +1,10 @@
 """The settings that each part is handed. ``view`` cuts one out of a ``Config``."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from a2c_ppo_acktr.config import sections
+from a2c_ppo_acktr.config.fields import names_of
 
 _View = TypeVar("_View")
 
@@ -12,6 +13,7 @@ _View = TypeVar("_View")
 class EnvConfig(sections.EnvironmentSettings):
     num_workers: int | None
     env_timeout: float
+    first_env_index: int = 0  # of these copies, among all that the run has open
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +39,7 @@ class GailConfig(sections.GailSettings):
 
 
 def view(config: sections.Settings, kind: type[_View], **changes: Any) -> _View:
-    names = (field.name for field in fields(kind))  # type: ignore[arg-type]
+    names = names_of(kind) & names_of(config)
     return kind(**{name: getattr(config, name) for name in names} | changes)
 
 

@@ -20,6 +20,9 @@ class Stream(IntEnum):
     GROUP = 9
     SUBSET = 10
     RANK = 11
+    PLUGIN = 12
+    UPDATE = 13
+    CALLBACK = 14
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -28,7 +28,7 @@ _STDIN = 0
 
 def _check(configs: dict[str, dict[str, Any]], marker: str) -> None:
     """Open each environment, and settle each configuration against it."""
-    from a2c_ppo_acktr.training import run as training
+    from a2c_ppo_acktr.training.build import check
 
     if not Path(marker).exists():
         raise UsageError(
@@ -37,7 +37,7 @@ def _check(configs: dict[str, dict[str, Any]], marker: str) -> None:
     for name, settings in configs.items():
         config = Config(**settings)
         try:
-            found = training.check(config).env_name
+            found = check(config).env_name
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from None
         except Exception:  # that run will fail by itself, and the others go on

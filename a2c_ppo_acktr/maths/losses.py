@@ -13,6 +13,14 @@ def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: Scalar) -> Tenso
     return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
 
 
+def spo_surrogate(ratios: Tensor, advantages: Tensor, clip: Scalar) -> Tensor:
+    """``-r A + |A| (r - 1)² / 2c`` (Xie et al. 2025), which is least at ``r = 1 + c sign(A)``."""
+    return advantages.abs() * (ratios - 1).square() / (2 * clip) - ratios * advantages
+
+
+SURROGATES = {"clip": clipped_surrogate, "spo": spo_surrogate}
+
+
 def clipped_value_error(
     values: Tensor, old_values: Tensor, returns: Tensor, clip: Scalar
 ) -> Tensor:

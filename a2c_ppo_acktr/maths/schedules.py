@@ -2,6 +2,9 @@
 
 import math
 
+_FACTOR = 1.5
+_LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
+
 
 def scheduled(value: float, schedule: str | None, progress: float) -> float:
     """``progress`` is the share of the run that was done before this update."""
@@ -10,3 +13,12 @@ def scheduled(value: float, schedule: str | None, progress: float) -> float:
     if schedule == "cosine":
         return value * (1 + math.cos(math.pi * progress)) / 2
     return value
+
+
+def adapted(lr: float, kl: float, desired_kl: float) -> float:
+    """The next update's rate: lower if the KL was over twice the aim, higher if under half."""
+    if kl > 2 * desired_kl:
+        return max(lr / _FACTOR, min(lr, _LOWEST_RATE))
+    if kl < desired_kl / 2:
+        return min(lr * _FACTOR, max(lr, _HIGHEST_RATE))
+    return lr

@@ -4,14 +4,15 @@ import dataclasses
 from typing import Any
 
 from a2c_ppo_acktr.config.fields import flag
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.schema import OBJECT, Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, warn
 
 # These say how to start, or were folded into another setting when the run was resolved.
 _NOT_COMPARED = {"log_dir", "resume", "overwrite", "cuda", "use_linear_lr_decay"}
 _HARMLESS = {
     *("gail_experts", "gail_experts_dir"),  # the checkpoint knows their contents
-    *("num_workers", "env_timeout", "log_interval", "tensorboard"),
+    *("num_workers", "env_timeout", "log_interval", "log_info", "tensorboard", "tracker"),
+    *("quiet", "best_by", "stop_at", "eval_env_kwargs"),
     *("save_interval", "keep_checkpoints", "save_dir"),
     *("eval_interval", "eval_episodes", "eval_deterministic", "eval_max_steps"),
 }
@@ -19,6 +20,7 @@ _CHANGE_ROUNDING = {
     *("device", "engine", "num_threads", "num_lanes"),
     *("cuda_deterministic", "cuda_graphs", "precision"),
 }
+_OF_CALLBACKS = {"callback", "callback_kwargs"}
 
 
 def keep_machine_choices(config: Config, stored: Config) -> Config:
@@ -28,33 +30,49 @@ def keep_machine_choices(config: Config, stored: Config) -> Config:
         for name in ("num_threads", "num_lanes")
         if getattr(config, name) is None
     }
-    if config.engine == "auto" and stored.engine == "torch":
-        kept["engine"] = "torch"
     if config.device == "auto" and stored.device == "cpu":
         kept["device"] = "cpu"
+    if config.engine == "auto" and (
+        stored.engine == "torch" or config.device in ("auto", stored.device)
+    ):
+        kept["engine"] = stored.engine
     return dataclasses.replace(config, **kept)
 
 
-def review_changes(stored: Config, config: Config) -> tuple[dict[str, list[Any]], bool]:
-    """List what differs, or refuse it. Returns the changes, and whether the result stays exact."""
-    changes = {
-        field.name: [getattr(stored, field.name), getattr(config, field.name)]
-        for field in dataclasses.fields(Config)
-        if field.name not in _NOT_COMPARED
-        and getattr(stored, field.name) != getattr(config, field.name)
-    }
-    allowed = _HARMLESS | _CHANGE_ROUNDING
+def list_changes(stored: Config, config: Config) -> dict[str, list[Any]]:
+    """Return the old and the new value of what differs, or refuse it."""
+    old, new = stored_settings(stored), stored_settings(config)
+    changes = {n: [old[n], new[n]] for n in old if n not in _NOT_COMPARED and old[n] != new[n]}
+    allowed = _HARMLESS | _CHANGE_ROUNDING | _OF_CALLBACKS
+    allowed |= {name for name, pair in changes.items() if _only_objects_differ(*pair)}
     if config.total_steps >= stored.total_steps:
         allowed |= {"num_env_steps"}
-    lines = {name: f"{flag(name)}: {old!r} -> {new!r}" for name, (old, new) in changes.items()}
     if refused := changes.keys() - allowed:
-        listed = [f"  {line}{' (refused)' * (name in refused)}" for name, line in lines.items()]
+        listed = [f"  {_line(n, changes)}{' (refused)' * (n in refused)}" for n in changes]
         advice = "Put the refused ones back, or start a new run in another --log-dir."
         raise UsageError("\n".join(["These settings differ from the run's:", *listed, advice]))
-    for name, line in lines.items():
-        rounding = name in _CHANGE_ROUNDING
-        warn(line + (", so the result will differ from an unbroken run's." if rounding else ""))
+    return changes
+
+
+def announce_changes(stored: Config, config: Config, changes: dict[str, list[Any]]) -> bool:
+    """Returns whether the result stays exact."""
+    felt = changes.keys() - _HARMLESS - {"num_env_steps"}
+    for name in changes:
+        outcome = ", so the result will differ from an unbroken run's." if name in felt else ""
+        warn(_line(name, changes) + outcome)
     extended = config.total_steps > stored.total_steps
     if extended:
         warn(f"Extending the run to {config.total_steps:,} steps; schedules follow the new total.")
-    return changes, not (extended or changes.keys() & _CHANGE_ROUNDING)
+    return not (extended or felt)
+
+
+def _line(name: str, changes: dict[str, list[Any]]) -> str:
+    return "{}: {!r} -> {!r}".format(flag(name), *changes[name])
+
+
+def _only_objects_differ(old: Any, new: Any) -> bool:
+    """Equal objects may pickle differently, so another digest is no ground for refusing."""
+    if not (isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys()):
+        return False
+    pairs = [(old[key], new[key]) for key in old if old[key] != new[key]]
+    return all(isinstance(each, dict) and OBJECT in each for pair in pairs for each in pair)

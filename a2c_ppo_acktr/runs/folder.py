@@ -45,7 +45,7 @@ class RunFolder:
 
     @classmethod
     def create_new(cls, config: Config) -> "RunFolder":
-        name = f"{file_name(config.env_name)}-{config.algo}-seed{config.seed}"
+        name = f"{file_name(config.env_name)}-{file_name(config.algo)}-seed{config.seed}"
         name += time.strftime("-%Y%m%d-%H%M%S")
         _DEFAULT_PARENT.mkdir(exist_ok=True)
         for attempt in itertools.count(1):
@@ -98,7 +98,11 @@ class RunFolder:
 def latest_policy_path(config: Config) -> Path | None:
     if not config.save_dir:
         return None
-    return Path(config.save_dir).expanduser() / config.algo / f"{file_name(config.env_name)}.pt"
+    return (
+        Path(config.save_dir).expanduser()
+        / file_name(config.algo)
+        / f"{file_name(config.env_name)}.pt"
+    )
 
 
 def require_writable_folders(config: Config) -> None:

@@ -12,7 +12,7 @@ from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import Episode
 from a2c_ppo_acktr.runs.files import writing
 
-_PROGRESS_COLUMNS = (
+PROGRESS_COLUMNS = (
     *("update", "env_steps", "wall_seconds", "steps_per_second"),
     *("episodes", "mean_return", "median_return", "min_return", "max_return", "mean_length"),
     *("eval_return", "value_loss", "policy_loss", "entropy", "approx_kl", "clip_fraction"),
@@ -85,7 +85,7 @@ class MonitorFile(_GrowingFile):
 
 class ProgressFile(_GrowingFile):
     def __init__(self, path: Path, size: int = 0, extra: Iterable[str] = ()) -> None:
-        self._columns, header = (*_PROGRESS_COLUMNS, *extra), io.StringIO()
+        self._columns, header = (*PROGRESS_COLUMNS, *extra), io.StringIO()
         # A group's name is the user's, and a spreadsheet must not take it for a formula.
         names = ("'" * name.startswith(tuple("=+-@\t\r")) + name for name in self._columns)
         csv.writer(header, lineterminator="\n").writerow(names)

@@ -12,13 +12,13 @@ import psutil
 import torch
 
 from a2c_ppo_acktr import __version__
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.machine import processor_name, usable_cores
 from a2c_ppo_acktr.core.types import FORMAT_VERSION
-from a2c_ppo_acktr.runs.files import require_known_format
+from a2c_ppo_acktr.runs.files import require_known_format, write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
 
 _PACKAGES = (
@@ -30,7 +30,7 @@ _PACKAGES = (
 def new_manifest(config: Config, requested_env_name: str, workers: int) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
-        "config": dataclasses.asdict(config),
+        "config": stored_settings(config),
         "requested_env_name": requested_env_name,
         **describe_process(config, workers),
         "resumes": [],
@@ -50,12 +50,26 @@ def describe_process(config: Config, workers: int) -> dict[str, Any]:
     }
 
 
+def record_repeatability(folder: RunFolder, manifest: dict[str, Any], reason: str | None) -> None:
+    """An environment that does not repeat cannot have been resumed exactly either."""
+    reason = reason or manifest.get("unrepeatable_because")
+    facts = {"repeatable": not reason, "unrepeatable_because": reason}
+    inexact = [each for each in manifest["resumes"] if reason and each.get("exact")]
+    for resume in inexact:
+        resume["exact"] = False
+    if inexact or not facts.items() <= manifest.items():
+        manifest |= facts
+        write_json(folder.manifest, manifest)
+
+
 def read_manifest(folder: RunFolder) -> tuple[dict[str, Any], Config]:
     if not folder.manifest.is_file():
         raise UsageError(f"{folder.path} is not a run folder: it has no {folder.manifest.name}.")
     manifest = read_json(folder.manifest)
     require_known_format(manifest, folder.manifest)
-    return manifest, stored_config(manifest, str(folder.manifest))
+    if not isinstance(resumes := manifest.get("resumes") or [], list):
+        raise UsageError(f"{folder.manifest}: resumes must be a list. Restore or remove it.")
+    return manifest | {"resumes": resumes}, stored_config(manifest, str(folder.manifest))
 
 
 def stored_config(data: dict[str, Any], source: str) -> Config:

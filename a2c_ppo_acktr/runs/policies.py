@@ -1,6 +1,5 @@
 """A policy as it is saved: its weights and statistics, its settings and its spaces."""
 
-import dataclasses
 import hashlib
 import os
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.config.views import PolicyConfig, view
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, State
@@ -48,7 +47,7 @@ def policies_state(
             "atari": specs[group].atari,
             "weights": weights,
         }
-    return {"config": dataclasses.asdict(config), "policies": saved}
+    return {"config": stored_settings(config), "policies": saved}
 
 
 def saved_policy(state: State, source: str, group: str | None = None) -> SavedPolicy:

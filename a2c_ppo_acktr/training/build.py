@@ -1,50 +1,53 @@
 """From a resolved configuration to objects. The only place that picks implementations."""
 
 import dataclasses
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
+from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
 
-from a2c_ppo_acktr.algo.a2c import A2C
-from a2c_ppo_acktr.algo.acktr import ACKTR
-from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.gail.cloning import clone_behaviour
 from a2c_ppo_acktr.algo.gail.demonstrations import fingerprint, load_demonstrations
 from a2c_ppo_acktr.algo.gail.reward import Discriminator, Gail
-from a2c_ppo_acktr.algo.ppo import PPO
-from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, RewardTransform
+from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, Transform
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config, for_one_of
 from a2c_ppo_acktr.config.views import AlgorithmConfig, GailConfig, PolicyConfig, view
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import format_bytes, keep_freed_memory, usable_memory
+from a2c_ppo_acktr.core.plugins import construct
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.engines.cuda_graphs import use_graphs
+from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
+from a2c_ppo_acktr.engines.choice import attach_engine
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising, torch_threads
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising
 from a2c_ppo_acktr.rollout.collector import Collector, GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
-from a2c_ppo_acktr.training.plan import RunPlan
+from a2c_ppo_acktr.runs.trackers import require_tensorboard
+from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.players import (
     build_opponent,
     build_player,
     seeded_generator,
     stored_spec,
 )
+from a2c_ppo_acktr.training.plugins import (
+    algorithm_class,
+    transform_classes,
+    user_code,
+)
 from a2c_ppo_acktr.training.trainer import Learner, Trainer
+from a2c_ppo_acktr.training.transfer import initialise
 from a2c_ppo_acktr.transport.packet import RecordLayout
 
 
 def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) -> Trainer:
     """``stack`` closes what this opens. The trainer has not been started."""
-    config, source, mapping = planned
+    config, source, mapping, _ = planned
     share = for_one_of(config, distributed.world_size())
     seeds = group_seeds(config, source)
     learners = {}
@@ -53,7 +56,9 @@ def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) 
         own = dataclasses.replace(share, seed=seeds[team.groups[0]])
         learners[name] = learner = build_learner(own, team.spec, _device(config, index))
         learner.groups = team.groups
+        share = dataclasses.replace(share, engine=learner.engine)
         players |= dict.fromkeys(team.groups, learner.player)
+    config = dataclasses.replace(config, engine=share.engine)
     opponents = {
         name: build_opponent(
             name, source, how, config.group_epsilon, seeds[name], _device(config, index)
@@ -88,7 +93,16 @@ def _device(config: Config, index: int) -> torch.device:
     return torch.device(config.device)
 
 
-ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR}
+def check(config: Config) -> Config:
+    """Refuse what ``train`` would, without stepping or writing. Returns the resolved settings."""
+    if config.trackers:
+        require_tensorboard()
+    planned = plan(config)
+    for team in planned.mapping.teams.values():
+        learner = build_learner(planned.config, team.spec, torch.device(planned.config.device))
+        if learner.initialise:
+            learner.initialise(team.groups[0])
+    return dataclasses.replace(planned.config, engine=learner.engine)
 
 
 def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Learner:
@@ -101,27 +115,39 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
         for stream in (Stream.NOISE, Stream.MINIBATCHES)
     )
     player = build_player(policy, spec, config, config.num_steps, noise)
-    algorithm = ALGORITHMS[config.algo](
-        policy, player.storage, view(config, AlgorithmConfig), order
-    )
-    if config.engine == "fused":
-        from a2c_ppo_acktr.engines.fused import engine  # numba takes a while to import
+    generators = [noise, order]
 
-        engine.announce_compilation()
-        player.actor = actor = engine.FusedActor(policy, player.storage)
-        engine.FusedUpdate(algorithm, actor, second_thread=config.num_workers != 0)
-        scaling: RewardTransform = engine.FusedReturnScaling(actor, config.gamma)
-    else:
-        _ = algorithm.optimiser  # now, since it may refuse the network
-        scaling = ReturnScaling(player.storage, config.gamma)
-        if device.type == "cuda" and config.cuda_graphs and not spec.sparse_live:
-            use_graphs(player, algorithm)
-    rewards: list[RewardTransform] = [RewardSign(player.storage)] if config.clip_rewards else []
+    def build_plugin(kind: Any, flag: str, keywords: dict[str, Any], index: int) -> Any:
+        seed = derive_seed(config.seed, Stream.PLUGIN, index)
+        if index:  # a transform draws from a generator of its own
+            own = derive_seed(seed, Stream.RANK, distributed.rank())
+            generators.append(seeded_generator(own, device))
+        parts = policy, player.storage, view(config, AlgorithmConfig), generators[-1]
+        with initialising(seed), user_code(seed, device):
+            plugin = construct(kind, flag, *parts, **keywords)
+        if not hasattr(plugin, "storage"):
+            raise UsageError(f"{flag}: {kind.__name__}.__init__ must call super().__init__(*args).")
+        plugin.finish_building()
+        return plugin
+
+    is_own = ":" in config.algo
+    algorithm = build_plugin(
+        algorithm_class(config), "--algo", config.algo_kwargs if is_own else {}, 0
+    )
+    rewards: list[Transform] = [RewardSign(player.storage)] if config.clip_rewards else []
+    for index, (kind, keywords) in enumerate(transform_classes(config), 1):
+        rewards.append(build_plugin(kind, "--reward-transform", keywords, index))
     if config.normalize_reward:
-        rewards.append(scaling)
-    learner = Learner(policy, player, rewards, algorithm, [noise, order])
+        rewards.append(ReturnScaling(player.storage, config.gamma))
+    learner = Learner(policy, player, rewards, algorithm, generators)
     if config.gail:
         _add_imitation(learner, view(config, GailConfig), config.seed, spec, device)
+    learner.engine = attach_engine(config, player, algorithm, rewards)
+    learner.updates_statistics = not config.freeze_obs_stats
+    if is_own or config.reward_transform:
+        learner.plugin_seed = derive_seed(config.seed, Stream.UPDATE, distributed.rank())
+    if config.init_from:
+        learner.initialise = partial(initialise, config, policy=policy, rewards=rewards)
     return learner
 
 
@@ -143,29 +169,6 @@ def _add_imitation(
         )
 
 
-@contextmanager
-def repeatable_arithmetic(config: Config) -> Iterator[None]:
-    """Fix what else decides the rounding, and put it all back afterwards."""
-    with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1, "blas"))
-        stack.enter_context(torch_threads(resolved(config.num_threads)))
-        if config.device.startswith("cuda"):
-            exact, tf32 = config.cuda_deterministic, config.precision != "float32"
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("high" if tf32 else "highest")
-            stack.enter_context(
-                torch.backends.cudnn.flags(
-                    enabled=True, benchmark=not exact, deterministic=exact, allow_tf32=tf32
-                )
-            )
-            if exact:
-                os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-                before = torch.are_deterministic_algorithms_enabled()
-                stack.callback(torch.use_deterministic_algorithms, before)
-                torch.use_deterministic_algorithms(True)
-        yield
-
-
 def _require_room(
     config: Config, spec: GroupSpec, policy: ActorCritic, device: torch.device
 ) -> None:
@@ -175,14 +178,14 @@ def _require_room(
         needed += RolloutStorage.bytes_needed(spec, 1, *shape)
     if config.on_device:  # a final observation for every row
         needed += config.rollout_size * RecordLayout(spec).size
-    if config.engine == "fused":  # it keeps the scaled observations too
+    if config.engine != "torch" and not spec.has_images:  # fused keeps the scaled observations too
         needed += 4 * config.rollout_size * sum(policy.scaler.shape(p)[0] for p in spec.parts)
     if config.gail:  # and so does its ring
         needed += max(config.gail_replay, config.rollout_size) * RecordLayout(spec).size
     available = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else usable_memory()
-    if (own := ALGORITHMS[config.algo].bytes_needed(policy)) > available:
+    if (own := algorithm_class(config).bytes_needed(policy)) > available:
         raise UsageError(
-            f"{config.algo.upper()} needs {format_bytes(own)} of memory for this network, but "
+            f"{config.algo_name} needs {format_bytes(own)} of memory for this network, but "
             f"{device} has {format_bytes(available)} available. Shrink the observation with "
             "a --wrapper."
         )

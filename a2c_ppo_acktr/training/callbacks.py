@@ -1,134 +1,116 @@
-"""What happens after each update: logging, evaluation and checkpoints. None changes the result."""
+"""Our own callbacks, which evaluate and stop; and the saved state of the user's."""
 
 import statistics
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Sequence
+from typing import Any
 
-from a2c_ppo_acktr.core.errors import RunError, warn
+from a2c_ppo_acktr.algo.saved_values import SCALARS, loaded_value, saved_value
+from a2c_ppo_acktr.config.fields import flag
+from a2c_ppo_acktr.config.goals import EVAL_PREFIX, Goal, goals
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import did_you_mean, warn
+from a2c_ppo_acktr.core.plugins import name_of
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import State, UpdateResult
-from a2c_ppo_acktr.maths.moments import explained_variance
-from a2c_ppo_acktr.runs.checkpoints import Checkpoints, serialise
-from a2c_ppo_acktr.runs.files import write_atomically
-from a2c_ppo_acktr.runs.folder import RunFolder, latest_policy_path
-from a2c_ppo_acktr.runs.history import History
-from a2c_ppo_acktr.runs.logs import MonitorFile, ProgressFile, group_columns
-from a2c_ppo_acktr.runs.policies import policies_state
-from a2c_ppo_acktr.runs.trackers import TensorBoardLog
-from a2c_ppo_acktr.training.evaluation import Evaluator
-from a2c_ppo_acktr.training.trainer import Trainer
+from a2c_ppo_acktr.training.evaluation import Evaluator, info_means
+from a2c_ppo_acktr.training.plugins import user_code
+
+_FEWEST_EPISODES = 10  # in a mean that may end a run
 
 
-class Recorder:
-    """Keeps the run folder up to date. ``stack`` closes what it opens."""
+class Evaluation:
+    def __init__(self, evaluator: Evaluator, interval: int) -> None:
+        self._evaluator, self._interval = evaluator, interval
 
-    def __init__(
-        self,
-        trainer: Trainer,
-        folder: RunFolder,
-        history: History,
-        evaluator: Evaluator | None,
-        saved: State | None,
-        stack: ExitStack,
-    ) -> None:
-        self._trainer, self._history, self._evaluator = trainer, history, evaluator
-        config = self._config = trainer.config
-        saved = saved or {"monitor_bytes": 0, "progress_bytes": 0, "best": {}}
-        # By "evaluation" and by "training" return, since the two are not comparable.
-        self._best: dict[str, float] = dict(saved["best"])
-        self._monitor = stack.enter_context(
-            closing(MonitorFile(folder.monitor, config.env_name, saved["monitor_bytes"]))
-        )
-        envs = trainer.collector.envs
-        extra = list(envs.counters())
-        if config.multi_agent:
-            extra += group_columns(envs.groups, trainer.policies)
-        self._progress = stack.enter_context(
-            closing(ProgressFile(folder.progress, saved["progress_bytes"], extra))
-        )
-        self._board = None
-        if config.tensorboard:
-            self._board = stack.enter_context(
-                closing(TensorBoardLog(folder.path, trainer.env_steps))
-            )
-        self._checkpoints = Checkpoints(folder.checkpoints)
-        self._disk = stack.enter_context(ThreadPoolExecutor(1))  # training does not wait for syncs
-        self._saving: Future[None] | None = None
+    def on_update(self, run: Any, update: UpdateResult) -> None:
+        if update.update % self._interval == 0 or update.is_last:
+            self.evaluate(update)
 
-    def record(self, report: UpdateResult, stopping: bool) -> None:
-        config, history = self._config, self._history
-        history.add(report)
-        if report.episodes:
-            self._monitor.add(report.episodes, history.wall_seconds)
-        evaluation = None
-        if self._evaluator and report.update % (config.eval_interval or 1) == 0:
-            evaluation = statistics.fmean(episode.score for episode in self._evaluator.run())
-        if report.update % config.log_interval == 0 or report.is_last or evaluation is not None:
-            self._log(report, evaluation)
-        due = report.update % config.save_interval == 0 or report.is_last or stopping
-        best = self._beats_best("evaluation", evaluation)
-        if due and not (self._evaluator and "evaluation" in self._best):
-            best = self._beats_best("training", history.mean_return) or not self._best
-        if due or best:
-            self._save(best)
-        elif self._saving and self._saving.done():
-            self.wait()
+    def evaluate(self, update: UpdateResult) -> None:
+        episodes = self._evaluator.run()
+        update.metrics["eval_return"] = statistics.fmean(each.score for each in episodes)
+        update.metrics.update({EVAL_PREFIX + k: mean for k, mean in info_means(episodes).items()})
 
-    def wait(self) -> None:
-        """Return once the latest checkpoint is on disk, or raise why it is not."""
-        saving, self._saving = self._saving, None
-        if saving:
-            saving.result()
 
-    def _beats_best(self, kind: str, score: float | None) -> bool:
-        if score is None or score < self._best.get(kind, score):
-            return False
-        self._best[kind] = score
-        return True
+class Goals:
+    """Ends the run at ``--stop-at``, and says when a metric that was asked for is not there."""
 
-    def _log(self, report: UpdateResult, evaluation: float | None) -> None:
-        storage = next(iter(self._trainer.learners.values())).player.storage
-        live = storage.live[:-1].float()
-        # Row 0's flags are already the next rollout's. A row that was dead returns its value.
-        live[0] = storage.returns[0] != storage.values[0]
-        row = report.metrics | self._history.row() | self._trainer.collector.envs.counters()
-        row |= {
-            "update": report.update,
-            "env_steps": report.env_steps,
-            "explained_variance": float(
-                explained_variance(storage.values[:-1], storage.returns[:-1], live)
-            ),
-        }
-        if evaluation is not None:
-            row["eval_return"] = evaluation
-        self._progress.add(row)
-        self._progress.flush()
-        self._monitor.flush()
-        if self._board:
-            self._board.add(row)
+    def __init__(self, config: Config) -> None:
+        self._goals, self._seen = goals(config), set[str]()
+        self._stop_at, self._text = self._goals.get("stop_at"), config.stop_at
 
-    def _save(self, best: bool) -> None:
-        trainer, config = self._trainer, self._config
-        self._monitor.flush()
-        playable = policies_state(config, trainer.collector.envs.groups, trainer.policies)
-        records = {
-            "monitor_bytes": self._monitor.size,
-            "progress_bytes": self._progress.size,
-            "best": self._best,
-        }
-        training = {"trainer": trainer.state_dict(), "history": self._history.state_dict()}
-        checkpoint = serialise(playable | training | {"records": records})
-        policy_path, update = latest_policy_path(config), trainer.updates
-        policy = serialise(playable) if policy_path else b""
+    def on_update(self, run: Any, update: UpdateResult) -> None:
+        self._seen.update(update.metrics)
+        goal, metrics = self._stop_at, update.metrics
+        if not (goal and goal.metric in metrics and goal.is_met(metrics[goal.metric])):
+            return
+        if metrics["episodes"] >= _FEWEST_EPISODES or not _is_of_recent_episodes(goal):
+            warn(f"{self._text} holds at {update.env_steps:,} steps, so the run ends.")
+            run.stop()
 
-        def write() -> None:
-            self._monitor.sync()  # the checkpoint counts on these bytes
-            self._progress.sync()
-            self._checkpoints.write(update, checkpoint, keep=config.keep_checkpoints, best=best)
-            if policy_path:
-                try:
-                    write_atomically(policy_path, policy)
-                except RunError:  # only a copy, so no reason to stop
-                    warn(f"Warning: cannot write {policy_path}. The run folder has the policy.")
+    def name_the_absent(self) -> None:
+        for name, goal in self._goals.items():
+            if self._seen and goal.metric not in self._seen:
+                warn(f"{no_metric(name, goal, self._seen)} So it had no effect.")
 
-        self.wait()
-        self._saving = self._disk.submit(write)
+
+def no_metric(setting: str, goal: Goal, known: Collection[str]) -> str:
+    hint = did_you_mean(goal.metric, known) or " See the columns of progress.csv."
+    return f"{flag(setting)}: the run has no metric {goal.metric!r}.{hint}"
+
+
+def _is_of_recent_episodes(goal: Goal) -> bool:
+    recent = ("_return", "mean_length", "/survivors", "/win_rate")
+    return not goal.is_evaluated and (
+        goal.metric.endswith(recent) or goal.metric.startswith("info/")
+    )
+
+
+class UserCallbacks:
+    def __init__(self, callbacks: Sequence[Any], seed: int) -> None:
+        self.objects, self._seed = callbacks, seed
+        self._as_built = list(map(_outline, callbacks))
+        self.names = [name_of(type(each)) for each in callbacks]
+
+    def on_update(self, run: Any, update: UpdateResult) -> None:
+        seed = derive_seed(self._seed, Stream.CALLBACK, update.update)
+        with user_code(seed, run.policy.log_std.device):
+            for each in self.objects:
+                each.on_update(run, update)
+
+    def state_dict(self) -> list[State]:
+        return [
+            {"name": name, "state": saved_value(each.state_dict(), f"The state of {name}")}
+            if hasattr(each, "state_dict")
+            else {"name": name, "has_changed": _outline(each) != as_built}
+            for name, each, as_built in zip(self.names, self.objects, self._as_built, strict=True)
+        ]
+
+    def load_state_dict(self, states: list[State]) -> list[str]:
+        """Returns why the run may now differ from an unbroken one."""
+        left, reasons = list(states), []
+        for name, each in zip(self.names, self.objects, strict=True):
+            saved = next((state for state in left if state["name"] == name), None)
+            if saved is None:
+                reasons.append(f"the callback {name} is new")
+                continue
+            left = [state for state in left if state is not saved]
+            if "state" in saved and hasattr(each, "load_state_dict"):
+                each.load_state_dict(loaded_value(None, saved["state"]))
+            elif saved.get("has_changed", True):
+                reasons.append(f"the callback {name} keeps state, but has no state_dict to save it")
+        return reasons + [f"the callback {each['name']} was not given again" for each in left]
+
+
+def _outline(callback: Any) -> dict[str, Any]:
+    """Enough of its attributes to see that they change, and cheap."""
+    return {
+        name: value if isinstance(value, SCALARS) else _size(value)
+        for name, value in getattr(callback, "__dict__", {}).items()
+    }
+
+
+def _size(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return hash(str(value.tolist()))
+    return repr(value) if isinstance(value, Collection) and len(value) < 1000 else type(value)

@@ -2,24 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, Self
 
+import cloudpickle
 import torch
 from torch.utils._pytree import tree_map_only
 
 from a2c_ppo_acktr.config.schema import Config, for_one_of
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.types import RolloutStats, State, UpdateResult
 from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.training.build import assemble
 from a2c_ppo_acktr.training.plan import RunPlan, pick_device, plan
+from a2c_ppo_acktr.training.plugins import showing_user_errors
 from a2c_ppo_acktr.training.trainer import Trainer
 
 _OPEN, _REFUSE, _LEAVE = "open", "refuse", "leave"
-
-_T = TypeVar("_T")
-Opener = Callable[[RunPlan, ExitStack], Trainer]
 
 
 class RankTrainer(Trainer):
@@ -38,6 +37,19 @@ class RankTrainer(Trainer):
         self._take_first_weights()
         reason = super().load_state_dict([state, *state["other_ranks"]][distributed.rank()])
         return next(filter(None, distributed.gather(reason)), None)
+
+    def ask_envs(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Only rank 0 raises, since its caller may catch that and go on."""
+        own: Any
+        try:
+            (own,) = super().ask_envs(method, *arguments, **keywords)
+        except (UsageError, RunError) as error:
+            own = error
+        answers = distributed.gather(own)
+        for answer in () if distributed.rank() else answers:
+            if isinstance(answer, UsageError | RunError):
+                raise answer
+        return answers
 
     def _collect(self) -> RolloutStats:
         pooled = RolloutStats()
@@ -69,47 +81,58 @@ class _LeadTrainer(RankTrainer):
     def load_state_dict(self, state: State) -> str | None:
         return self._order(super().load_state_dict, state)
 
+    def ask_envs(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        return self._order(super().ask_envs, method, *arguments, **keywords)
+
     @staticmethod
-    def _order(method: Callable[..., Any], *arguments: Any) -> Any:
-        distributed.broadcast((method.__name__, arguments))
-        return method(*arguments)
+    def _order(method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        _send(method.__name__, *arguments, **keywords)
+        return method(*arguments, **keywords)
 
 
-def lead_or_follow(lead: Callable[[Opener], _T]) -> _T:
-    """Rank 0 runs ``lead``, and every rank gets its result, or its refusal to start."""
-    if distributed.rank():
-        return cast(_T, _follow())
-    has_opened = False
+class Leader:
+    """Rank 0's side. The others get its result, or its refusal to start."""
 
-    def open_everywhere(planned: RunPlan, stack: ExitStack) -> Trainer:
-        nonlocal has_opened
-        has_opened = True
-        distributed.broadcast((_OPEN, (planned.config,)))
+    def __init__(self) -> None:
+        self._has_opened = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        # Later the others may be busy, and not listening.
+        if isinstance(error, UsageError) and not self._has_opened:
+            _send(_REFUSE, str(error))
+
+    def assemble(self, planned: RunPlan, stack: ExitStack) -> Trainer:
+        self._has_opened = True
+        _send(_OPEN, planned.config)
         return assemble(planned, stack, _LeadTrainer)
 
-    try:
-        result = lead(open_everywhere)
-    except UsageError as refusal:
-        if not has_opened:  # later the others may be busy, and not listening
-            distributed.broadcast((_REFUSE, (str(refusal),)))
-        raise
-    distributed.broadcast((_LEAVE, (result,)))
-    return result
+    def leave(self, result: Any) -> None:
+        _send(_LEAVE, result)
 
 
-def _follow() -> Any:
+def follow() -> Any:
+    """Do as rank 0 says, and return its result."""
     # A signal is rank 0's to act on: it needs this rank for its last checkpoint.
     with StopRequest(quiet=True), ExitStack() as stack:
         while True:
-            order, arguments = distributed.broadcast(None)
+            order, arguments, keywords = cloudpickle.loads(distributed.broadcast(None))
             if order == _LEAVE:
                 return arguments[0]
             if order == _REFUSE:
                 raise UsageError(*arguments)
             if order == _OPEN:
-                trainer = assemble(plan(*arguments), stack, RankTrainer)
+                trainer = assemble(plan(arguments[0], is_new=False), stack, RankTrainer)
             else:
-                getattr(trainer, order)(*arguments)
+                with showing_user_errors(trainer.config, ()):
+                    getattr(trainer, order)(*arguments, **keywords)
+
+
+def _send(order: str, /, *arguments: Any, **keywords: Any) -> None:
+    """By value, for the classes and closures of a script."""
+    distributed.broadcast(cloudpickle.dumps((order, arguments, keywords)))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, MultiAgentEpisode, State
+from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import even_slices
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
@@ -20,7 +21,7 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.runs.manifest import stored_config
 from a2c_ppo_acktr.runs.policies import read_policies, rebuild_policy, saved_policy
-from a2c_ppo_acktr.training.build import group_seeds, repeatable_arithmetic
+from a2c_ppo_acktr.training.build import group_seeds
 from a2c_ppo_acktr.training.plan import pick_device
 from a2c_ppo_acktr.training.players import (
     build_opponent,
@@ -198,6 +199,15 @@ def _saved_policies(state: State, run: str, matchup: Matchup) -> dict[str, Actor
     if matchup.group and not is_replaced and matchup.group not in saved:  # RUN changes sides
         saved[matchup.group] = saved_policy(state, run, None if len(saved) == 1 else matchup.group)
     return {group: rebuild_policy(each) for group, each in saved.items()}
+
+
+def info_means(episodes: list[Episode]) -> dict[str, float]:
+    """Each over the episodes that had it."""
+    values: dict[str, list[float]] = {}
+    for episode in episodes:
+        for key, value in getattr(episode, "infos", {}).items():
+            values.setdefault(key, []).append(value)
+    return {key: statistics.fmean(each) for key, each in values.items()}
 
 
 def standings(rounds: list[MultiAgentEpisode]) -> dict[str, dict[str, Any]]:

@@ -1,46 +1,63 @@
 """Settles every automatic setting, from the environment's spaces and from the machine."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from a2c_ppo_acktr.config.fields import is_unset
+from a2c_ppo_acktr.config.fields import flag, is_unset
 from a2c_ppo_acktr.config.schema import Config, for_one_of
+from a2c_ppo_acktr.config.usage import unused_settings, warn_of_unused
 from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.core.plugins import given_object
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.engines.fused.support import why_not_fused
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvSource
+from a2c_ppo_acktr.training.plugins import with_classes
 from a2c_ppo_acktr.training.policy_mapping import PolicyMapping, anchored, map_policies
+from a2c_ppo_acktr.training.transfer import inherit_network
 
 _MOST_THREADS = 8
+_LIMITS = {  # where a huge value would take for ever, and not run out of memory
+    **dict.fromkeys(("ppo_epoch", "gail_epoch", "gail_warmup_epoch", "gail_bc_epochs"), 10_000),
+    "frame_stack": 1024,
+    "num_threads": 1024,
+    "warmup_steps": 10_000_000,
+}
 
 
 class RunPlan(NamedTuple):
     """A run that has been checked, and has started nothing."""
 
-    config: Config  # resolved, and for the whole job
+    config: Config  # resolved but for its engine, and for the whole job
     source: EnvSource  # this rank's share
     mapping: PolicyMapping
+    unused: dict[str, str]  # the settings that it does not read, and why
 
 
-def plan(config: Config) -> RunPlan:
-    config = dataclasses.replace(config, group_policy=tuple(map(anchored, config.group_policy)))
+def plan(requested: Config, is_new: bool = True) -> RunPlan:
+    config = _anchored(with_classes(requested))
+    if is_new:
+        _require_limits(config)
+        config = inherit_network(config) if config.init_from else config
     share = for_one_of(config, distributed.world_size())
-    source = make_envs(env_view(share), str(pick_device(config)))
+    envs = env_view(share, first_env_index=distributed.rank() * share.num_processes)
+    source = make_envs(envs, str(pick_device(config)))
     mapping = map_policies(config, source.groups)
+    specs = [team.spec for team in mapping.teams.values()]
     # One set of settings serves every team, so it follows the one that asks the least.
-    spec = min(
-        (team.spec for team in mapping.teams.values()), key=lambda s: (s.has_images, s.slots)
-    )
-    resolved = resolve(dataclasses.replace(share, env_name=source.name), spec)
-    return RunPlan(
-        dataclasses.replace(resolved, num_processes=config.num_processes), source, mapping
-    )
+    spec = min(specs, key=lambda each: (each.has_images, each.slots))
+    name = source.name if given_object(config.env_name) is None else config.env_name
+    resolved = resolve(dataclasses.replace(share, env_name=name), spec)
+    unused = unused_settings(resolved, specs)
+    if is_new:
+        warn_of_unused(requested, unused)
+    whole = dataclasses.replace(resolved, num_processes=config.num_processes)
+    return RunPlan(whole, source, mapping, unused)
 
 
 def resolve(config: Config, spec: GroupSpec) -> Config:
@@ -57,13 +74,17 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
         "num_lanes": 2 if device.type == "cuda" and has_lanes else 1,
         "num_threads": min(usable_cores(), _MOST_THREADS) if spec.has_screens else 1,
     }
+    if config.minibatch_size:
+        slots = min(spec.slots, config.learn_slots) if config.multi_agent else spec.slots
+        rows = config.num_steps * slots
+        count = min(-(-rows * distributed.world_size() // config.minibatch_size), rows)
+        config = dataclasses.replace(config, num_mini_batch=count)
     if config.recurrent_policy:
         sequences_per_slot = -(-config.minibatches // spec.slots)
         automatic["chunk_length"] = max(config.num_steps // sequences_per_slot, 1)
         automatic["recurrent_size"] = 512 if spec.has_screens else 64
     unset = {name: value for name, value in automatic.items() if is_unset(getattr(config, name))}
-    engine = _pick_engine(config, spec, device)
-    return dataclasses.replace(config, device=str(device), engine=engine, **unset)
+    return dataclasses.replace(config, device=str(device), **unset)
 
 
 def pick_device(config: Config) -> torch.device:
@@ -79,12 +100,16 @@ def pick_device(config: Config) -> torch.device:
     return device
 
 
-def _pick_engine(config: Config, spec: GroupSpec, device: torch.device) -> Any:
-    if config.engine == "torch":
-        return "torch"
-    reason = why_not_fused(config, spec, device)
-    if reason and config.engine == "fused":
-        raise UsageError(f"--engine fused cannot run this: {reason}. Use --engine auto.")
-    if reason:
-        warn(f"Using the torch engine, not the fused one: {reason}.")
-    return "torch" if reason else "fused"
+def _anchored(config: Config) -> Config:
+    """The runs that it names can then be found from any working folder."""
+    start = config.init_from and str(Path(config.init_from).expanduser().absolute())
+    opponents = tuple(map(anchored, config.group_policy))
+    return dataclasses.replace(config, init_from=start, group_policy=opponents)
+
+
+def _require_limits(config: Config) -> None:
+    for name, limit in _LIMITS.items():
+        if (getattr(config, name) or 0) > limit:
+            raise UsageError(
+                f"{flag(name)} {getattr(config, name)} is past its limit, {limit:,}. Lower it."
+            )

@@ -1,271 +1,283 @@
-"""A run from its settings to its summary: new, or from where it stopped."""
+"""``Run``: the training loop, in the user's hands. ``train`` is that loop with nothing in it."""
 
-import dataclasses
 import multiprocessing
 import os
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Self, SupportsFloat
 
-import torch
-
-from a2c_ppo_acktr.analysis.curve import draw_learning_curve
-from a2c_ppo_acktr.config.files import override
+from a2c_ppo_acktr.config.files import override, with_env
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
-from a2c_ppo_acktr.core.files import read_json
-from a2c_ppo_acktr.core.types import State
-from a2c_ppo_acktr.envs.base import EnvSource
-from a2c_ppo_acktr.envs.spaces import require_same_spaces
-from a2c_ppo_acktr.runs.changes import keep_machine_choices, review_changes
-from a2c_ppo_acktr.runs.checkpoints import Checkpoints
+from a2c_ppo_acktr.core.types import State, UpdateResult
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.runs.display import Display
-from a2c_ppo_acktr.runs.files import write_json, writing
-from a2c_ppo_acktr.runs.folder import RunFolder, require_writable_folders
+from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.history import History
-from a2c_ppo_acktr.runs.manifest import describe_process, new_manifest, read_manifest, stored_config
-from a2c_ppo_acktr.runs.policies import saved_policy, weights_sha256
-from a2c_ppo_acktr.runs.stopping import StopRequest
+from a2c_ppo_acktr.runs.manifest import read_manifest, record_repeatability
 from a2c_ppo_acktr.runs.trackers import require_tensorboard
 from a2c_ppo_acktr.training import data_parallel
-from a2c_ppo_acktr.training.build import assemble, build_learner
-from a2c_ppo_acktr.training.callbacks import Recorder
-from a2c_ppo_acktr.training.evaluation import Evaluator
-from a2c_ppo_acktr.training.plan import RunPlan, plan
-from a2c_ppo_acktr.training.trainer import Trainer
+from a2c_ppo_acktr.training.build import assemble
+from a2c_ppo_acktr.training.callbacks import Evaluation, Goals, UserCallbacks
+from a2c_ppo_acktr.training.checkpointer import Checkpointer
+from a2c_ppo_acktr.training.logger import Logger
+from a2c_ppo_acktr.training.metrics import checked_metrics, require_known_goals
+from a2c_ppo_acktr.training.plugins import build_callbacks, showing_user_errors
+from a2c_ppo_acktr.training.start import Opened, Opener, Session, open_run
+from a2c_ppo_acktr.training.summary import Summary, conclude
+from a2c_ppo_acktr.training.trainer import Envs
 
-Status = Literal["finished", "interrupted", "failed"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Summary:
-    """The run folder, and what its ``summary.json`` holds."""
-
-    run_dir: Path
-    status: Status
-    env_steps: int
-    steps_per_second: float
-    mean_return: float | None
-    weights_sha256: str | None
-    engine: str
-    device: str
-    error: str | None = None
+EnvMaker = Callable[..., Any]
 
 
-class _Session(NamedTuple):
-    """This process's stretch of a run."""
+class Run:
+    """A training run that yields after each update, when nothing is in flight::
 
-    stack: ExitStack  # closes all that it opens
-    assemble: data_parallel.Opener
-    until: int  # steps
+        with Run(config) as run:
+            for update in run:
+                ...
+
+    ``env`` is a class or any callable that builds one environment, in place of ``env_name``.
+    A callback has ``on_update(run, update)``, and may have ``state_dict`` and ``load_state_dict``.
+    Leaving the loop early saves a checkpoint, from which the run resumes as if unbroken.
+    """
+
+    def __init__(
+        self, config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] = ()
+    ) -> None:
+        self.config = with_env(config, env)  # with automatic settings resolved, once it is open
+        self._given = list(callbacks)
+        self._stack: ExitStack | None = None
+        self._leader: data_parallel.Leader | None = None
+        self._opened: Opened | None = None
+        self._summary: Summary | None = None
+        self._update: UpdateResult | None = None  # that has not been logged and saved yet
+        self._logged: dict[str, float] = {}  # before the first update
+        self._has_stopped = False
+
+    @property
+    def envs(self) -> Envs:
+        """The training environments: ``get_attr``, ``set_attr`` and ``call``."""
+        return Envs(self._opened.trainer if self._opened else None)
+
+    @property
+    def policy(self) -> ActorCritic:
+        """The network in training; among many agents, that of the first group."""
+        return next(iter(self._require_open().trainer.policies.values()))
+
+    @property
+    def run_dir(self) -> Path:
+        return self._summary.run_dir if self._summary else self._require_open().folder.path
+
+    @property
+    def summary(self) -> Summary:
+        if self._summary is None:
+            raise UsageError("The run has a summary once it has ended, or its `with` block has.")
+        return self._summary
+
+    def log(self, metrics: Mapping[str, SupportsFloat]) -> None:
+        """Add numbers to this update's metrics: columns of ``progress.csv`` and of the trackers."""
+        if self._summary and self._opened:
+            warn(f"The run has ended, so {', '.join(map(str, metrics))} cannot be logged.")
+        (self._update.metrics if self._update else self._logged).update(checked_metrics(metrics))
+
+    def stop(self) -> None:
+        """Finish early, after this update."""
+        self._has_stopped = True
+
+    def __enter__(self) -> Self:
+        if getattr(multiprocessing.current_process(), "_inheriting", False):
+            raise SystemExit("A run was started while a worker was importing the main script.")
+        if self._stack is not None:
+            raise UsageError("A Run is opened once. Make another, with resume=True, to go on.")
+        with ExitStack() as stack:
+            self._open(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> UpdateResult:
+        if self._summary:
+            raise StopIteration
+        trainer = self._require_open().trainer
+        with self._failing():
+            is_over = trainer.env_steps >= self.config.total_steps
+            if self._finish_update(is_over):
+                self._conclude()
+            else:
+                self._update = update = trainer.update()
+                self._history.add(update)
+                update.metrics.update(self._history.row(), **self._logged)
+                self._logged.clear()
+                for callback in self._before_the_user:
+                    callback.on_update(self, update)
+                return update
+        raise StopIteration
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        assert self._stack is not None
+        if error is None:
+            with self._stack:
+                if self._summary is None:
+                    with self._failing():
+                        self._finish_update(is_ending=True)
+                        self._conclude()
+                if self._leader:
+                    self._leader.leave(self._summary)
+        else:
+            self._fail(error)
+            self._stack.__exit__(kind, error, traceback)
+
+    def _open(self, stack: ExitStack) -> None:
+        config = self.config
+        opener: Opener = assemble
+        if distributed.launched()[1] > 1:
+            stack.enter_context(data_parallel.job(config))
+            if distributed.rank():
+                self._summary = data_parallel.follow()
+                return
+            self._leader = stack.enter_context(data_parallel.Leader())
+            opener = self._leader.assemble
+        if config.trackers:
+            require_tensorboard()
+        self._callbacks = UserCallbacks(build_callbacks(config, self._given), config.seed)
+        with showing_user_errors(config, self._callbacks.objects):
+            opened = open_run(config, Session(stack, opener, self._callbacks))
+        if isinstance(opened, Summary):
+            self._summary = opened
+        else:
+            self._opened, self.config = opened, opened.trainer.config
+            self._has_stopped, self._history = opened.has_stopped, History()
+            self._outputs = stack.enter_context(ExitStack())
+            with self._failing():
+                self._open_outputs(opened)
+
+    def _open_outputs(self, opened: Opened) -> None:
+        config, trainer, folder, saved = self.config, opened.trainer, opened.folder, opened.saved
+        if saved:
+            self._history.load_state_dict(saved["history"])
+        records, stack = saved and saved["records"], self._outputs
+        record_repeatability(folder, opened.manifest, trainer.why_unrepeatable())
+        self._logger = Logger(trainer, folder, records, stack)
+        self._checkpointer = Checkpointer(
+            trainer, folder, self._logger, self._state, records, stack
+        )
+        self._goals, self._evaluation = Goals(config), None
+        if opened.evaluator and config.eval_interval:
+            self._evaluation = Evaluation(opened.evaluator, config.eval_interval)
+        users = self._callbacks if self._callbacks.objects else None
+        self._before_the_user: list[Any] = [each for each in (self._evaluation, users) if each]
+        title = (
+            f"{config.algo_name} on {config.num_processes} x {config.env_name}: {config.engine} "
+            f"engine on {config.device}, {trainer.collector.envs.workers} worker(s), "
+            f"into {folder.path}"
+        )
+        self._display = stack.enter_context(
+            closing(Display(title, config.total_steps, self._history))
+        )
+
+    def _finish_update(self, is_ending: bool) -> bool:
+        """Log and save, now that the user has had their turn. Returns whether the run ends."""
+        update, opened = self._update, self._require_open()
+        if update:
+            self._goals.on_update(self, update)
+        is_ending = is_ending or self._has_stopped or opened.stop.signal is not None
+        if update:
+            if self._has_stopped and self._evaluation and "eval_return" not in update.metrics:
+                self._evaluation.evaluate(update)  # the final policy competes for best
+            self._logger.on_update(self, update)
+            self._checkpointer.on_update(self, update, is_ending)
+            if is_ending and opened.stop.signal is None:
+                self._logger.write_row(update)  # after the checkpoint, so a resume drops it
+            self._display.show(update.env_steps)
+        self._update = None
+        return is_ending
+
+    def _state(self) -> State:
+        manifest = self._require_open().manifest
+        return {
+            "history": self._history.state_dict(),
+            "callbacks": self._callbacks.state_dict(),
+            "code": (manifest["resumes"] or [manifest])[-1]["code"],
+            "stopped": self._has_stopped,
+        }
+
+    def _conclude(self) -> None:
+        trainer, _, folder, stop, manifest, *_ = self._require_open()
+        self._checkpointer.wait()
+        self._history.stop_clock()
+        self._outputs.close()
+        record_repeatability(folder, manifest, trainer.why_unrepeatable())
+        is_finished = self._has_stopped or trainer.env_steps >= self.config.total_steps
+        if is_finished:
+            self._goals.name_the_absent()
+        elif stop.signal is not None:
+            warn(f"Stopped at {trainer.env_steps:,} steps. To go on: a2c-ppo resume {folder.path}")
+        status: Any = "finished" if is_finished else "interrupted"
+        self._summary = conclude(trainer, folder, self._history, status)
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            with showing_user_errors(self.config, self._callbacks.objects):
+                yield
+        except Exception as error:
+            self._fail(error)
+            raise
+
+    def _fail(self, error: BaseException) -> None:
+        if self._opened and self._summary is None and isinstance(error, Exception):
+            with suppress(RunError):  # the disk may be what failed
+                self._outputs.close()
+            with suppress(RunError):
+                trainer, _, folder, *_ = self._opened
+                self._summary = conclude(trainer, folder, self._history, "failed", str(error))
+
+    def _require_open(self) -> Opened:
+        if self._opened is None:
+            raise UsageError(
+                "This run is not training. Open it first: with Run(config) as run: ..."
+            )
+        return self._opened
 
 
-def train(config: Config) -> Summary:
-    """Train, or with ``config.resume`` go on training.
+def train(config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] = ()) -> Summary:
+    """Train, or with ``config.resume`` go on training. ``Run`` describes the other arguments.
 
     Raises ``UsageError`` before any work, and ``RunError`` for a run that fails. After SIGINT or
     SIGTERM it leaves a checkpoint, then raises ``KeyboardInterrupt`` or ``SystemExit``.
     """
-    return train_until(config, config.total_steps)
+    if not callbacks:
+        require_known_goals(config)
+    with Run(config, env, callbacks) as run:
+        for _ in run:
+            pass
+    return run.summary
 
 
 def train_until(config: Config, env_steps: int) -> Summary:
     """Stop there, as if interrupted. Schedules still follow the whole budget."""
-    if getattr(multiprocessing.current_process(), "_inheriting", False):
-        raise SystemExit("train() was called while a worker was importing the main script.")
-    if distributed.launched()[1] == 1:
-        with ExitStack() as stack:
-            return _run_rank_zero(config, _Session(stack, assemble, env_steps))
-    with data_parallel.job(config), ExitStack() as stack:
-        return data_parallel.lead_or_follow(
-            lambda opener: _run_rank_zero(config, _Session(stack, opener, env_steps))
-        )
+    with Run(config) as run:
+        for update in run:
+            if update.env_steps >= env_steps:
+                break
+    return run.summary
 
 
-def resume(run: str | os.PathLike[str], **settings: Any) -> Summary:
+def resume(
+    run: str | os.PathLike[str],
+    *,
+    env: EnvMaker | None = None,
+    callbacks: Sequence[Any] = (),
+    **settings: Any,
+) -> Summary:
     """Go on with a run from its last checkpoint. A larger ``num_env_steps`` extends it."""
     _, stored = read_manifest(RunFolder(run))
     if settings.keys() & {"log_dir", "overwrite"}:
         raise UsageError("A run is resumed where it lies. Leave out --log-dir and --overwrite.")
     fixed = {"log_dir": os.fspath(run), "resume": True, "overwrite": False}
-    return train(override(stored, settings | fixed))
-
-
-def check(config: Config) -> Config:
-    """Refuse what ``train`` would, without stepping or writing. Returns the resolved settings."""
-    if config.tensorboard:
-        require_tensorboard()
-    planned = plan(config)
-    for team in planned.mapping.teams.values():
-        build_learner(planned.config, team.spec, torch.device(planned.config.device))
-    return planned.config
-
-
-def _run_rank_zero(config: Config, session: _Session) -> Summary:
-    require_writable_folders(config)
-    if config.tensorboard:
-        require_tensorboard()
-    folder = RunFolder(config.log_dir) if config.log_dir else None
-    is_locked = folder is not None and folder.path.exists()
-    if folder and is_locked:
-        session.stack.enter_context(folder.locked())
-        if config.resume and folder.manifest.exists():
-            return _resume(config, folder, session)
-        if not config.overwrite:
-            folder.require_no_run()
-    return _start(config, folder, is_locked, session)
-
-
-def _start(
-    requested: Config, folder: RunFolder | None, is_locked: bool, session: _Session
-) -> Summary:
-    trainer, evaluator = _open(plan(requested), session)
-    config = trainer.config
-    trainer.start()
-    stop = session.stack.enter_context(StopRequest())
-    # Only now, so that a run that cannot start leaves no folder and replaces no run.
-    folder = folder or RunFolder.create_new(config)
-    if not is_locked:
-        session.stack.enter_context(folder.locked())
-    if config.overwrite:
-        folder.remove_run()
-    folder.require_no_run()
-    trainer.config = dataclasses.replace(config, log_dir=str(folder.path))
-    workers = trainer.collector.envs.workers
-    write_json(folder.manifest, new_manifest(trainer.config, requested.env_name, workers))
-    return _run(trainer, evaluator, folder, None, stop, session.until)
-
-
-def _resume(requested: Config, folder: RunFolder, session: _Session) -> Summary:
-    manifest, stored = read_manifest(folder)
-    planned = plan(keep_machine_choices(requested, stored))
-    config = planned.config
-    saved = Checkpoints(folder.checkpoints).latest(set_aside=True)
-    if saved and "trainer" not in saved:
-        raise UsageError(
-            f"{folder.path} holds an imported policy, which has no training to resume."
-        )
-    # The checkpoint's settings are those that were trained with; run.json may have been edited.
-    changes, exact = review_changes(
-        stored_config(saved, "The checkpoint") if saved else stored, config
-    )
-    done = saved["trainer"]["env_steps"] if saved else 0
-    if done >= config.total_steps and (summary := _finished_summary(folder)):
-        warn("This run has finished. To extend it, give a larger --num-env-steps.")
-        return summary
-    launched = distributed.world_size()
-    if saved and (count := 1 + len(saved["trainer"].get("other_ranks", ()))) != launched:
-        raise UsageError(
-            f"This run has {count} rank(s), each with its own environments, and {launched} "
-            f"were launched. Go on with {count}" + (", under torchrun." if count > 1 else ".")
-        )
-    trainer, evaluator = _open(planned, session)
-    restarted = _restore(trainer, saved, planned.source) if saved else None
-    if saved is None:
-        warn("The run has no checkpoint yet, so it starts from its beginning.")
-        trainer.start()
-    stop = session.stack.enter_context(StopRequest())
-    folder.summary.unlink(missing_ok=True)
-    manifest["config"] = dataclasses.asdict(config)
-    manifest["resumes"].append(
-        {"env_steps": done, "exact": exact and not restarted, "changes": changes}
-        | {"episodes_restarted": restarted}
-        | describe_process(config, trainer.collector.envs.workers)
-    )
-    write_json(folder.manifest, manifest)
-    return _run(trainer, evaluator, folder, saved, stop, session.until)
-
-
-def _open(planned: RunPlan, session: _Session) -> tuple[Trainer, Evaluator | None]:
-    config, trainer = planned.config, session.assemble(planned, session.stack)
-    if not config.eval_interval:
-        return trainer, None
-    return trainer, session.stack.enter_context(closing(Evaluator(config, trainer.policies)))
-
-
-def _restore(trainer: Trainer, saved: State, source: EnvSource) -> str | None:
-    """Returns why the episodes had to be started again, if they had to."""
-    for group, policy in trainer.policies.items():
-        _, spec, weights = saved_policy(saved, "The checkpoint", group)
-        require_same_spaces(spec, source.groups[group], source.name)
-        policy.load_state_dict(weights)
-    reason = trainer.load_state_dict(saved["trainer"])
-    if reason:
-        warn(
-            f"The environments' state cannot be restored: {reason}. Their episodes start "
-            "again, with new wrappers, so the result will differ from an unbroken run's."
-        )
-        trainer.restart_episodes()
-    return reason
-
-
-def _run(
-    trainer: Trainer,
-    evaluator: Evaluator | None,
-    folder: RunFolder,
-    saved: State | None,
-    stop: StopRequest,
-    until: int,
-) -> Summary:
-    config, history = trainer.config, History()
-    if saved:
-        history.load_state_dict(saved["history"])
-    title = (
-        f"{config.algo.upper()} on {config.num_processes} x {config.env_name}: {config.engine} "
-        f"engine on {config.device}, {trainer.collector.envs.workers} worker(s), into {folder.path}"
-    )
-    try:
-        with ExitStack() as stack:
-            recorder = Recorder(
-                trainer, folder, history, evaluator, saved and saved["records"], stack
-            )
-            display = stack.enter_context(closing(Display(title, config.total_steps, history)))
-            for report in trainer.run():
-                stopping = stop.signal is not None or report.env_steps >= until
-                recorder.record(report, stopping)
-                display.show(report.env_steps)
-                if stopping:
-                    break
-            recorder.wait()
-            history.stop_clock()
-    except Exception as error:
-        with suppress(RunError):  # the disk may be what failed
-            _conclude(trainer, folder, history, "failed", str(error))
-        raise
-    if trainer.env_steps >= config.total_steps:
-        return _conclude(trainer, folder, history, "finished")
-    if stop.signal is not None:
-        warn(f"Stopped at {trainer.env_steps:,} steps. To go on: a2c-ppo resume {folder.path}")
-    return _conclude(trainer, folder, history, "interrupted")
-
-
-def _conclude(
-    trainer: Trainer, folder: RunFolder, history: History, status: Status, error: str | None = None
-) -> Summary:
-    config = trainer.config
-    facts: dict[str, Any] = {
-        "status": status,
-        "env_steps": trainer.env_steps,
-        "steps_per_second": history.steps_per_second,
-        "mean_return": history.mean_return,
-        "weights_sha256": None if status == "failed" else weights_sha256(trainer.policies),
-        "engine": config.engine,
-        "device": config.device,
-        "error": error,
-    }
-    if status != "failed":
-        with writing(folder.curve):
-            title = f"{config.algo.upper()} on {config.env_name}"
-            draw_learning_curve(folder.monitor, folder.curve, title)
-    write_json(folder.summary, facts)
-    return Summary(run_dir=folder.path, **facts)
-
-
-def _finished_summary(folder: RunFolder) -> Summary | None:
-    with suppress(UsageError, TypeError):  # a lost or mangled one is simply written again
-        summary = Summary(run_dir=folder.path, **read_json(folder.summary))
-        if summary.status == "finished":
-            return summary
-    return None
+    return train(override(stored, settings | fixed), env, callbacks)

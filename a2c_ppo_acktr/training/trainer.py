@@ -3,21 +3,23 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 import torch
 
 from a2c_ppo_acktr.algo.base import Algorithm
-from a2c_ppo_acktr.algo.rewards import RewardTransform
+from a2c_ppo_acktr.algo.rewards import Transform
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import RunError, UsageError
+from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, RolloutStats, State, UpdateResult
 from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.player import Player, RolloutPlayer
+from a2c_ppo_acktr.training.plugins import user_code
 
 _MOST_IDLE_ROUNDS = 1000
 
@@ -28,27 +30,38 @@ class Learner:
 
     policy: ActorCritic
     player: RolloutPlayer
-    rewards: list[RewardTransform]
+    rewards: list[Transform]
     algorithm: Algorithm
     generators: list[torch.Generator]
     pretrain: Callable[[], None] | None = None
     data_sha256: str | None = None  # of what it learns from, beside the environments
     groups: tuple[str, ...] = (MAIN_GROUP,)  # that it plays
+    engine: Any = "torch"
+    initialise: Callable[[str], None] | None = None  # from another run's policy for this group
+    updates_statistics: bool = True
+    plugin_seed: int | None = None  # where the user's code takes part in an update
 
     @property
     def device(self) -> torch.device:
         return self.player.device
 
-    def update(self, progress: float) -> dict[str, float]:
+    def update(self, progress: float, number: int = 0) -> dict[str, float]:
         metrics: dict[str, SupportsFloat] = {}
         storage = self.player.storage
         if not storage.spec.sparse_live or storage.live[:-1].any():
-            for transform in self.rewards:
-                metrics |= transform.apply()
-            metrics |= self.algorithm.update(progress)
-        self.player.actor.refresh_statistics()
+            with self._seeded(number):
+                for transform in self.rewards:
+                    metrics |= transform.apply() or {}
+                metrics |= self.algorithm.update(progress) or {}
+        if self.updates_statistics:
+            self.player.actor.refresh_statistics()
         storage.after_update()
-        return {name: float(value) for name, value in metrics.items()}
+        return {name: _number(name, value) for name, value in metrics.items()}
+
+    def _seeded(self, number: int) -> AbstractContextManager[None]:
+        if self.plugin_seed is None:
+            return nullcontext()
+        return user_code(derive_seed(self.plugin_seed, Stream.UPDATE, number), self.device)
 
     def state_dict(self) -> State:
         """The policy is saved apart, so that it can be loaded alone."""
@@ -85,6 +98,7 @@ class Trainer:
         self._opponents, self._open_envs = opponents, open_envs
         self.updates = 0
         self.env_steps = 0
+        self.warmup_env_steps: int | None = 0  # beside those; None if a checkpoint does not say
         self._idle_rounds = 0
 
     @property
@@ -94,16 +108,27 @@ class Trainer:
 
     def start(self) -> None:
         """Warm up the observation statistics, then start every environment from its seed."""
+        learners, config = self.learners.values(), self.config
+        for learner in learners:
+            if learner.initialise:
+                learner.initialise(learner.groups[0])
         self.collector.reset()
-        learners = self.learners.values()
-        if self.config.warmup_steps and any(each.policy.scaler.moments for each in learners):
+        has_statistics = any(each.policy.scaler.moments for each in learners)
+        if config.warmup_steps and has_statistics and not config.init_from:
+            steps = 0
             # Whole rollouts: after less, the first refresh moves the policy more than an update.
             for _ in range(math.ceil(self.config.warmup_steps / self.config.num_steps)):
-                self.collector.collect(self.config.num_steps)
+                steps += self._collect().steps
                 for learner in learners:
                     learner.player.actor.refresh_statistics()
                     learner.player.storage.after_update()
             self.collector.reset()
+            self.warmup_env_steps = steps
+            if steps > config.num_env_steps:
+                warn(
+                    f"The warm-up took {steps:,} steps, which is more than --num-env-steps and "
+                    "is not counted in it. Lower --warmup-steps."
+                )
         for learner in learners:
             if learner.pretrain:
                 learner.pretrain()
@@ -119,7 +144,7 @@ class Trainer:
         stats = self._collect()
         collected = time.perf_counter()
         learned = self.collector.map_groups(
-            lambda each: each.update(self.env_steps / total), learners
+            lambda each: each.update(self.env_steps / total, self.updates), learners
         )
         metrics = learned[0]
         if self.config.multi_agent:
@@ -136,6 +161,16 @@ class Trainer:
             self.updates, self.env_steps, is_last, stats.episodes, metrics, stats.rounds
         )
 
+    def ask_envs(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Return what a method of the environments gives, on each rank."""
+        return [getattr(self.collector.envs, method, lambda: None)(*arguments, **keywords)]
+
+    def why_unrepeatable(self) -> str | None:
+        return next(filter(None, self.ask_envs("why_unrepeatable")), None)
+
+    def why_inexact(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, self.ask_envs("why_inexact"))))
+
     def restart_episodes(self) -> None:
         """With new seeds: the old ones would play the run's first episodes over again."""
         self.collector.close()
@@ -147,6 +182,7 @@ class Trainer:
         return {
             "updates": self.updates,
             "env_steps": self.env_steps,
+            "warmup_env_steps": self.warmup_env_steps,
             "learners": {name: learner.state_dict() for name, learner in self.learners.items()},
             "opponents": {name: each.state_dict() for name, each in self._opponents.items()},
             "envs": self.collector.envs.state_dict(),
@@ -155,6 +191,7 @@ class Trainer:
     def load_state_dict(self, state: State) -> str | None:
         """Returns why the episodes had to be started again, if they had to."""
         self.updates, self.env_steps = state["updates"], state["env_steps"]
+        self.warmup_env_steps = state.get("warmup_env_steps")
         for name, learner in self.learners.items():
             learner.load_state_dict(state["learners"][name])
         for name, opponent in self._opponents.items():
@@ -173,6 +210,39 @@ class Trainer:
 
     def _collect(self) -> RolloutStats:
         return self.collector.collect(self.config.num_steps)
+
+
+class Envs:
+    """A run's training environments, through their wrappers.
+
+    Where this process has no training to do, there are none.
+    """
+
+    def __init__(self, trainer: Trainer | None) -> None:
+        self._trainer = trainer
+
+    def get_attr(self, name: str) -> list[Any]:
+        """Return the attribute of each environment, in order."""
+        return self._ask("get_attr", name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set it in every environment. A resumed run has it too."""
+        self._ask("set_attr", name, value)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of each environment, and return the results in order."""
+        return self._ask("call", name, *args, **kwargs)
+
+    def _ask(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        ranks = self._trainer.ask_envs(method, *arguments, **keywords) if self._trainer else []
+        return [value for values in ranks for value in values or ()]
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value.detach() if isinstance(value, torch.Tensor) else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise RunError(f"The metric {name} must be one number, not {value!r:.60}.") from None
 
 
 def _by_group(learners: list[Learner], learned: list[dict[str, float]]) -> dict[str, float]:

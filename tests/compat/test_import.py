@@ -13,7 +13,7 @@ from a2c_ppo_acktr.runs.checkpoints import read_checkpoint
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.policies import read_policy, rebuild_policy
 from tests.compat import upstream_files as upstream
-from tests.deploy.policies import OURS
+from tests.deploy.policies import KINDS, OURS, save_policy
 from tests.support.runs import ENVS, read_json
 
 FILE = Path("up.pt")
@@ -164,10 +164,10 @@ def test_a_cut_file_is_refused(bring, old, kept):
     assert status == 2 and "cut short" in error
 
 
-def test_other_files_and_changed_networks_are_explained(cli, bring, saved):
+def test_other_files_and_changed_networks_are_explained(cli, bring):
     assert "Cannot read up.pt" in bring()[2]
     assert "Give --env-name" in cli("import", FILE)[2]
-    FILE.write_bytes(saved("box")[0].read_bytes())
+    save_policy(FILE, **KINDS["box"])
     assert "open it as it is" in bring()[2]
     torch.save(nn.Linear(4, 2).state_dict(), FILE)
     assert "a policy and its statistics" in bring()[2]

@@ -60,7 +60,7 @@ def taped(monkeypatch):
 def trained(device, case, graphed):
     with tiny_trainer(device, cuda_graphs=graphed, **DECAYING, **CASES[case]) as trainer:
         learner = trainer.learners[MAIN_GROUP]
-        optimiser = learner.algorithm.optimiser._optimiser
+        optimiser = learner.algorithm.optimiser._optimisers[0]
         if device == "cpu" and case == "a2c":  # the form of RMSprop that a GPU gets
             optimiser.param_groups[0]["foreach"] = True
         if graphed and device == "cpu":

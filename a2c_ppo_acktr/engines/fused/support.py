@@ -13,6 +13,10 @@ def why_not_fused(config: Config, spec: GroupSpec, device: torch.device) -> str 
     requirements = {
         "it runs only on the CPU": device.type == "cpu",
         "it has only PPO and A2C": config.traits.optimiser_kind in MOMENTS,
+        "it cannot run your own --algo or --network": ":" not in config.algo and not config.network,
+        "it has no --optimiser, --weight-decay or --surrogate": (
+            not (config.optimiser or config.weight_decay) and config.surrogate == "clip"
+        ),
         "it has only tanh and ReLU": config.activation in ("tanh", "relu"),
         "it has no networks for images": not spec.has_images,
         "it has no recurrent policies": not config.recurrent_policy,

@@ -1,0 +1,88 @@
+"""What a user's algorithm or reward transform gets unasked: a device, ranks and saved state."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from a2c_ppo_acktr.algo.optimiser import average_gradients
+from a2c_ppo_acktr.algo.saved_values import SCALARS, loaded_value, saved_value
+from a2c_ppo_acktr.config.views import AlgorithmConfig
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
+
+_OURS = {"policy", "storage", "config", "generator", "optimiser", "_constants", "_transient"}
+
+
+class Plugin:
+    """Its attributes are checkpointed: modules, optimisers, generators, tensors and plain data."""
+
+    def __init__(
+        self,
+        policy: ActorCritic,
+        storage: RolloutStorage,
+        config: AlgorithmConfig,
+        generator: torch.Generator,
+    ) -> None:
+        self.policy, self.storage, self.config = policy, storage, config
+        self.generator = generator
+        self._constants: dict[str, Any] = {}
+        self._transient: set[str] = set()  # set anew by every update
+
+    def finish_building(self) -> None:
+        """Called once, after the constructor."""
+        for name, value in self._attributes():
+            if isinstance(value, nn.Module):
+                value.to(self.storage.device)
+            elif isinstance(value, nn.Parameter):
+                value.data = value.data.to(self.storage.device)
+            elif isinstance(value, Tensor):
+                setattr(self, name, value.to(self.storage.device))
+            elif isinstance(value, torch.optim.Optimizer) and distributed.world_size() > 1:
+                value.register_step_pre_hook(lambda own, *_: average_gradients(_parameters(own)))
+        self._constants = {n: v for n, v in self._attributes() if isinstance(v, SCALARS)}
+
+    def own_parameters(self) -> dict[str, nn.Parameter]:
+        """Those of its attributes that neither the policy nor an optimiser of its own holds."""
+        taken, found = set(self.policy.parameters()), {}
+        for _, value in self._attributes():
+            taken |= set(_parameters(value)) if isinstance(value, torch.optim.Optimizer) else set()
+        for name, value in self._attributes():
+            inner = (
+                value.named_parameters(name) if isinstance(value, nn.Module) else [(name, value)]
+            )
+            for path, each in inner:
+                if isinstance(each, nn.Parameter) and each.requires_grad and each not in taken:
+                    taken.add(each)
+                    found[f"own.{path}"] = each
+        return {name: each for name, each in found.items() if each.numel()}
+
+    def state_dict(self) -> State:
+        """A number that is still as the constructor left it is no state, so an edit to it holds."""
+        own = {
+            name: saved_value(value, f"{type(self).__name__}.{name}")
+            for name, value in self._attributes()
+            if not (isinstance(value, SCALARS) and self._constants.get(name, self) == value)
+        }
+        return {"attributes": own} if own else {}
+
+    def load_state_dict(self, state: State) -> None:
+        for name, saved in state.get("attributes", {}).items():
+            setattr(self, name, loaded_value(getattr(self, name, None), saved, self.storage.device))
+
+    def _attributes(self) -> list[tuple[str, Any]]:
+        """Functions are code, or an engine's stand-ins; and the run saves what is its own."""
+        return [
+            (name, value)
+            for name, value in vars(self).items()
+            if name not in _OURS | self._transient
+            and not any(value is each for each in (self.policy, self.storage, self.config))
+            and (isinstance(value, nn.Module) or not callable(value))
+        ]
+
+
+def _parameters(optimiser: torch.optim.Optimizer) -> Iterator[nn.Parameter]:
+    return (each for group in optimiser.param_groups for each in group["params"])

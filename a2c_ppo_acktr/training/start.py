@@ -1,0 +1,184 @@
+"""Opens a run in its folder: new, or from where it stopped."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
+
+from a2c_ppo_acktr.config.schema import Config, stored_settings
+from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.envs.base import EnvSource
+from a2c_ppo_acktr.envs.spaces import require_same_spaces
+from a2c_ppo_acktr.runs.changes import announce_changes, keep_machine_choices, list_changes
+from a2c_ppo_acktr.runs.checkpoints import Checkpoints
+from a2c_ppo_acktr.runs.files import write_json
+from a2c_ppo_acktr.runs.folder import RunFolder, require_writable_folders
+from a2c_ppo_acktr.runs.manifest import describe_process, new_manifest, read_manifest, stored_config
+from a2c_ppo_acktr.runs.policies import saved_policy
+from a2c_ppo_acktr.runs.stopping import StopRequest
+from a2c_ppo_acktr.training.callbacks import UserCallbacks
+from a2c_ppo_acktr.training.evaluation import Evaluator
+from a2c_ppo_acktr.training.plan import RunPlan, plan
+from a2c_ppo_acktr.training.plugins import code_fingerprints, warn_if_local
+from a2c_ppo_acktr.training.summary import Summary, read_summary
+from a2c_ppo_acktr.training.trainer import Trainer
+from a2c_ppo_acktr.training.transfer import with_network_of
+
+Opener = Callable[[RunPlan, ExitStack], Trainer]
+
+
+class Session(NamedTuple):
+    """What this process brings to a run."""
+
+    stack: ExitStack  # closes all that it opens
+    assemble: Opener
+    callbacks: UserCallbacks
+
+
+class Opened(NamedTuple):
+    trainer: Trainer
+    evaluator: Evaluator | None
+    folder: RunFolder
+    stop: StopRequest
+    manifest: dict[str, Any]
+    saved: State | None = None  # the checkpoint that it goes on from
+    has_stopped: bool = False  # for good, just before that checkpoint
+
+
+def open_run(config: Config, session: Session) -> Opened | Summary:
+    """Returns the summary of a run that has finished already."""
+    require_writable_folders(config)
+    folder = RunFolder(config.log_dir) if config.log_dir else None
+    is_locked = folder is not None and folder.path.exists()
+    if folder and is_locked:
+        session.stack.enter_context(folder.locked())
+        if config.resume and folder.manifest.exists():
+            return _resume(config, folder, session)
+        if not config.overwrite:
+            folder.require_no_run()
+    return _start(config, folder, is_locked, session)
+
+
+def _start(
+    requested: Config, folder: RunFolder | None, is_locked: bool, session: Session
+) -> Opened:
+    planned = plan(requested)
+    warn_if_local(planned.config)
+    trainer, evaluator = _assemble(planned, session)
+    config = trainer.config
+    trainer.start()
+    stop = session.stack.enter_context(StopRequest())
+    # Only now, so that a run that cannot start leaves no folder and replaces no run.
+    folder = folder or RunFolder.create_new(config)
+    if not is_locked:
+        session.stack.enter_context(folder.locked())
+    if config.overwrite:
+        folder.remove_run()
+    folder.require_no_run()
+    trainer.config = dataclasses.replace(config, log_dir=str(folder.path))
+    manifest = new_manifest(trainer.config, str(requested.env_name), trainer.collector.envs.workers)
+    manifest |= {"unused_settings": sorted(planned.unused)} | _own_code(config, session)
+    write_json(folder.manifest, manifest)
+    return Opened(trainer, evaluator, folder, stop, manifest)
+
+
+def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | Summary:
+    manifest, stored = read_manifest(folder)
+    if requested.init_from:
+        requested = with_network_of(requested, stored)
+    planned = plan(keep_machine_choices(requested, stored), is_new=False)
+    config, summary = planned.config, read_summary(folder)
+    saved = Checkpoints(folder.checkpoints).latest(set_aside=True)
+    if saved and "trainer" not in saved:
+        raise UsageError(
+            f"{folder.path} holds an imported policy, which has no training to resume."
+        )
+    # The checkpoint's settings are those that were trained with; run.json may have been edited.
+    trained = stored_config(saved, "The checkpoint") if saved else stored
+    changes = list_changes(trained, config)
+    latest = (manifest["resumes"] or [manifest])[-1]
+    ends_alike = not changes.keys() & {"stop_at", "num_env_steps", "callback_kwargs"}
+    ends_alike &= latest.get("callbacks", []) == session.callbacks.names
+    is_finished = summary is not None and summary.status == "finished"
+    if summary and is_finished and (summary.env_steps >= config.total_steps or ends_alike):
+        warn("This run has finished. To extend it, give a larger --num-env-steps.")
+        return summary
+    _require_checkpoint(saved, summary, folder)
+    trainer, evaluator = _assemble(planned, session)
+    config, changes = trainer.config, list_changes(trained, trainer.config)
+    exact, restarted, reasons = announce_changes(trained, config, changes), None, []
+    code = _own_code(config, session)
+    if saved:
+        restarted = _restore(trainer, saved, planned.source)
+        reasons = [*session.callbacks.load_state_dict(saved.get("callbacks", []))]
+        reasons += [*_edits(saved.get("code", {}), code["code"]), *trainer.why_inexact()]
+    else:
+        warn("The run has no checkpoint yet, so it starts from its beginning.")
+        trainer.start()
+    for reason in reasons:
+        warn(f"The result may differ from an unbroken run's: {reason}.")
+    stop = session.stack.enter_context(StopRequest())
+    folder.summary.unlink(missing_ok=True)
+    manifest["config"] = stored_settings(config)
+    manifest["resumes"].append(
+        {"env_steps": trainer.env_steps, "exact": exact and not restarted and not reasons}
+        | {"changes": changes, "episodes_restarted": restarted, "inexact_because": reasons}
+        | describe_process(config, trainer.collector.envs.workers)
+        | code
+    )
+    write_json(folder.manifest, manifest)
+    has_stopped = bool(saved and saved.get("stopped") and ends_alike)
+    return Opened(trainer, evaluator, folder, stop, manifest, saved, has_stopped)
+
+
+def _require_checkpoint(saved: State | None, summary: Summary | None, folder: RunFolder) -> None:
+    """Going on cuts the logs back to the checkpoint, or to nothing."""
+    if saved is None and summary and summary.status != "failed":
+        raise UsageError(
+            f"{folder.path} trained for {summary.env_steps:,} steps, but its checkpoints are gone. "
+            "Its logs were left as they are. Put a checkpoint back, or train again in another "
+            "--log-dir or with --overwrite."
+        )
+    launched = distributed.world_size()
+    if saved and (count := 1 + len(saved["trainer"].get("other_ranks", ()))) != launched:
+        raise UsageError(
+            f"This run has {count} rank(s), each with its own environments, and {launched} "
+            f"were launched. Go on with {count}" + (", under torchrun." if count > 1 else ".")
+        )
+
+
+def _own_code(config: Config, session: Session) -> dict[str, Any]:
+    callbacks = session.callbacks
+    return {"callbacks": callbacks.names, "code": code_fingerprints(config, callbacks.objects)}
+
+
+def _edits(then: dict[str, str], now: dict[str, str]) -> Iterator[str]:
+    for name in sorted(then.keys() & now.keys()):
+        if then[name] != now[name]:
+            yield f"the code of {name} has changed since the checkpoint"
+
+
+def _assemble(planned: RunPlan, session: Session) -> tuple[Trainer, Evaluator | None]:
+    trainer = session.assemble(planned, session.stack)
+    if not trainer.config.eval_interval:
+        return trainer, None
+    evaluator = Evaluator(trainer.config, trainer.policies)
+    return trainer, session.stack.enter_context(closing(evaluator))
+
+
+def _restore(trainer: Trainer, saved: State, source: EnvSource) -> str | None:
+    """Returns why the episodes had to be started again, if they had to."""
+    for group, policy in trainer.policies.items():
+        _, spec, weights = saved_policy(saved, "The checkpoint", group)
+        require_same_spaces(spec, source.groups[group], source.name)
+        policy.load_state_dict(weights)
+    reason = trainer.load_state_dict(saved["trainer"])
+    if reason:
+        warn(
+            f"The environments' state cannot be restored: {reason}. Their episodes start "
+            "again, with new wrappers, so the result will differ from an unbroken run's."
+        )
+        trainer.restart_episodes()
+    return reason

@@ -1,0 +1,62 @@
+"""How a run ended."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from a2c_ppo_acktr.analysis.curve import draw_learning_curve
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.runs.files import write_json, writing
+from a2c_ppo_acktr.runs.folder import RunFolder
+from a2c_ppo_acktr.runs.history import History
+from a2c_ppo_acktr.runs.policies import weights_sha256
+from a2c_ppo_acktr.training.trainer import Trainer
+
+Status = Literal["finished", "interrupted", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """The run folder, and what its ``summary.json`` holds."""
+
+    run_dir: Path
+    status: Status
+    env_steps: int
+    steps_per_second: float
+    mean_return: float | None
+    weights_sha256: str | None
+    engine: str
+    device: str
+    error: str | None = None
+    warmup_env_steps: int | None = None
+
+
+def conclude(
+    trainer: Trainer, folder: RunFolder, history: History, status: Status, error: str | None = None
+) -> Summary:
+    config = trainer.config
+    facts: dict[str, Any] = {
+        "status": status,
+        "env_steps": trainer.env_steps,
+        "steps_per_second": history.steps_per_second,
+        "mean_return": history.mean_return,
+        "weights_sha256": None if status == "failed" else weights_sha256(trainer.policies),
+        "engine": config.engine,
+        "device": config.device,
+        "error": error,
+        "warmup_env_steps": trainer.warmup_env_steps,
+    }
+    if status != "failed":
+        with writing(folder.curve):
+            title = f"{config.algo_name} on {config.env_name}"
+            draw_learning_curve(folder.monitor, folder.curve, title)
+    write_json(folder.summary, facts)
+    return Summary(run_dir=folder.path, **facts)
+
+
+def read_summary(folder: RunFolder) -> Summary | None:
+    with suppress(UsageError, TypeError):  # a lost or mangled one is simply written again
+        return Summary(run_dir=folder.path, **read_json(folder.summary))
+    return None
