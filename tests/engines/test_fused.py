@@ -10,7 +10,7 @@ from a2c_ppo_acktr import UsageError
 from a2c_ppo_acktr.algo.optimiser import trainable
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.engines.fused import engine, handover, jit
-from a2c_ppo_acktr.engines.fused.arrays import named_views
+from a2c_ppo_acktr.engines.fused.binding import named_views
 from a2c_ppo_acktr.engines.fused.mlp import tanh_in_place
 from tests.support.runs import ENVS, tiny_run, tiny_trainer
 

@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.engines.fused.arrays import ACTOR, BLOCK, CRITIC, MASK, Moments, Network, Rollout
+from a2c_ppo_acktr.engines.fused.arrays import ACTOR, BLOCK, CRITIC, Moments, Network, Rollout
+from a2c_ppo_acktr.engines.fused.constants import (
+    LOG_SQRT_TWO_PI,
+    MASK,
+    MASKED_LOGIT,
+    NORMALISED_LIMIT,
+    VARIANCE_EPSILON,
+)
 from a2c_ppo_acktr.engines.fused.jit import kernel, variable
 from a2c_ppo_acktr.engines.fused.mlp import ZERO, forward
-from a2c_ppo_acktr.maths.distributions import LOG_SQRT_TWO_PI, MASKED_LOGIT
-from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, VARIANCE_EPSILON
 
 _LIMIT = np.float32(NORMALISED_LIMIT)
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from a2c_ppo_acktr.algo.optimiser import ADAM_BETAS
 from a2c_ppo_acktr.engines.fused import handover
 from a2c_ppo_acktr.engines.fused.arrays import (
     ACTOR,
@@ -16,12 +15,12 @@ from a2c_ppo_acktr.engines.fused.arrays import (
     Objective,
     Rollout,
 )
+from a2c_ppo_acktr.engines.fused.constants import BETA1, BETA2
 from a2c_ppo_acktr.engines.fused.gradients import span, tower_gradients
 from a2c_ppo_acktr.engines.fused.jit import kernel, summing_kernel, variable
 from a2c_ppo_acktr.engines.fused.mlp import ZERO
 from a2c_ppo_acktr.engines.fused.statistics import live_rows
 
-_BETA1, _BETA2 = ADAM_BETAS
 _NORM_EPSILON = 1e-6  # as in torch's clip_grad_norm_
 
 
@@ -114,12 +113,12 @@ def _adam(
     eps: float,
 ) -> None:
     """Kingma and Ba 2015, algorithm 1."""
-    rate = np.float32(lr / (1 - _BETA1**steps))
-    correction, floor = np.float32(1 / math.sqrt(1 - _BETA2**steps)), np.float32(eps)
+    rate = np.float32(lr / (1 - BETA1**steps))
+    correction, floor = np.float32(1 / math.sqrt(1 - BETA2**steps)), np.float32(eps)
     for index in range(len(parameters)):
         gradient = gradients[index] * shrink
-        mean = means[index] + np.float32(1 - _BETA1) * (gradient - means[index])
-        square = np.float32(_BETA2) * squares[index] + np.float32(1 - _BETA2) * gradient * gradient
+        mean = means[index] + np.float32(1 - BETA1) * (gradient - means[index])
+        square = np.float32(BETA2) * squares[index] + np.float32(1 - BETA2) * gradient * gradient
         means[index], squares[index] = mean, square
         parameters[index] -= rate * mean / (np.sqrt(square) * correction + floor)
 

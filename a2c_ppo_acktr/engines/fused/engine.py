@@ -21,6 +21,8 @@ from a2c_ppo_acktr.engines.fused.arrays import (
     Descent,
     Epoch,
     Objective,
+)
+from a2c_ppo_acktr.engines.fused.binding import (
     aligned_zeros,
     bind_moments,
     bind_network,

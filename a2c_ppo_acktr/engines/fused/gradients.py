@@ -19,10 +19,10 @@ from a2c_ppo_acktr.engines.fused.arrays import (
     Objective,
     Rollout,
 )
+from a2c_ppo_acktr.engines.fused.constants import LOG_SQRT_TWO_PI
 from a2c_ppo_acktr.engines.fused.jit import inlined_kernel, kernel, variable
 from a2c_ppo_acktr.engines.fused.mlp import backward, forward, matrix
 from a2c_ppo_acktr.engines.fused.statistics import standardisation
-from a2c_ppo_acktr.maths.distributions import LOG_SQRT_TWO_PI
 
 
 @kernel

@@ -4,17 +4,18 @@ import math
 
 import numpy as np
 
-from a2c_ppo_acktr.engines.fused.arrays import (
+from a2c_ppo_acktr.engines.fused.arrays import Moments, Rollout
+from a2c_ppo_acktr.engines.fused.constants import (
+    ADVANTAGE_EPSILON,
     FIRST,
     LIVE,
+    NORMALISED_LIMIT,
     REWARD,
     TERMINATED,
     TRUNCATED,
-    Moments,
-    Rollout,
+    VARIANCE_EPSILON,
 )
 from a2c_ppo_acktr.engines.fused.jit import kernel
-from a2c_ppo_acktr.maths.moments import ADVANTAGE_EPSILON, NORMALISED_LIMIT, VARIANCE_EPSILON
 
 
 @kernel
