@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import ActionLayout
-from a2c_ppo_acktr.envs.observations import BadValue
+from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, path_name, pick
 
 _Decoder = Callable[[np.ndarray], np.ndarray]

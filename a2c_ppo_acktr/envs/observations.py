@@ -9,15 +9,14 @@ from gymnasium import spaces
 
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 from a2c_ppo_acktr.core.types import SMALLEST_SCREEN, ObservationPart
+from a2c_ppo_acktr.envs.casts import BadValue as BadValue
+from a2c_ppo_acktr.envs.casts import IntegerCast, as_numbers
 from a2c_ppo_acktr.envs.spaces import Path, leaves, path_name, pick
 
 _SMALLEST_GRID = 5  # below this a side, a convolution has nothing to slide over
 _COMPACT = (np.uint8, np.bool_, np.float16)  # an image of these keeps its type
 _SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-class BadValue(ValueError):
-    """An environment returned something unusable. The caller adds which environment."""
+_Write = Callable[[Any, Any], None]
 
 
 class Leaf(NamedTuple):
@@ -67,6 +66,7 @@ class ObservationCodec:
             if width
         ]
         self.parts = (*vectors, *images)
+        self._casts = [IntegerCast(leaf.space.dtype, leaf.name) for leaf in self.leaves]
         if all(part.critic_only for part in self.parts):
             raise UsageError(
                 f"Nothing in the observation space {space} is left for the actor. "
@@ -79,7 +79,7 @@ class ObservationCodec:
 
     def writer(self, arrays: dict[str, np.ndarray]) -> Callable[[int, Any], None]:
         """Return ``write(row, observation)`` into ``[rows, *shape]`` arrays, one per part."""
-        writers = [(leaf, leaf_writer(leaf, arrays[leaf.part])) for leaf in self.leaves]
+        writers = self.leaf_writers(arrays)
         if not self.leaves[0].path:
             return writers[0][1]
 
@@ -92,6 +92,13 @@ class ObservationCodec:
                 write_leaf(row, value)
 
         return write
+
+    def leaf_writers(self, arrays: dict[str, np.ndarray]) -> list[tuple[Leaf, _Write]]:
+        """Each takes a row and its value, or a slice or an array of rows and a batch of values."""
+        return [
+            (leaf, _leaf_writer(leaf, arrays[leaf.part], cast))
+            for leaf, cast in zip(self.leaves, self._casts, strict=True)
+        ]
 
     def _usable(
         self, space: spaces.Space[Any], critic_keys: Sequence[str]
@@ -144,19 +151,12 @@ def _scale(space: spaces.Box, shape: tuple[int, ...]) -> float | None:
     return largest if largest <= 255 and min(shape[:2]) >= SMALLEST_SCREEN else None
 
 
-def leaf_writer(leaf: Leaf, array: np.ndarray) -> Callable[[Any, Any], None]:
-    """Return ``write(row, value)``. For a slice or an array of rows, it takes a batch."""
-    shape, numbers = leaf.space.shape, np.arange(len(array))
+def _leaf_writer(leaf: Leaf, array: np.ndarray, cast: IntegerCast) -> _Write:
+    shape, name, numbers = leaf.space.shape, leaf.name, np.arange(len(array))
 
     def conform(row: Any, value: Any) -> np.ndarray:
-        found, wanted = value, shape if type(row) is int else numbers[row].shape + shape
-        if type(value) is not np.ndarray or value.dtype.kind not in "biuf":
-            try:
-                found = np.asarray(value, dtype=np.float64)
-            except (TypeError, ValueError):
-                found = None
-            if found is None or value is None:
-                raise BadValue(f"returned a {type(value).__name__} as {leaf.name}, not numbers")
+        found = as_numbers(value, name)
+        wanted = shape if type(row) is int else numbers[row].shape + shape
         if found.shape == wanted:
             return found
         if math.prod(shape) != 1 or found.size != math.prod(wanted):
@@ -168,22 +168,19 @@ def leaf_writer(leaf: Leaf, array: np.ndarray) -> Callable[[Any, Any], None]:
     if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
         return _one_hot_writer(leaf, array[:, leaf.columns], conform)
     target = leaf.view_of(array)
-    holds_nan = target.dtype.kind == "f"
+    pixels = None if target.dtype.kind == "f" else target.dtype
 
     def write(row: Any, value: Any) -> None:
         if type(value) is not np.ndarray or value.shape != shape or type(row) is not int:
             value = conform(row, value)
-        # The cast to pixels would hide it from the check of the packet.
-        if not holds_nan and value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise BadValue(f"returned a NaN or infinite {leaf.name}")
-        target[row] = value
+        target[row] = value if pixels is None or value.dtype is pixels else cast(value)
 
     return write
 
 
 def _one_hot_writer(
     leaf: Leaf, target: np.ndarray, conform: Callable[[Any, Any], np.ndarray]
-) -> Callable[[Any, Any], None]:
+) -> _Write:
     space, numbers = leaf.space, np.arange(len(target))[:, None]
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     starts, offsets = np.ravel(space.start), np.cumsum(counts) - counts

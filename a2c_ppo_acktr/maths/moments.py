@@ -16,6 +16,7 @@ VARIANCE_EPSILON = 1e-8
 ADVANTAGE_EPSILON = 1e-5
 _Pool = Callable[[Tensor], Tensor]
 _PRIOR_COUNT = 1e-4  # a trace of N(0, 1), so that there is never a division by zero
+_FAR, _BEYOND_A_BYTE = 16, 256  # from zero, for a feature that varies and for one that has not yet
 
 
 def _alone(own: Tensor) -> Tensor:
@@ -78,6 +79,19 @@ class RunningMeanStd(nn.Module):
 
     def std(self) -> Tensor:
         return (self.variance + VARIANCE_EPSILON).sqrt()
+
+    def centre(self, rows: Tensor, weights: Tensor) -> None:
+        """Before the first ``add``, move the prior to features that lie far from zero.
+
+        Its trace adds ``1e-4 * mean**2`` to the sum of squares, which would drown their spread.
+        """
+        pool = distributed.all_reduce_sum
+        rows, weights = rows.double(), weights.double()[:, None]
+        mean = pool((rows * weights).sum(0)) / pool(weights.sum()).clamp(min=1)
+        squares = pool(((rows - mean).square() * weights).sum(0))
+        is_far = mean.abs() > torch.where(squares > 0, _FAR, _BEYOND_A_BYTE)
+        is_drowned = _PRIOR_COUNT * mean.square() > 10 * squares
+        self.mean.copy_(mean.where(is_far & is_drowned & (self.count < 1), self.mean))
 
     def add(self, rows: Tensor, weights: Tensor) -> None:
         """Take in ``[B, width]`` rows. The buffers change in place: engines hold views of them."""

@@ -58,9 +58,20 @@ class ObservationNormaliser(nn.Module):
 
     def observe(self, frames: dict[str, Tensor], live: Tensor) -> None:
         """Add ``[T, N, *shape]`` frames to the statistics; an image has one per channel."""
+        self.centre(frames, live)
         for part, moments in self.normalised_parts():
-            rows = frames[part.name].reshape(live.numel(), -1, part.shape[-1])
-            moments.add(rows.flatten(0, 1), live.reshape(-1, 1).expand(rows.shape[:2]).flatten())
+            moments.add(*_as_rows(frames[part.name], live))
+
+    def centre(self, frames: dict[str, Tensor], live: Tensor) -> None:
+        """The first step of ``observe``. It changes only statistics that have seen nothing."""
+        for part, moments in self.normalised_parts():
+            if not live.is_cpu or moments.count.item() < 1:  # asking a GPU would wait for it
+                moments.centre(*_as_rows(frames[part.name], live))
+
+
+def _as_rows(frames: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
+    rows = frames.reshape(live.numel(), -1, frames.shape[-1])
+    return rows.flatten(0, 1), live.reshape(-1, 1).expand(rows.shape[:2]).flatten()
 
 
 def _as_channels(stacks: Tensor, scale: float) -> Tensor:

@@ -13,6 +13,7 @@ from a2c_ppo_acktr.core.machine import format_bytes, usable_memory
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, MultiAgentEpisode, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, EnvSource, even_slices
+from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog
 from a2c_ppo_acktr.envs.magent.games import WorldConfig, make_world_config
 from a2c_ppo_acktr.envs.magent.world import World, draw, new_grid
 from a2c_ppo_acktr.envs.observations import ObservationCodec
@@ -22,6 +23,7 @@ _ROWS_AT_ONCE = 256  # so that converting a view stays in the cache
 _BYTES_PER_CELL = 20  # the library's map
 _BYTES_PER_CELL_TO_PLACE = 18  # our lists of free cells, for one world at a time
 _BYTES_PER_AGENT = 200
+_NOUN = "World"
 
 
 class _WorldRunner:
@@ -36,7 +38,9 @@ class _WorldRunner:
         seed: int,
         packets: dict[str, Packet],
         codecs: Mapping[str, ObservationCodec],
+        heartbeat: Heartbeat,
     ) -> None:
+        self.guard = Guard(heartbeat, plan.name, range(index, index + 1), _NOUN)
         self._plan, self._index, self._packets = plan, index, packets
         self._seed = derive_seed(seed, Stream.ENVIRONMENT, index)
         self._obs = {name: _by_key(codecs[name], p.obs) for name, p in packets.items()}
@@ -77,8 +81,9 @@ class _WorldRunner:
         return {"round": self._round} | self.world.save()
 
     def restore(self, state: State) -> bool:
-        self._begin(state["round"])
-        if not self.world.replay(state):
+        with self.guard:
+            self._begin(state["round"])
+        if not self.world.replay(state, self.guard):
             return False
         for packet in self._packets.values():
             packet.records[...] = 0
@@ -132,22 +137,26 @@ class MagentBatch(CheckedBatch):
         groups: dict[str, GroupSpec],
         codecs: Mapping[str, ObservationCodec],
         worlds: int,
+        timeout: float,
         seed: int,
         lanes: int,
     ) -> None:
         self._plan, self._cuts = plan, even_slices(worlds, lanes)
         self._runners: list[_WorldRunner] = []
         self._finished: list[MultiAgentEpisode] = []
-        lane_packets = []
+        heartbeat, lane_packets = Heartbeat(), []
         for cut in self._cuts:
             count = cut.stop - cut.start
             packets = {n: Packet.over(spec, count * plan.counts[n]) for n, spec in groups.items()}
             cuts = {name: even_slices(len(p.actions), count) for name, p in packets.items()}
             for place in range(count):
                 rows = {name: packet.rows(cuts[name][place]) for name, packet in packets.items()}
-                self._runners.append(_WorldRunner(plan, cut.start + place, seed, rows, codecs))
+                self._runners.append(
+                    _WorldRunner(plan, cut.start + place, seed, rows, codecs, heartbeat)
+                )
             lane_packets.append(packets)
         super().__init__(groups, lane_packets)
+        self._watchdog = Watchdog(heartbeat, timeout, plan.name, _NOUN)
 
     def finished_rounds(self) -> list[MultiAgentEpisode]:
         finished, self._finished = self._finished, []
@@ -162,15 +171,17 @@ class MagentBatch(CheckedBatch):
     def _reset(self) -> None:
         self._finished = []
         for runner in self._runners:
-            runner.reset()
+            with runner.guard:
+                runner.reset()
 
     def _start_step(self, lane: int) -> None:
         """The library runs in this process, so the work waits for ``recv``."""
 
     def _finish_step(self, lane: int) -> None:
         for runner in self._runners[self._cuts[lane]]:
-            if result := runner.step():
-                self._finished.append(result)
+            with runner.guard:
+                if result := runner.step():
+                    self._finished.append(result)
 
     def _save(self) -> State:
         return {"plan": self._plan._asdict(), "worlds": [runner.save() for runner in self._runners]}
@@ -185,6 +196,7 @@ class MagentBatch(CheckedBatch):
         return None
 
     def _close(self) -> None:
+        self._watchdog.close()
         self._runners.clear()
 
 
@@ -215,7 +227,8 @@ def make_magent(config: EnvConfig) -> EnvSource:
         )
     _require_countable(plan, groups)
     _require_memory(plan, groups, worlds)
-    return EnvSource(plan.name, groups, partial(MagentBatch, plan, groups, codecs, worlds))
+    open_batch = partial(MagentBatch, plan, groups, codecs, worlds, config.env_timeout)
+    return EnvSource(plan.name, groups, open_batch)
 
 
 def _require_countable(plan: WorldConfig, groups: dict[str, GroupSpec]) -> None:

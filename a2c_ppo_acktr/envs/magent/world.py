@@ -11,6 +11,7 @@ import numpy as np
 
 from a2c_ppo_acktr.core.errors import EnvError, missing_extra
 from a2c_ppo_acktr.core.types import MultiAgentEpisode, State
+from a2c_ppo_acktr.envs.faults import Guard
 from a2c_ppo_acktr.envs.magent.games import WorldConfig, draw_start
 
 _THREADS = "OMP_NUM_THREADS"
@@ -63,6 +64,10 @@ def draw(world: "World") -> np.ndarray:
     side = min(size * max(_WANTED_SIDE // size, 1), _LARGEST_SIDE)
     shown = np.arange(side) * size // side
     return COLOURS[cells[np.ix_(shown, shown)]]
+
+
+class _BadActions(EnvError):
+    """They do not fit the agents that are alive."""
 
 
 class Outcome(NamedTuple):
@@ -145,12 +150,13 @@ class World:
         """The library cannot save a world, but it repeats one exactly from the same actions."""
         return {"actions": list(self._history), "digest": self._digest()}
 
-    def replay(self, state: State) -> bool:
+    def replay(self, state: State, guard: Guard) -> bool:
         """Bring a new world to where the saved one was, and return whether it got there."""
         try:
             for saved in state["actions"]:
-                self.step({name: np.frombuffer(saved[name], np.uint8) for name in self.slots})
-        except EnvError:
+                with guard:  # each step has the whole time-out
+                    self.step({name: np.frombuffer(saved[name], np.uint8) for name in self.slots})
+        except _BadActions:
             return False
         return self._digest() == state["digest"]
 
@@ -158,11 +164,11 @@ class World:
         """The library checks neither their number nor their range, and reads past its arrays."""
         slots, (options,) = self.slots[name], self._grid.get_action_space(self._handles[name])
         if actions.shape != slots.shape:
-            raise EnvError(f"{len(slots)} {name} agents are alive, but {len(actions)} acted.")
+            raise _BadActions(f"{len(slots)} {name} agents are alive, but {len(actions)} acted.")
         valid = (actions >= 0) & (actions < options) & (actions == np.floor(actions))
         if not valid.all():
             row = valid.argmin()
-            raise EnvError(
+            raise _BadActions(
                 f"Agent {slots[row]} of {name} was given the action {actions[row]:g}, "
                 f"but its actions are the whole numbers from 0 to {options - 1}."
             )

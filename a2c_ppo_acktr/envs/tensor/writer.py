@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.envs.observations import BadValue
+from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.tensor.codecs import checked, observation_writer
 from a2c_ppo_acktr.transport.device import DevicePacket
 

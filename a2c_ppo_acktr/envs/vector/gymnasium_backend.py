@@ -21,9 +21,9 @@ from a2c_ppo_acktr.envs.vector.gymnasium_driver import (
     GymnasiumDriver,
     batch_mask_method,
     close_vector,
-    make_in_worker,
     seeded_reset,
 )
+from a2c_ppo_acktr.envs.vector.members import guard_members, make_in_worker
 
 _Builder = Callable[[range], Any]  # from a lane's slots to its vector environment
 _MODES = ("sync", "async", "vector_entry_point")
@@ -141,7 +141,8 @@ def _probe(config: EnvConfig, factory: EnvFactory, build: _Builder) -> GroupSpec
     with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
         env = build(range(1))
     try:
-        with probing(factory.name, config.env_timeout):
+        with probing(factory.name, config.env_timeout) as heartbeat:
+            guard_members(env, factory.name, range(1), heartbeat)
             _, info = seeded_reset(env, [0])
             has_mask = "action_mask" in info or batch_mask_method(env) is not None
     finally:

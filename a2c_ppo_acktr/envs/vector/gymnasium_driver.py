@@ -1,71 +1,25 @@
 """Steps a Gymnasium ``VectorEnv``, in any of its three autoreset modes."""
 
-import os
-import signal
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import State
-from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
-from a2c_ppo_acktr.envs.faults import Heartbeat, env_error
-from a2c_ppo_acktr.envs.observations import BadValue
-from a2c_ppo_acktr.envs.single.factory import EnvFactory
+from a2c_ppo_acktr.envs.base import LIFE_LOST
+from a2c_ppo_acktr.envs.casts import BadValue
+from a2c_ppo_acktr.envs.faults import env_error
 from a2c_ppo_acktr.envs.single.probe import global_random_states
 from a2c_ppo_acktr.envs.single.stepper import mask_method
-from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorDriver
+from a2c_ppo_acktr.envs.vector.members import guard_members
 from a2c_ppo_acktr.envs.vector.state import restore_vector, save_vector
 from a2c_ppo_acktr.envs.vector.writer import ALL, Rows
 
 _CLOSING_SECONDS = 5.0
-
-
-class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Gymnasium's errors name no environment, and it broadcasts some wrong shapes silently."""
-
-    def __init__(self, env: Env, name: str, slot: int, heartbeat: Heartbeat) -> None:
-        super().__init__(env)
-        self._name, self._slot, self._heartbeat = name, slot, heartbeat
-        self._shapes = [
-            (path, leaf.shape)
-            for path, leaf in leaves(env.observation_space)
-            if isinstance(leaf, gymnasium.spaces.Box)
-        ]
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        return self._watch(lambda: self.env.reset(seed=seed, options=options or None))
-
-    def step(self, action: Any) -> Any:
-        return self._watch(self.env.step, action)
-
-    def _watch(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        self._heartbeat.enter(self._slot)
-        try:
-            result = method(*arguments)
-            for path, shape in self._shapes:
-                if (found := np.shape(pick(result[0], path))) != shape:
-                    raise BadValue(
-                        f"returned {path_name('observation', path)} with shape {found}, "
-                        f"but its space has shape {shape}"
-                    )
-        except Exception as error:
-            raise env_error(error, self._name, self._slot) from None
-        return result
-
-
-def make_in_worker(factory: EnvFactory, slot: int, learner_pid: int) -> Env:
-    """Build an environment for ``AsyncVectorEnv``, which also builds one in the learner."""
-    if os.getpid() != learner_pid:
-        # These reach the whole process group, and the learner needs us until it has saved.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
-    return GuardedEnv(factory.make(), factory.name, slot, Heartbeat())
 
 
 def seeded_reset(env: Any, seeds: list[int]) -> tuple[Any, dict[str, Any]]:
@@ -106,12 +60,8 @@ class GymnasiumDriver(VectorDriver):
         self._masked = bool(context.packet.action_mask.size)
         self._mask_method: Callable[[], Any] | None = None
         self._uses_global_randomness = False
-        self._members: list[Any] = []
-        inner = env.unwrapped
-        if isinstance(inner, SyncVectorEnv):
-            self.knows_slot, self._members = True, list(inner.envs)
-            for row, slot in enumerate(context.slots):
-                inner.envs[row] = GuardedEnv(inner.envs[row], name, slot, context.heartbeat)
+        self._members = guard_members(env, name, context.slots, context.heartbeat)
+        self.knows_slot = bool(self._members)
         self._overlaps = type(env) is AsyncVectorEnv  # a wrapper only has ``step``
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         # These two let us reset first, which saves the filler. Others may reset every row.

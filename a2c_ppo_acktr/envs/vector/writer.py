@@ -8,14 +8,9 @@ import numpy as np
 
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.casts import BadValue, as_numbers
 from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, env_error
-from a2c_ppo_acktr.envs.observations import (
-    BadValue,
-    Leaf,
-    ObservationCodec,
-    find_non_finite,
-    leaf_writer,
-)
+from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
 from a2c_ppo_acktr.transport.packet import Packet
@@ -35,7 +30,7 @@ class BatchWriter:
         self._space = spec.observation_space
         self._rows = np.arange(len(slots))
         codec = ObservationCodec(self._space, factory.critic_keys)
-        self._leaves = [(leaf, leaf_writer(leaf, packet.obs[leaf.part])) for leaf in codec.leaves]
+        self._leaves = codec.leaf_writers(packet.obs)
         self._write_row = codec.writer(packet.obs)
         self._write_final_row = codec.writer(packet.final_obs)
         self._actions = ActionCodec(spec.action_space, spec.actions.masked)
@@ -136,8 +131,8 @@ class BatchWriter:
 
     def _column(self, values: Any, dtype: type, what: str) -> np.ndarray:
         try:
-            column: np.ndarray = np.asarray(values, dtype)
-        except (TypeError, ValueError):
+            column: np.ndarray = np.asarray(as_numbers(values, what), dtype)
+        except BadValue:
             raise BadValue(f"returned {what} that are not numbers: {values!r:.80}") from None
         if column.shape != self._rows.shape:
             raise BadValue(f"returned {what} with shape {column.shape}, not {self._rows.shape}")

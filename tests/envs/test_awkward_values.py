@@ -1,0 +1,108 @@
+"""Values that are finite and still ruin learning: each is made right, refused or warned of."""
+
+import time
+from contextlib import closing
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.envs.casts import BadValue, IntegerCast
+from a2c_ppo_acktr.maths.moments import RunningMeanStd
+from tests.support.batches import open_batch, played
+
+BYTES = spaces.Box(0, 255, (36, 36), np.uint8)
+NUMBERS = spaces.Box(-np.inf, np.inf, (2,))
+WEIGHT = torch.ones((), requires_grad=True)
+# Each is a space, and what is shown for a number from 0 to 1.
+SHOWN = {
+    "plain": (NUMBERS, lambda x: np.float32([x, 0])),
+    "thermometer": (NUMBERS, lambda x: np.float32([300 + x / 100, -5e4 + x])),
+    "gradient": (NUMBERS, lambda x: torch.tensor([x, 0]) * WEIGHT),
+    "list-of-gradients": (NUMBERS, lambda x: [x * WEIGHT, 0 * WEIGHT]),
+    "bytes": (BYTES, lambda x: np.full((36, 36), 100 + 100 * x).astype(np.uint8)),
+    "grey-floats": (BYTES, lambda x: np.full((36, 36), 100 + 100 * x)),
+    "centred-floats": (BYTES, lambda x: np.full((36, 36), 2 * x - 1, np.float32)),
+    "depth": (BYTES, lambda x: np.full((36, 36), 4000, np.uint16)),
+    "unscaled": (spaces.Box(0, 1, (36, 36)), lambda x: np.full((36, 36), 200 + x, np.float32)),
+    "scaled-twice": (spaces.Box(0, 255, (36, 36)), lambda x: np.full((36, 36), x, np.float32)),
+}
+
+
+class Shows(gymnasium.Env):
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, kind="plain", spike=None, reward=1.0):
+        self.observation_space, self.show = SHOWN[kind]
+        self.spike, self.reward, self.steps = spike, reward, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show(self.np_random.random()), {}
+
+    def step(self, action):
+        self.steps += 1
+        spike = self.spike if self.steps == 40 else None
+        seen = self.show(-1e20 if spike == "observation" else self.np_random.random())
+        return seen, -1e25 if spike == "reward" else self.reward, False, self.steps % 7 == 0, {}
+
+
+NAME = f"{__name__}:Shows"
+gymnasium.register("Shows-v0", Shows, disable_env_checker=True)
+ON = {"gymnasium": NAME, "vector": f"{__name__}:Shows-v0"}
+
+
+@pytest.mark.parametrize("backend", ON)
+@pytest.mark.parametrize(
+    ("kind", "twin"),
+    [("gradient", "plain"), ("list-of-gradients", "plain"), ("grey-floats", "bytes")],
+)
+def test_other_types_are_read_as_the_spaces_own(backend, kind, twin):
+    found, expected = (played(backend, ON[backend], 9, kind=each) for each in (kind, twin))
+    assert np.array_equal(found.records, expected.records)
+
+
+@pytest.mark.parametrize("backend", ON)
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("centred-floats", "fractions from .* uint8.*float32 Box"), ("depth", "only 0 to 255")],
+)
+def test_what_bytes_cannot_hold_is_refused(backend, kind, message):
+    with pytest.raises(EnvError, match=f"Environment 0 .*{message}"):
+        played(backend, ON[backend], 2, kind=kind)
+
+
+def test_a_resize_may_overshoot_and_a_later_picture_may_be_dark():
+    cast = IntegerCast(np.dtype(np.uint8), "observation")
+    assert cast(np.zeros(2)).tolist() == [0, 0]
+    with pytest.raises(BadValue, match="fractions"):
+        cast(np.array([0.0, 0.9]))
+    assert cast(np.array([-3.5, 17.9, 260.0])).tolist() == [0, 17, 255]
+    assert cast(np.array([0.0, 0.9])).tolist() == [0, 0]
+
+
+def test_only_a_feature_that_the_prior_would_drown_is_centred():
+    noise = torch.randn(64, 1, generator=torch.Generator().manual_seed(0))
+    spreads, means = torch.tensor([1, 0, 50, 1e-2, 0]), torch.tensor([0, 255, 900, 900, -1e7])
+    rows, moments = noise * spreads + means, RunningMeanStd(5)
+    moments.centre(rows, torch.ones(64))
+    assert moments.mean.tolist() == pytest.approx([0, 0, 0, 900, -1e7], abs=0.01)
+    moments.add(rows, torch.ones(64))
+    assert moments.std()[3:].tolist() == pytest.approx([1e-2, 0], abs=2e-3)
+    before = moments.mean.clone()
+    moments.centre(rows + 1e6, torch.ones(64))
+    assert moments.mean.equal(before)
+
+
+def test_a_magent_world_that_hangs_is_named(monkeypatch):
+    magent2 = pytest.importorskip("magent2")
+    options = {"settings": {"env_timeout": 0.3}, "map_size": 20}
+    with closing(open_batch("magent", "pursuit", 1, **options)) as envs:
+        actions = {name: packet.actions.copy() for name, packet in envs.reset()[0].items()}
+        monkeypatch.setattr(magent2.GridWorld, "step", lambda _: time.sleep(60))
+        envs.send(0, actions)
+        with pytest.raises(EnvError, match=r"World 0 \(pursuit\) has not answered for 0.3 s"):
+            envs.recv(0)
