@@ -79,7 +79,7 @@ class VecEnv:
             {"bad_transition": True, "TimeLimit.truncated": True} if truncated else {}
             for truncated in storage.truncated[0].tolist()
         ]
-        for score, length, slot in episodes:
+        for score, length, slot, _ in episodes:
             infos[slot]["episode"] = {"r": score, "l": length, "t": seconds}
         if self._monitor:
             self._monitor.add(episodes, seconds)

@@ -60,6 +60,14 @@ class ActionLayout:
         return self.logits + self.continuous
 
 
+class InfoKey(NamedTuple):
+    """A key of the infos that is logged."""
+
+    name: str
+    reduction: str  # how an episode's values become one: last, sum, mean or max
+    asked: bool  # by --log-info, so that its absence is worth a notice
+
+
 @dataclass(frozen=True)
 class GroupSpec:
     """Slots that share their spaces, and so a policy, a storage and an updater."""
@@ -74,6 +82,7 @@ class GroupSpec:
         False  # many slots may be empty for long, so work skips those that are not live
     )
     still_action: tuple[float, ...] | None = None  # the row that does nothing, if there is one
+    info_keys: tuple[InfoKey, ...] = field(default=(), compare=False)  # of ``Packet.infos``
 
     @property
     def has_images(self) -> bool:
@@ -99,6 +108,7 @@ class Episode(NamedTuple):
     score: float
     length: int
     slot: int
+    infos: Mapping[str, float] = {}  # the logged keys that it had
 
 
 class MultiAgentEpisode(NamedTuple):
@@ -110,14 +120,15 @@ class MultiAgentEpisode(NamedTuple):
     survivors: dict[str, int]  # alive at the end
     steps: dict[str, int]  # of live agents
     winner: str | None  # None for a draw
+    infos: Mapping[str, float] = {}  # each a mean over the agents that had the key
 
     def of_group(self, group: str) -> Episode:
-        return Episode(self.returns[group], self.length, self.world)
+        return Episode(self.returns[group], self.length, self.world, self.infos)
 
     def as_episode(self, learning: Sequence[str]) -> Episode:
         """The first group's return, and the steps that the round added to the run's count."""
         steps = sum(self.steps[group] for group in learning)
-        return Episode(self.returns[learning[0]], steps, self.world)
+        return Episode(self.returns[learning[0]], steps, self.world, self.infos)
 
 
 @dataclass

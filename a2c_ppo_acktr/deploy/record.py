@@ -43,7 +43,7 @@ def record(
     low, high = torch.from_numpy(ActionCodec(spec.action_space).continuous_bounds())
     columns[1][..., len(spec.actions.choices) :].clamp_(low, high)  # as the environment got them
     trajectories, taken = [], [0] * spec.slots
-    for _, length, slot in episodes:
+    for _, length, slot, _ in episodes:
         steps = live[:, slot].nonzero()[taken[slot] : taken[slot] + length, 0]
         taken[slot] += length
         first, actions, rewards, *frames = (column[steps, slot] for column in columns)

@@ -1,11 +1,13 @@
 """Opens the environments that a configuration names, on the backend that it names."""
 
+import dataclasses
 from functools import partial
 
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
+from a2c_ppo_acktr.envs.infos import info_keys
 from a2c_ppo_acktr.envs.pool.pool import EnvPool, WorkerLayout
 from a2c_ppo_acktr.envs.single.factory import make_factory
 from a2c_ppo_acktr.envs.single.probe import probe
@@ -46,6 +48,7 @@ def _make_pool(config: EnvConfig) -> EnvSource:
     factory = make_factory(config)
     automatic = config.num_workers is None and config.num_processes > 1
     spec, step_seconds = probe(factory, config.num_processes, config.env_timeout, timed=automatic)
+    spec = dataclasses.replace(spec, info_keys=info_keys(config))
     if step_seconds is None:
         layout = WorkerLayout.exactly(config.num_workers or 0)
     else:

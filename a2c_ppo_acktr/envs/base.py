@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
 
+from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, MultiAgentEpisode, State
+from a2c_ppo_acktr.envs.calls import CallLog, Request
 from a2c_ppo_acktr.transport.packet import Packet
 
 # In the info of a terminated step: the episode is over, but ``reset`` goes on with the same game.
@@ -26,6 +29,7 @@ class EnvBatch(Protocol):
     groups: dict[str, GroupSpec]
     lanes: list[dict[str, slice]]  # for each lane, the storage columns it owns in each group
     workers: int
+    calls: CallLog
 
     def reset(self) -> list[dict[str, Packet]]:
         """Start every slot again from its seed, and return the packets of each lane."""
@@ -40,6 +44,22 @@ class EnvBatch(Protocol):
 
     def load_state_dict(self, state: State) -> str | None:
         """Restore the slots. If that cannot be done exactly, return why; then ``reset``."""
+
+    def why_inexact(self) -> str | None:
+        """After a restore that gave no reason: why the run may yet differ from an unbroken one."""
+
+    def why_unrepeatable(self) -> str | None:
+        """Why one seed may not give one result, from what has been seen so far."""
+
+    def get_attr(self, name: str) -> list[Any]:
+        """Return each environment's value, from the outermost layer that has the name."""
+
+    def set_attr(self, name: str, value: Any) -> None: ...
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]: ...
+
+    def repeat_calls(self, calls: CallLog) -> None:
+        """Give new environments the ``set_attr`` and ``call`` of those that they replace."""
 
     def finished_rounds(self) -> list[MultiAgentEpisode]:
         """Hand over the rounds that have ended since the last call, by step and then by world."""
@@ -109,6 +129,7 @@ class CheckedBatch(ABC):
         self._in_flight = dict.fromkeys(range(len(packets)), False)
         self._not_ready: str | None = "The environments must be reset before they are stepped."
         self._closed = False
+        self.calls = CallLog()
 
     def reset(self) -> list[dict[str, Packet]]:
         self._require_idle("reset")
@@ -138,14 +159,41 @@ class CheckedBatch(ABC):
 
     def state_dict(self) -> State:
         self._require_idle("state_dict")
-        return self._save()
+        state = self._save()
+        return state | {"calls": list(self.calls.entries)} if self.calls.entries else state
 
     def load_state_dict(self, state: State) -> str | None:
         self._require_idle("load_state_dict")
+        self.calls = CallLog(state.get("calls", ()))  # for ``_restore`` to repeat
         reason = self._restore(state)
         if reason is None:
             self._not_ready = None
         return reason
+
+    def why_inexact(self) -> str | None:
+        return self.calls.why_incomplete()
+
+    def why_unrepeatable(self) -> str | None:
+        return None
+
+    def get_attr(self, name: str) -> list[Any]:
+        self._require_idle("get_attr")
+        return self._ask(Request("get", name))
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self._change(Request("set", name, (value,)))
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        if name in ("reset", "step", "close"):
+            raise UsageError(f"call({name!r}) would break into the episodes that the run plays.")
+        return self._change(Request("call", name, args, kwargs))
+
+    def repeat_calls(self, calls: CallLog) -> None:
+        if calls.entries:
+            self.reset()  # which may be what makes the attributes
+        for request in filter(None, calls.requests()):
+            with suppress(UsageError, EnvError):  # the caller heard of it the first time
+                self._change(request)
 
     def finished_rounds(self) -> list[MultiAgentEpisode]:
         return []
@@ -168,6 +216,22 @@ class CheckedBatch(ABC):
                 f"Lane {lane} takes actions of shape {target.shape}, not {rows.shape}."
             )
         target[...] = rows
+
+    def _change(self, request: Request) -> list[Any]:
+        self._require_idle(str(request))
+        self._check(request)  # so that none is changed unless all can be
+        self.calls.record(request)
+        return self._ask(request)
+
+    def _check(self, request: Request) -> None:
+        self._ask(Request("check", request.name))
+
+    def _ask(self, request: Request) -> list[Any]:
+        """Return each environment's ``request.answer``."""
+        raise UsageError(
+            "This --env-backend steps its environments where get_attr, set_attr and call cannot "
+            "reach them. Use --env-backend gymnasium."
+        )
 
     def _is_in_flight(self, lane: int) -> bool:
         if self._not_ready:

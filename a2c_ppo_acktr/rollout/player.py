@@ -13,6 +13,7 @@ from a2c_ppo_acktr.core.types import (
     State,
     Stateful,
 )
+from a2c_ppo_acktr.envs.infos import InfoReader
 from a2c_ppo_acktr.maths.distributions import draw_noise
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
@@ -96,6 +97,7 @@ class RolloutPlayer:
     _steps: int = field(default=0, init=False)
     _episodes: list[Episode] = field(default_factory=list, init=False)
     _live: dict[int, int] = field(default_factory=dict, init=False)  # by a lane's first column
+    _infos: InfoReader | None = field(default=None, init=False)
 
     @property
     def device(self) -> torch.device:
@@ -114,9 +116,11 @@ class RolloutPlayer:
             cut = packet.truncated.nonzero()[0]
             storage.add_finals(row - 1, columns.start + cut, packet.final_records[cut])
         if 1 in packet.game_over.tobytes():
+            reader = self._infos = self._infos or InfoReader(packet.info_keys)
             for slot in packet.game_over.nonzero()[0].tolist():
                 score, length = packet.score.item(slot), packet.length.item(slot)
-                self._episodes.append(Episode(score, length, columns.start + slot))
+                infos = reader.read(packet.infos[slot])
+                self._episodes.append(Episode(score, length, columns.start + slot, infos))
 
     def act(self, step: int, columns: slice) -> Any:
         return self.actor.act(step, columns)
@@ -142,6 +146,8 @@ class RolloutPlayer:
 
     def close(self) -> None:
         self.link.close()
+        if self._infos:
+            self._infos.close()
 
     def _count(self, packet: Packet, columns: slice) -> None:
         """The packet ends a step of the slots that were live in the one before."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.core.types import GroupSpec, InfoKey
 
 # The start of every record. One ``pack_into`` writes it several times faster than numpy can.
 HEADER = struct.Struct("=dif?????")
@@ -86,7 +86,8 @@ class Packet:
     """Typed views of some slots' records, of their final observations and of their actions.
 
     ``records`` is what crosses to the device at every step. ``final_records`` has the same
-    layout, but only its observations mean anything, and only in truncated rows.
+    layout, but only its observations mean anything, and only in truncated rows. ``infos`` has a
+    float64 for each of ``info_keys``, which means something only in rows whose game is over.
     """
 
     def __init__(
@@ -95,11 +96,15 @@ class Packet:
         records: np.ndarray,
         final_records: np.ndarray,
         actions: np.ndarray,
+        infos: np.ndarray | None = None,
+        info_keys: tuple[InfoKey, ...] = (),
     ) -> None:
         self.layout = layout
         self.records = records
         self.final_records = final_records
         self.actions = actions
+        self.infos = np.zeros((len(actions), 0)) if infos is None else infos
+        self.info_keys = info_keys
         views = layout.views(records)
         self.score = views["score"]
         self.length = views["length"]
@@ -116,9 +121,8 @@ class Packet:
     @staticmethod
     def bytes_needed(spec: GroupSpec, slots: int) -> int:
         """Whole pages, so that each packet can be pinned on its own."""
-        return round_up(
-            slots * (2 * RecordLayout(spec).size + 4 * spec.actions.width), mmap.PAGESIZE
-        )
+        each = 2 * RecordLayout(spec).size + 8 * len(spec.info_keys) + 4 * spec.actions.width
+        return round_up(slots * each, mmap.PAGESIZE)
 
     @classmethod
     def over(cls, spec: GroupSpec, slots: int, memory: Any = None, offset: int = 0) -> "Packet":
@@ -127,8 +131,13 @@ class Packet:
             memory = mmap.mmap(-1, cls.bytes_needed(spec, slots))
         layout = RecordLayout(spec)
         both = np.ndarray((2, slots, layout.size), np.uint8, memory, offset)
-        actions = np.ndarray((slots, spec.actions.width), np.float32, memory, offset + both.nbytes)
-        return cls(layout, both[0], both[1], actions)
+        offset += both.nbytes
+        infos = np.ndarray((slots, len(spec.info_keys)), np.float64, memory, offset)
+        actions = np.ndarray((slots, spec.actions.width), np.float32, memory, offset + infos.nbytes)
+        return cls(layout, both[0], both[1], actions, infos, spec.info_keys)
 
     def rows(self, rows: slice) -> "Packet":
-        return Packet(self.layout, self.records[rows], self.final_records[rows], self.actions[rows])
+        records, finals = self.records[rows], self.final_records[rows]
+        return Packet(
+            self.layout, records, finals, self.actions[rows], self.infos[rows], self.info_keys
+        )

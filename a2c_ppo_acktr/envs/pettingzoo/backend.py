@@ -15,6 +15,7 @@ from a2c_ppo_acktr.core.types import MultiAgentEpisode, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.envs.faults import Heartbeat, probing
+from a2c_ppo_acktr.envs.infos import InfoReader, info_keys
 from a2c_ppo_acktr.envs.pettingzoo.factory import GameFactory, make_game_factory, make_groups
 from a2c_ppo_acktr.envs.pettingzoo.stepper import Worlds, WorldStepper
 from a2c_ppo_acktr.envs.pettingzoo.world import begin_round, stats_width
@@ -24,6 +25,7 @@ from a2c_ppo_acktr.envs.single.probe import noticing_global_randomness, typical_
 
 class WorldPool(Pool):
     def __init__(self, work: Worlds, **options: Any) -> None:
+        self._infos = InfoReader(work.info_keys)
         super().__init__(work, **options)
         self._name = work.factory.name
         self._rounds: list[MultiAgentEpisode] = []
@@ -60,7 +62,13 @@ class WorldPool(Pool):
         episode_stats = self._buffers[lane].episode_stats
         for row in episode_stats[:, 0].nonzero()[0].tolist():
             world = sum(len(buffers.episode_stats) for buffers in self._buffers[:lane]) + row
-            self._rounds.append(_read_round(world, list(self.groups), episode_stats[row]))
+            figures, infos = np.split(episode_stats[row], [stats_width(len(self.groups), 0)])
+            result = _read_round(world, list(self.groups), figures)
+            self._rounds.append(result._replace(infos=self._infos.read(infos)))
+
+    def _close(self) -> None:
+        super()._close()
+        self._infos.close()
 
 
 def _read_round(world: int, groups: list[str], episode_stats: np.ndarray) -> MultiAgentEpisode:
@@ -84,7 +92,7 @@ def make_pettingzoo(config: EnvConfig) -> EnvSource:
         probing(factory.name, timeout, noun=Worlds.noun) as heartbeat,
         noticing_global_randomness(factory.name),
     ):
-        work = _describe(factory, env, config.num_processes)
+        work = _describe(factory, env, config)
         if config.num_workers is None and work.count > 1:
             seconds = typical_seconds(_random_steps(work, env, heartbeat))
             layout = WorkerLayout.automatic(work.count, seconds, usable_cores())
@@ -95,10 +103,12 @@ def make_pettingzoo(config: EnvConfig) -> EnvSource:
     return EnvSource(factory.name, work.groups, open_pool)
 
 
-def _describe(factory: GameFactory, env: Any, count: int) -> Worlds:
+def _describe(factory: GameFactory, env: Any, config: EnvConfig) -> Worlds:
+    count, keys = config.num_processes, info_keys(config)
     groups = make_groups(factory, env, begin_round(env, 0)[1], count)
     specs = {name: group.spec for name, group in groups.items()}
-    return Worlds(factory, specs, count, stats_width(len(groups)), agent_groups=groups)
+    width = stats_width(len(groups), len(keys))
+    return Worlds(factory, specs, count, width, keys, agent_groups=groups)
 
 
 def _random_steps(work: Worlds, env: Any, heartbeat: Heartbeat) -> Iterator[float]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from a2c_ppo_acktr.core.errors import EnvError
-from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.core.types import InfoKey, State
 from a2c_ppo_acktr.envs.faults import Heartbeat, env_error
 from a2c_ppo_acktr.envs.observations import find_non_finite
 from a2c_ppo_acktr.envs.pettingzoo.factory import AgentGroup, GameFactory
@@ -34,6 +34,7 @@ class WorldStepper(BaseStepper):
             GroupWriter(work.factory, work.agent_groups[n], p) for n, p in buffers.packets.items()
         ]
         self._episode_stats, self._with_state = buffers.episode_stats, work.factory.critic_state
+        self._info_keys = work.info_keys
         self._worlds: dict[int, World] = {}
 
     def reset(self) -> None:
@@ -71,6 +72,7 @@ class WorldStepper(BaseStepper):
                 self._episode_stats[row],
                 self._seeds[row],
                 self._with_state,
+                self._info_keys,
             )
         return self._worlds[row]
 
@@ -101,6 +103,7 @@ class WorldStepper(BaseStepper):
 class Worlds(PoolSpec):
     factory: GameFactory
     agent_groups: dict[str, AgentGroup] = field(kw_only=True)
+    info_keys: tuple[InfoKey, ...] = ()
     noun: ClassVar[str] = WorldStepper.noun
 
     def stepper(

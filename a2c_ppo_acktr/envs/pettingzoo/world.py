@@ -1,16 +1,17 @@
 """One instance of a game: its agents' lives, its rounds, and its saved state."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from a2c_ppo_acktr.config.sections import GLOBAL_STATE
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.core.types import InfoKey, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import checked_reward, not_five_values
+from a2c_ppo_acktr.envs.infos import ABSENT, InfoTotals, mean_over_agents
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
 from a2c_ppo_acktr.envs.pettingzoo.factory import MASK, OWN_VIEW, AgentGroup, GameFactory
 from a2c_ppo_acktr.envs.snapshot import GameLog, finish_restoring, save_game
@@ -103,9 +104,9 @@ class BadAgent(BadValue):
         self.agent = agent
 
 
-def stats_width(groups: int) -> int:
-    """A finished round's length, or else 0; then each group's return, survivors and steps."""
-    return 1 + 3 * groups
+def stats_width(groups: int, infos: int) -> int:
+    """A finished round's length, or else 0; each group's return, survivors and steps; its infos."""
+    return 1 + 3 * groups + infos
 
 
 def begin_round(env: Any, seed: int) -> tuple[_ByAgent, _ByAgent]:
@@ -129,6 +130,7 @@ class World:
         episode_stats: np.ndarray,
         seed: int,
         with_state: bool,
+        info_keys: Sequence[InfoKey],
     ) -> None:
         self._env, self._groups, self._episode_stats = env, groups, episode_stats
         self._seed, self._with_state = seed, with_state
@@ -139,6 +141,10 @@ class World:
         self._known = set(by_agent)
         self._round = self._length = 0
         self._log = GameLog()
+        self._info_keys = info_keys
+        self._totals = {slot: InfoTotals(info_keys) for slot in self.slots}
+        self._sums_infos = self._totals[self.slots[0]].is_running
+        self._ended: dict[AgentSlot, list[float]] = {}  # the infos of each agent's latest life
 
     def reset(self, round_number: int = 0) -> None:
         self._episode_stats[0] = 0
@@ -181,6 +187,10 @@ class World:
                 raise BadAgent(slot.agent, problem) from None
             slot.score += slot.reward
             slot.steps += 1
+            if self._sums_infos:
+                self._totals[slot].add(infos.get(slot.agent))
+            if slot.agent not in staying:
+                self._ended[slot] = self._totals[slot].values(infos.get(slot.agent))
         if staying:
             self._show(staying, observations, infos, state, all_first=False)
         else:
@@ -192,6 +202,7 @@ class World:
             "round": self._round,
             "length": self._length,
             "seats": [[s.live, s.score, s.steps, s.record.tobytes()] for s in self.slots],
+            "infos": [self._save_infos(slot) for slot in self.slots],
         }
 
     def restore(self, state: State, on_step: Callable[[], None]) -> str | None:
@@ -207,7 +218,18 @@ class World:
         for slot, (live, score, steps, record) in zip(self.slots, state["seats"], strict=True):
             slot.live, slot.score, slot.steps = live, score, steps
             slot.record[:] = np.frombuffer(record, np.uint8)
+        for slot, saved in zip(self.slots, state.get("infos", ()), strict=False):
+            self._load_infos(slot, saved)
         return None
+
+    def _save_infos(self, slot: AgentSlot) -> State:
+        ended = zip(self._info_keys, self._ended.get(slot, ()), strict=False)
+        found = {key.name: value for key, value in ended if not math.isnan(value)}
+        return {"totals": self._totals[slot].state_dict(), "ended": found}
+
+    def _load_infos(self, slot: AgentSlot, saved: State) -> None:
+        self._totals[slot].load_state_dict(saved["totals"])
+        self._ended[slot] = [saved["ended"].get(key.name, ABSENT) for key in self._info_keys]
 
     def _begin(self, round_number: int) -> None:
         self._round, self._length, self._log = round_number, 0, GameLog()
@@ -215,6 +237,8 @@ class World:
         observations, infos = begin_round(self._env, seed)
         for slot in self.slots:
             slot.score, slot.steps = 0.0, 0
+            self._totals[slot].clear()
+        self._ended.clear()
         state = self._env.state() if self._with_state else None
         self._show(self._present(), observations, infos, state, all_first=True)
 
@@ -241,9 +265,9 @@ class World:
 
     def _count_round(self) -> None:
         self._episode_stats[0] = self._length
-        for figures, group in zip(
-            self._episode_stats[1:].reshape(-1, 3), self._groups, strict=True
-        ):
+        _, by_group, infos = np.split(self._episode_stats, [1, stats_width(len(self._groups), 0)])
+        infos[:] = mean_over_agents(self._ended[s] for s in self.slots if s in self._ended)
+        for figures, group in zip(by_group.reshape(-1, 3), self._groups, strict=True):
             scores = [slot.score for slot in group if slot.steps]
             figures[:] = (
                 math.fsum(scores) / max(len(scores), 1),

@@ -20,6 +20,7 @@ from a2c_ppo_acktr.envs.faults import (
     env_error,
     not_five_values,
 )
+from a2c_ppo_acktr.envs.infos import InfoTotals
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.snapshot import GameLog, finish_restoring, physics_fingerprint, save_game
@@ -124,6 +125,8 @@ class Stepper(BaseStepper):
         self._scores = [0.0] * len(slots)
         self._lengths = [0] * len(slots)
         self._logs = [GameLog() for _ in slots]
+        self._infos = [InfoTotals(spec.info_keys) for _ in slots]
+        self._sums_infos = self._infos[0].is_running
         self._mask_methods: list[Callable[[], Any] | None] = []
 
     def reset(self) -> None:
@@ -162,11 +165,13 @@ class Stepper(BaseStepper):
                 reward = checked_reward(reward)
             score = scores[row] = scores[row] + reward
             length = lengths[row] = lengths[row] + 1
+            if self._sums_infos:
+                self._infos[row].add(info)
             ended = game_over = False
             if terminated or truncated:
                 ended, game_over = True, bool(truncated or not info.get(LIFE_LOST))
                 truncated = not terminated
-                observation, info = self._next_episode(row, observation, game_over)
+                observation, info = self._next_episode(row, observation, info, game_over)
             write(row, observation)
             if self._masked:
                 self._write_mask(row, info)
@@ -175,11 +180,13 @@ class Stepper(BaseStepper):
                 score, length, reward, terminated, truncated, game_over, ended, True,
             )  # fmt: skip
 
-    def _next_episode(self, row: int, final_observation: Any, game_over: bool) -> tuple[Any, Any]:
+    def _next_episode(self, row: int, final_observation: Any, info: Any, game_over: bool) -> Any:
         self._write_final(row, final_observation)
         self._check_finite(self._packet.final_obs)
         if game_over:
             self._scores[row], self._lengths[row] = 0.0, 0
+            self._packet.infos[row] = self._infos[row].values(info)
+            self._infos[row].clear()
             self._logs[row].begin()
         return self._envs[row].reset()
 
@@ -190,6 +197,7 @@ class Stepper(BaseStepper):
         if self._logs[row].rewind(env, origin):
             observation, info = env.reset()
         self._scores[row], self._lengths[row] = 0.0, 0
+        self._infos[row].clear()
         self._write(row, observation)
         if self._masked:
             self._mask_methods = list(map(mask_method, self._envs))
@@ -215,6 +223,7 @@ class Stepper(BaseStepper):
             "record": self._packet.records[row].tobytes(),
             "score": self._scores[row],
             "length": self._lengths[row],
+            "infos": self._infos[row].state_dict(),
         }
 
     def _restore_slot(self, row: int, state: State) -> str | None:
@@ -227,6 +236,7 @@ class Stepper(BaseStepper):
         self._logs[row].load(state)
         self._packet.records[row] = record
         self._scores[row], self._lengths[row] = state["score"], state["length"]
+        self._infos[row].load_state_dict(state.get("infos", {}))
         return None
 
     def _replay(self, row: int, state: State, record: np.ndarray) -> bool:

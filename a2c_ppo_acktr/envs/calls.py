@@ -1,0 +1,117 @@
+"""``get_attr``, ``set_attr`` and ``call``: how one reaches an environment, and is remembered."""
+
+import copy
+import inspect
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
+from a2c_ppo_acktr.envs.plain_data import NotPlain, decode, encode
+
+_MISSING = object()
+
+
+class NoSuchAttribute(UsageError, AttributeError):
+    """Neither the environment nor a wrapper has it. Nothing has been changed."""
+
+
+class Request(NamedTuple):
+    """``set`` has the value as its one argument. ``check`` only looks for the name."""
+
+    verb: Literal["get", "set", "call", "check"]
+    name: str
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = {}  # noqa: RUF012 - never changed
+
+    def __str__(self) -> str:
+        return f"{self.verb}{'_attr' * (self.verb != 'call')}({self.name!r})"
+
+    def answer(self, layers: Sequence[Any]) -> Any:
+        """Serve it on the outermost layer that has the name.
+
+        Values are copied both ways, as they are on their way to a worker, so that no result
+        depends on which environments share a process.
+        """
+        layer = self._layer(layers)
+        if self.verb == "check":
+            return None
+        args, kwargs = self._copied((self.args, self.kwargs))
+        if self.verb == "set":
+            setattr(layer, self.name, args[0])
+            return None
+        value = getattr(layer, self.name)
+        if self.verb == "call" and not callable(value):
+            raise UsageError(f"{self}: that is a {type(value).__name__}. Use get_attr.")
+        return self._copied(value(*args, **kwargs) if self.verb == "call" else value)
+
+    def repeat(self, layers: Sequence[Any]) -> None:
+        with suppress(Exception):  # the caller heard of it the first time
+            self.answer(layers)
+
+    def cannot_travel(self, error: Exception) -> UsageError:
+        return UsageError(f"{self}: a value cannot be copied ({error}). Pass data, not handles.")
+
+    def _layer(self, layers: Sequence[Any]) -> Any:
+        # Some wrappers forward reads but keep writes, so ``hasattr`` would pick the wrong layer.
+        for layer in layers:
+            if inspect.getattr_static(layer, self.name, _MISSING) is not _MISSING:
+                return layer
+        if hasattr(layers[-1], self.name):
+            return layers[-1]
+        known = {name for layer in layers for name in dir(layer) if not name.startswith("__")}
+        raise NoSuchAttribute(
+            f"{type(layers[-1]).__name__} has no attribute {self.name!r}, and nor has a wrapper "
+            f"of it.{did_you_mean(self.name, known)}"
+        )
+
+    def _copied(self, value: Any) -> Any:
+        try:
+            return copy.deepcopy(value)
+        except Exception as error:
+            raise self.cannot_travel(error) from None
+
+
+class CallLog:
+    """Each ``set_attr`` and ``call`` of a run, in order, as a checkpoint holds it."""
+
+    def __init__(self, entries: Sequence[list[Any]] = ()) -> None:
+        self.entries = list(entries)  # the verb, the name, and JSON arguments or else None
+
+    def record(self, request: Request) -> None:
+        try:
+            arguments = json.dumps(encode((request.args, request.kwargs)))
+        except NotPlain:
+            arguments = None
+        self.entries.append([request.verb, request.name, arguments])
+
+    def requests(self) -> list[Request | None]:
+        """None stands for one whose arguments could not be stored."""
+        return [
+            Request(verb, name, *decode(json.loads(text))) if text else None
+            for verb, name, text in self.entries
+        ]
+
+    def compact(self, keep: int) -> None:
+        """Before the last ``keep``, drop each value that was set again before any call."""
+        split, kept = len(self.entries) - keep, []
+        overwritten: set[str] = set()
+        for entry in reversed(self.entries[:split]):
+            if entry[0] == "call":
+                overwritten.clear()
+            elif entry[1] in overwritten:
+                continue
+            else:
+                overwritten.add(entry[1])
+            kept.append(entry)
+        self.entries[:split] = reversed(kept)
+
+    def why_incomplete(self) -> str | None:
+        for verb, name, text in self.entries:
+            if text is None:
+                return (
+                    f"{Request(verb, name)} was given a value that a checkpoint cannot hold, so "
+                    "it was not repeated. Pass numbers, text, arrays and containers of them"
+                )
+        return None
