@@ -34,11 +34,13 @@ def flops_per_step(config: Config) -> float:
     """One forward pass to act, then a forward and a backward pass in each epoch."""
     config, source, *_ = plan(config)
     policy = build_policy(view(config, PolicyConfig), source.spec)
-    storage = RolloutStorage(source.spec, 1, torch.device("cpu"), config.frame_stack or 1)
+    storage = RolloutStorage(
+        source.spec, 1, torch.device("cpu"), policy.frame_stack, policy.memory_size
+    )
     with FlopCounterMode(display=False) as counter:
         result = policy.evaluate(storage.inputs(torch.arange(1)), storage.actions[0, :1])
         forward = counter.get_total_flops()
-        torch.autograd.backward(torch.cat(result).sum())
+        torch.autograd.backward((result.log_probs + result.entropy + result.values).sum())
     return forward + counter.get_total_flops() * config.traits.epochs(config)
 
 

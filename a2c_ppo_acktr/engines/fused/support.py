@@ -1,4 +1,4 @@
-"""What the fused engine supports. Anything else runs on torch."""
+"""What the fused engine supports. It gains speed, but no features."""
 
 import torch
 
@@ -14,8 +14,14 @@ def why_not_fused(config: Config, spec: GroupSpec, device: torch.device) -> str 
         "it runs only on the CPU": device.type == "cpu",
         "it has only PPO and A2C": config.traits.optimiser_kind in MOMENTS,
         "it cannot run your own --algo or --network": ":" not in config.algo and not config.network,
-        "it has no --optimiser, --weight-decay or --surrogate": (
-            not (config.optimiser or config.weight_decay) and config.surrogate == "clip"
+        "it has no other --optimiser": config.optimiser in (None, config.traits.optimiser_kind),
+        "it has no --weight-decay": not config.weight_decay,
+        "it has no other --surrogate": config.surrogate == "clip",
+        "it has no --layer-norm": not config.layer_norm,
+        "it has no --critic-hidden-sizes": config.critic_hidden_sizes
+        in (None, config.hidden_sizes),
+        "it has no other --distribution": (
+            config.distribution == "gaussian" or not spec.actions.continuous
         ),
         "it has only tanh and ReLU": config.activation in ("tanh", "relu"),
         "it has no networks for images": not spec.has_images,
