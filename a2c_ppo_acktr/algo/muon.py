@@ -32,15 +32,20 @@ class Muon(torch.optim.Optimizer):
     def __init__(self, weights: Iterable[Tensor]) -> None:
         super().__init__(weights, {"lr": 0.0, "capturable": False})
 
+    def _init_group(self, group: dict[str, Any]) -> None:
+        """Named as in torch's optimisers, so that a tracer can make the state before a step."""
+        for weight in group["params"]:
+            if weight.grad is not None and not self.state[weight]:
+                self.state[weight] |= {"step": torch.zeros(()), "exp_avg": torch.zeros_like(weight)}
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
+        self._init_group(group)
         for weight in group["params"]:
             if weight.grad is None:
                 continue
             state = self.state[weight]
-            if not state:
-                state |= {"step": torch.zeros(()), "exp_avg": torch.zeros_like(weight)}
             state["step"] += 1
             momentum = state["exp_avg"].lerp_(weight.grad, 1 - _MOMENTUM)
             step = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))  # Nesterov's

@@ -1,6 +1,7 @@
 """Shuffles a rollout's rows into minibatches. Row ``t * N + n`` is step t of slot n."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -32,6 +33,7 @@ def sequence_minibatches(
     else:
         order = torch.stack([piece.any(0) for piece in wanted.split(length)]).flatten().nonzero()
         order = order[shuffled(len(order), generator, device), 0]
-    for chosen in order.tensor_split(count)[: len(order)]:
-        times = chosen // slots * length + offsets
-        yield times.clamp(max=steps - 1) * slots + chosen % slots, times < steps
+    times = order // slots * length + offsets
+    rows, real = times.clamp(max=steps - 1) * slots + order % slots, times < steps
+    pieces = zip(rows.tensor_split(count, 1), real.tensor_split(count, 1), strict=True)
+    yield from islice(pieces, len(order))

@@ -117,14 +117,18 @@ class RolloutStorage:
         """Keep the final observations of slots that this step truncated, on the host for now."""
         self._finals.append((step * self.slots + slots, records))
 
-    def final_inputs(self) -> tuple[Tensor, PolicyInput] | None:
-        """Return the truncated rows, and what the policy would have seen after each."""
+    def final_records(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The truncated rows, and the record that holds each one's final observation."""
         if not self._finals:
             return None
-        rows, records = (
-            torch.from_numpy(np.concatenate(column)).to(self.device, non_blocking=True)
-            for column in zip(*self._finals, strict=True)
-        )
+        rows, records = map(np.concatenate, zip(*self._finals, strict=True))
+        return rows, records
+
+    def final_inputs(self) -> tuple[Tensor, PolicyInput] | None:
+        """Return the truncated rows, and what the policy would have seen after each."""
+        if not (finals := self.final_records()):
+            return None
+        rows, records = (torch.from_numpy(x).to(self.device, non_blocking=True) for x in finals)
         frames, before = observation_views(self._tensors.views(records)), self.inputs(rows)
         return rows, before._replace(
             obs={name: push_frame(before.obs[name], frames[name]) for name in frames},

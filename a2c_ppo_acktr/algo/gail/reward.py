@@ -102,7 +102,7 @@ class Gail:
         warming_up = self._updates < _WARM_UP_UPDATES
         epochs = config.gail_warmup_epoch if warming_up else config.gail_epoch
         self._updates += 1
-        loss, accuracy = torch.stack([self._learn() for _ in range(epochs * self._batches)]).mean(0)
+        loss, accuracy = torch.stack([self.learn() for _ in range(epochs * self._batches)]).mean(0)
         with torch.no_grad():
             logits = [
                 self.discriminator(self.discriminator.inputs(self._played, piece))
@@ -115,7 +115,7 @@ class Gail:
             "discriminator_accuracy": accuracy,
         }
 
-    def _learn(self) -> Tensor:
+    def learn(self) -> Tensor:
         """Take one step on the cross-entropy and the penalty. Returns the former, and accuracy."""
         config, size = self._config, self._config.gail_batch_size
         expert, played = (

@@ -1,0 +1,170 @@
+"""The traced graphs against the torch engine, over whole updates."""
+
+import pytest
+import torch
+from torch import nn
+
+import a2c_ppo_acktr as a2c
+from a2c_ppo_acktr.engines.compiled.scan import scanned
+from a2c_ppo_acktr.policy.recurrent import RecurrentCore
+from tests.support.demonstrations import GAIL, padded
+from tests.support.engines import assert_engines_agree, outcome
+from tests.support.runs import ENVS
+
+pytestmark = pytest.mark.usefixtures("replayed")
+
+FARM = {
+    "env_backend": "pettingzoo",
+    "env_name": "tests.support.games:Farm",
+    "num_processes": 2,
+    "num_steps": 5,
+}
+LSTM = {"recurrent_policy": True, "recurrent_cell": "lstm", "recurrent_size": 8}
+COVERED = {
+    "masks": {"env_name": f"{ENVS}:vectors", "env_kwargs": {"masked": True}, "frame_stack": 3},
+    "hybrid": {"env_name": f"{ENVS}:nested", "critic_keys": ("secret",), "num_lanes": 2},
+    "images": {"env_name": f"{ENVS}:pixels", "env_kwargs": {"shape": (8, 8, 3)}},
+    "a2c": {"algo": "a2c", "env_name": "Pendulum-v1", "lr_schedule": "linear"},
+    "acktr": {"algo": "acktr", "lr": 0.01},
+    "uneven": {"num_mini_batch": 3, "advantage_norm": "minibatch", "clip_schedule": "linear"},
+    "adaptive": {"lr_schedule": "adaptive", "surrogate": "spo", "recompute_advantages": True},
+    "muon": {"optimiser": "muon", "weight_decay": 0.1, "lr_schedule": "linear"},
+    "lstm": LSTM | {"chunk_length": 5},
+    "gru": {"recurrent_policy": True, "recurrent_size": 8},
+    "tensor": {"env_backend": "tensor"},
+    "agents": FARM,
+    "some agents, with memory": FARM | LSTM | {"learn_slots": 3},
+    "gail": GAIL | {"gail_batch_size": 4, "gail_epoch": 1},
+}
+
+
+@pytest.mark.parametrize("name", COVERED)
+def test_whole_updates_agree(name, caplog):
+    torch.save(padded(), "demos.pt")
+    assert_engines_agree(**COVERED[name])
+    assert "on torch" not in caplog.text
+
+
+class Curious(a2c.PPO):
+    """Has a head for the main optimiser, a network with its own, and a phase between updates."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.head = nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.SiLU(), nn.Linear(8, 1))
+        self.rare, self.model = nn.Linear(4, 1), nn.Linear(6, 1)
+        self.own = torch.optim.AdamW(self.model.parameters(), 1e-2)
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        errors = self.head(batch.inputs.obs["vector"][:, 0])[:, 0] - batch.returns
+        likelihood = torch.distributions.Normal(errors, 2.0).log_prob(torch.tensor(0.5))
+        return loss - likelihood.mean(), metrics | {"errors": errors, "version": 2}
+
+    def step(self, sequences, real):
+        batch = self.minibatch(sequences, real)
+        chosen = nn.functional.one_hot(batch.actions[:, 0].long(), 2)
+        self.own.zero_grad()
+        inputs = torch.cat([batch.inputs.obs["vector"][:, 0], chosen], 1)
+        self.model(inputs).square().mean().backward()
+        self.own.step()
+        return super().step(sequences, real)
+
+    def update(self, progress):
+        metrics = super().update(progress)
+        inputs = self.storage.inputs(torch.arange(8))
+        errors = self.policy.value(inputs) - self.rare(inputs.obs["vector"]).flatten()
+        self.optimise(errors.square().mean(), {})
+        self.own.param_groups[0]["lr"] /= 2
+        return metrics
+
+
+class Noisy(a2c.PPO):
+    def loss(self, batch):
+        noise = torch.randn_like(batch.returns) + torch.rand(1, generator=self.generator)
+        advantages = nn.functional.dropout(batch.advantages, 0.3)
+        return super().loss(batch._replace(returns=batch.returns + noise, advantages=advantages))
+
+
+class Branching(a2c.PPO):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.weight, self.average = 0.3, torch.zeros(())
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        self.average.lerp_(loss.detach(), 0.1)
+        if self.weight > 0.2:
+            loss = loss * torch.tensor([self.weight, 1.0]).sum()
+        return loss, metrics
+
+    def schedule(self, progress):
+        super().schedule(progress)
+        self.weight -= 0.06
+
+
+@pytest.mark.parametrize("kind", [Curious, Noisy, Branching])
+def test_a_users_algorithm_agrees(kind, caplog):
+    assert_engines_agree(algo=kind, updates=3)
+    assert "on torch" not in caplog.text
+
+
+class Unweighted(a2c.PPO):
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        return loss + self.policy.value(batch.inputs).square().mean(), metrics
+
+
+def test_a_loss_that_ignores_the_weights_is_given_no_padding(caplog):
+    assert_engines_agree(algo=Unweighted, **FARM)
+    assert "cannot be padded" in caplog.text
+
+
+class Weighted(a2c.PPO):
+    def __init__(self, *args, weight=1.0):
+        super().__init__(*args)
+        self.weight = weight
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        return self.weight * loss, metrics
+
+
+def test_a_sweep_compiles_once(replayed):
+    outcome("compiled", algo=Weighted, updates=1)
+    assert len(replayed) == 2
+    numbers = {"seed": 5, "lr": 0.01, "entropy_coef": 0, "max_grad_norm": 3, "clip_param": 0.1}
+    numbers |= {"eps": 1e-7, "gamma": 0.9, "lr_schedule": "cosine"}
+    assert_engines_agree(algo=Weighted, algo_kwargs={"weight": 0.25}, **numbers)
+    assert len(replayed) == 2
+
+
+@pytest.mark.parametrize("sequences", [2, 7])
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_the_scan_has_the_values_and_gradients_of_the_loop(cell, sequences):
+    torch.manual_seed(0)
+    core = RecurrentCore(cell, 3, 20)
+    for parameter in core.parameters():
+        nn.init.normal_(parameter, std=0.4)
+    features = torch.randn(30 * sequences, 3, requires_grad=True)
+    state = torch.randn(sequences, core.state_size, requires_grad=True)
+    first, slopes = torch.rand(len(features)) < 0.1, torch.randn(len(features), 20)
+
+    def results(outputs, last):
+        total = (outputs * slopes).sum() + last.square().sum()
+        return outputs, last, torch.autograd.grad(total, [features, state, *core.parameters()])
+
+    expected = results(*core(features, first, state))
+    ours = results(*scanned(core, features, first, state))
+    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=3e-5)
+
+
+def test_a_recurrence_is_one_operation_until_it_is_edited(replayed, monkeypatch):
+    outcome("compiled", updates=1, chunk_length=4, **LSTM)
+    assert sum(".scan." in each for each in replayed) == 1
+    replayed.clear()
+    stock = RecurrentCore.step
+    monkeypatch.setattr(
+        RecurrentCore, "step", lambda core, x, state: stock(core, x, state.clamp(-0.05, 50))
+    )
+    assert_engines_agree(updates=1, chunk_length=4, **LSTM)
+    assert not any(".scan." in each for each in replayed)
