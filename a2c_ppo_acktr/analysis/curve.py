@@ -1,10 +1,10 @@
 """The learning curve that every run ends with."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 
+from a2c_ppo_acktr.analysis.monitors import read_monitor_table
 from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 
 _MOST_POINTS = 5000
@@ -13,9 +13,14 @@ _BLUE = "#0072B2"
 
 def trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
     """The mean of each value and those before it, up to ``window`` in all."""
-    sums = np.cumsum(values)
-    sums[window:] = sums[window:] - sums[:-window]
-    return sums / np.minimum(np.arange(1, len(values) + 1), window)
+    # A window is the end of one block and the start of the next. Differences of a running total
+    # would carry the rounding of one huge value into every later window.
+    count = len(values)
+    window = max(min(window, count), 1)
+    blocks = np.pad(np.asarray(values, float), (0, -count % window)).reshape(-1, window)
+    sums = blocks.cumsum(1)
+    sums[1:, :-1] += blocks[:-1, :0:-1].cumsum(1)[:, ::-1]
+    return np.asarray(sums.ravel()[:count] / np.minimum(np.arange(1, count + 1), window))
 
 
 def draw_learning_curve(monitor: Path, picture: Path, title: str) -> None:
@@ -23,10 +28,10 @@ def draw_learning_curve(monitor: Path, picture: Path, title: str) -> None:
     from matplotlib.figure import Figure  # slow to import, and not needed until the end
     from matplotlib.ticker import EngFormatter
 
-    with warnings.catch_warnings(action="ignore"):  # a short run may have no episode
-        returns, lengths = (
-            np.loadtxt(monitor, delimiter=",", skiprows=2, usecols=(0, 1)).reshape(-1, 2).T
-        )
+    from a2c_ppo_acktr.analysis.fonts import fitting_fonts
+
+    _, table = read_monitor_table(monitor)
+    returns, lengths = table.numbers("r", "l") if table else np.empty((2, 0))
     figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
     axes = figure.subplots()
     if len(returns):
@@ -47,4 +52,5 @@ def draw_learning_curve(monitor: Path, picture: Path, title: str) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    figure.savefig(picture)
+    with fitting_fonts(figure):
+        figure.savefig(picture)

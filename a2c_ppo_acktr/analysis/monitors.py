@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,16 +13,18 @@ import numpy as np
 from a2c_ppo_acktr.analysis.csv_reader import (
     DELIMITERS,
     Table,
-    parse_table,
-    read_lines,
+    as_logged,
     split_header,
     split_line,
+    table_from,
 )
 from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.files import read_text
 
 _COLUMNS = ("r", "l", "t")
 _MOST_TITLE_LINES = 20
 _GLUED_ROW = re.compile(rf"(.*[{DELIMITERS}][rlt])([-+]?\d[^{DELIMITERS}]*[{DELIMITERS}][-+]?\d.*)")
+_NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
 
 class Episodes(NamedTuple):
@@ -30,13 +33,27 @@ class Episodes(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
     seconds: np.ndarray
+    infos: Mapping[str, np.ndarray]  # by the column in progress.csv; NaN where an episode had none
     env_name: str | None = None
     started: float | None = None
+
+    def taken(self, order: np.ndarray) -> "Episodes":
+        infos = {name: values[order] for name, values in self.infos.items()}
+        return Episodes(
+            self.returns[order],
+            self.lengths[order],
+            self.seconds[order],
+            infos,
+            self.env_name,
+            self.started,
+        )
 
 
 def read_monitors(paths: Sequence[Path]) -> Episodes:
     """Merge the files of one run by the clock."""
     files = [read_monitor(path) for path in paths]
+    if len(files) == 1:
+        return files[0]
     names = {file.env_name: path for file, path in zip(files, paths, strict=True) if file.env_name}
     if len(names) > 1:
         listed = ", ".join(f"{path} ({name})" for name, path in names.items())
@@ -48,56 +65,93 @@ def read_monitors(paths: Sequence[Path]) -> Episodes:
     seconds = [file.seconds + ((file.started or start) - start) for file in files]
     columns = [[file.returns for file in files], [file.lengths for file in files], seconds]
     returns, lengths, times = (np.concatenate([[], *column]) for column in columns)
-    order = np.argsort(times, kind="stable") if len(files) > 1 else slice(None)
-    return Episodes(returns[order], lengths[order], times[order], next(iter(names), None), start)
+    infos = stacked([file.infos for file in files], [len(file.returns) for file in files])
+    merged = Episodes(returns, lengths, times, infos, next(iter(names), None), start)
+    return merged.taken(np.argsort(times, kind="stable"))
+
+
+def stacked(
+    parts: Sequence[Mapping[str, np.ndarray]], sizes: Sequence[int]
+) -> dict[str, np.ndarray]:
+    """Join tables end to end, with NaN where one lacks a column."""
+    return {
+        name: np.concatenate(
+            [
+                part[name] if name in part else np.full(size, np.nan)
+                for part, size in zip(parts, sizes, strict=True)
+            ]
+        )
+        for name in dict.fromkeys(name for part in parts for name in part)
+    }
 
 
 def read_monitor(path: Path) -> Episodes:
-    lines = read_lines(path)
-    about, header = _find_header(path, lines)
+    about, table = read_monitor_table(path)
     env_name = None if about.get("env_id") in (None, "", "None") else str(about["env_id"])
     started = about["t_start"] if isinstance(about.get("t_start"), int | float) else None
-    if header is None:
-        return Episodes(np.empty(0), np.empty(0), np.empty(0), env_name, started)
-    glued = _GLUED_ROW.fullmatch(lines[header])
-    if glued:
-        lines[header : header + 1] = glued.groups()
-    table, cut = parse_table(path, lines, header)
-    table.names = [name.lower() for name in table.names]
-    table.line_numbers = [number - bool(glued) for number in table.line_numbers]
-    if lines[-1].strip() and table.rows and not cut and _ends_within_a_row(table):
-        cut = True
-        del table.rows[-1]
-    if cut:
+    table = table or Table(path, list(_COLUMNS))
+    returns, lengths, seconds = _checked_columns(table)
+    further = table.numeric_columns(*_COLUMNS).items()
+    infos = {f"info/{as_logged(name)}": values for name, values in further}
+    return _in_order(path, Episodes(returns, lengths, seconds, infos, env_name, started))
+
+
+def read_monitor_table(path: Path) -> tuple[dict[str, Any], Table | None]:
+    """What the ``#{json}`` line says, and all the cells, less a last row that is cut short."""
+    about, table = _find_table(path, read_text(path))
+    if table is None:
+        return about, None
+    if not set(_COLUMNS) <= set(table.names):
+        table.names = [name.lower() if name.lower() in _COLUMNS else name for name in table.names]
+    if table.ends_short or _ends_within_a_row(table):
         warn(f"{path}: the last line is cut short, and was left out.")
-    return Episodes(*_in_order(path, *_checked_columns(table)), env_name, started)
+        table = table.without_last_row()
+    return about, table
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[dict[str, Any], int | None]:
-    """Return what the ``#{json}`` line says, and the index of the line that names the columns."""
+def _find_table(path: Path, text: str) -> tuple[dict[str, Any], Table | None]:
     about: dict[str, Any] = {}
-    filled = (index for index, line in enumerate(lines) if line.strip())
-    waiting = True  # so far it could be a file whose writer has only just begun
-    for index, _ in zip(filled, range(_MOST_TITLE_LINES), strict=False):
-        if re.match(r'[\s"]*#\s*\{', lines[index]):
-            about, lines[index] = _read_comment(lines[index])
-        line = lines[index]
+    starts = []  # of the lines that are neither the JSON nor the names of the columns
+    for found in islice(re.finditer(r"(?m)^.*\S.*", text), _MOST_TITLE_LINES):
+        line = found[0]
+        if re.match(r'[\s"]*#\s*\{', line):
+            about, line = _read_comment(line)
         glued = _GLUED_ROW.fullmatch(line)
-        names = [name.lower() for name in split_header(glued[1] if glued else line)[0]]
-        if set(_COLUMNS) <= set(names):
-            if any(re.fullmatch(r"[-+]?[\d.,]+", name) for name in names):
+        names, delimiter = split_header(glued[1] if glued else line)
+        if set(_COLUMNS) <= {name.lower() for name in names}:
+            number = text.count("\n", 0, found.start()) + 1
+            if len(names) > 4 and sum(bool(_NUMBER.fullmatch(name)) for name in names) > 1:
                 raise UsageError(
-                    f"{path}, line {index + 1}: the first row is joined to the names of the "
+                    f"{path}, line {number}: the first row is joined to the names of the "
                     "columns, and where they end is unclear. Put a line break between them."
                 )
-            return about, index
-        waiting &= not line or (index == len(lines) - 1 and "r,l,t".startswith(line.strip("# ")))
-    if waiting:
-        return about, None
-    raise UsageError(
-        f"{path} is not a Monitor file: no line near its top names the columns r, l and t "
-        "(return, length and time). Add that line, or move the file away."
-    )
+            if line == found[0] and not glued:
+                return about, table_from(path, text, found.start())
+            body = (glued[2] if glued else "") + text[found.end() :]
+            return about, Table(path, names, delimiter, body, number)
+        is_unwritten = found.end() == len(text) and "r,l,t".startswith(line.strip("# "))
+        if line and not is_unwritten:
+            starts.append(text.find(line, found.start()))
+    return about, _without_names(path, text, starts[0]) if starts else None
+
+
+def _without_names(path: Path, text: str, start: int) -> Table:
+    """Stable-Baselines3 writes no header when it is told to append to a new file."""
+    line = text[start:].partition("\n")[0]
+    delimiter = next((each for each in DELIMITERS[1:] if each in line), ",")
+    cells = split_line(line, delimiter)
+    if (
+        start < 0
+        or len(cells) < 3
+        or not all(_NUMBER.fullmatch(cell.strip()) for cell in cells[:3])
+    ):
+        raise UsageError(
+            f"{path} is not a Monitor file: no line near its top names the columns r, l and t "
+            "(return, length and time). Add that line, or move the file away."
+        )
+    warn(f"{path}: no line names the columns. Taking the first three for return, length and time.")
+    names = [*_COLUMNS, *(f"column {n}" for n in range(4, len(cells) + 1))]
+    return Table(path, names, delimiter, text[start:], text.count("\n", 0, start) + 1)
 
 
 def _read_comment(line: str) -> tuple[dict[str, Any], str]:
@@ -117,10 +171,10 @@ def _read_comment(line: str) -> tuple[dict[str, Any], str]:
 
 def _ends_within_a_row(table: Table) -> bool:
     """For a last row with all its cells and no line break. A cut time is an earlier one."""
-    last = table.names[-1]
-    if last not in _COLUMNS:
+    cells, start = table.last_row()
+    if not cells or "\n" in table.body[start:] or table.names[-1] not in _COLUMNS:
         return False
-    if not table.texts(last)[-1]:
+    if not cells[len(table.names) - 1].strip():
         return True
     times = table.numbers(*_COLUMNS)[2]
     return len(times) > 1 and times[0] <= times[-2] and bool(times[-1] < times[-2])
@@ -139,13 +193,13 @@ def _checked_columns(table: Table) -> list[np.ndarray]:
     return columns
 
 
-def _in_order(
-    path: Path, returns: np.ndarray, lengths: np.ndarray, seconds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if 10 * np.count_nonzero(np.diff(seconds) < 0) > len(seconds):
+def _in_order(path: Path, episodes: Episodes) -> Episodes:
+    seconds = episodes.seconds
+    if 10 * np.count_nonzero(seconds[1:] < seconds[:-1]) > len(seconds):
         warn(f"{path}: the rows are not in the order of their times, and were sorted by them.")
-        order = np.argsort(seconds, kind="stable")
-        return returns[order], lengths[order], seconds[order]
+        return episodes.taken(np.argsort(seconds, kind="stable"))
     # A writer that appends to an old file starts its clock again.
-    earlier = np.cumsum(np.where(seconds[1:] < seconds[:-1] / 2, seconds[:-1], 0))
-    return returns, lengths, seconds + np.concatenate([[0], earlier])[: len(seconds)]
+    restarts = seconds[1:] < seconds[:-1] / 2
+    if restarts.any():
+        seconds = seconds + np.concatenate([[0], np.cumsum(restarts * seconds[:-1])])
+    return episodes._replace(seconds=seconds)

@@ -1,6 +1,8 @@
 import csv
 import io
+import math
 import re
+import tracemalloc
 from pathlib import Path
 
 import gymnasium
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 from stable_baselines3.common.monitor import Monitor, load_results
 
+from a2c_ppo_acktr.analysis.curve import trailing_mean
 from a2c_ppo_acktr.analysis.monitors import read_monitor, read_monitors
 from a2c_ppo_acktr.core.errors import UsageError
 from tests.analysis.folders import monitor
@@ -53,6 +56,9 @@ SAME = {
     "spreadsheet": spreadsheet,
     "marks replaced throughout": lambda text: text.replace(",", ";").replace(".", ","),
     "thousands": lambda text: spreadsheet(text).replace("1286", "1.286").replace("1000", "1.000"),
+    "no names": lambda text: text.replace("r,l,t\n", ""),
+    "no names, in a spreadsheet": lambda text: spreadsheet(text.replace("r,l,t\n", "")),
+    "names in capitals": lambda text: text.replace("r,l,t", "R,L,T"),
     "tabs": lambda text: text.replace(",", "\t"),
     "sorted by a spreadsheet": lambda t: "\n".join(t.split("\n")[i] for i in (0, 1, 3, 4, 2, 5)),
 }
@@ -68,7 +74,7 @@ def read(content):
 def test_a_changed_file_gives_the_clean_figures(change):
     episodes = read(change(CLEAN))
     assert [column.tolist() for column in episodes[:3]] == ROWS
-    assert episodes[3:] == ("Hopper-v2", 1500000000.25)
+    assert episodes[4:] == ("Hopper-v2", 1500000000.25)
 
 
 def test_a_file_can_be_read_after_every_byte_that_is_written():
@@ -91,7 +97,7 @@ def test_a_file_can_be_read_after_every_byte_that_is_written():
         (CLEAN.replace(",", ";").replace("1286.156", "1.286.156"), "line 4: r is '1.286.156'"),
         ('r,l,t\n"1,234",5,6\n', "line 2: r is '1,234'"),
         (extra_column(CLEAN).replace("note\n", "note"), "line 2: the first row is joined"),
-        (CLEAN.replace("r,l,t\n", ""), "names the columns r, l and t"),
+        (CLEAN.replace("r,l,t\n", "a,b,c\n"), "names the columns r, l and t"),
         (b"PK\x03\x04", "Save it as CSV"),
     ],
 )
@@ -128,3 +134,49 @@ def test_we_and_stable_baselines3_read_each_others_files():
         theirs, ours = load_results(str(folder)), read_monitors(sorted(folder.glob("*monitor.csv")))
         assert ours.env_name == "CartPole-v1" and len(ours.returns) >= 6
         np.testing.assert_allclose(np.transpose(ours[:3]), theirs[["r", "l", "t"]], atol=1e-5)
+
+
+def test_a_file_that_stable_baselines3_began_by_appending_is_read(caplog):
+    with Monitor(gymnasium.make("CartPole-v1"), "a", override_existing=False) as env:
+        for seed in range(3):
+            env.reset(seed=seed)
+            while not env.step(0)[2]:
+                pass
+    assert read_monitor(Path("a.monitor.csv")).returns.tolist() == env.get_episode_rewards()
+    assert "no line names the columns" in caplog.text
+
+
+@pytest.mark.parametrize("in_german", [False, True])
+def test_further_columns_of_numbers_are_infos(in_german):
+    def saved(text):
+        if not in_german:
+            return text
+        rows = [[c.replace(".", ",") for c in row] for row in csv.reader(io.StringIO(text))]
+        csv.writer(written := io.StringIO(), delimiter=";").writerows(rows)
+        return written.getvalue()
+
+    header = 'r,l,t,is_success,"a;;;;;;, ""b""\nc",\'=T\n'
+    infos = read(saved(header + "1,5,0.5,True,,\n2,5,1.5,False,,2.5\n3,5,2.5,,7,\n")).infos
+    assert list(infos) == ["info/is_success", 'info/a;;;;;;, "b"\nc', "info/=T"]
+    nan = math.nan
+    np.testing.assert_equal(list(infos.values()), [[1, 0, nan], [nan, nan, 7], [nan, 2.5, nan]])
+    assert not read(extra_column(CLEAN)).infos
+
+
+def test_a_long_file_takes_no_object_per_cell():
+    rows = "".join(f"{n % 500}.5,{n % 500},{n}.25,{'1' * (n % 2)}\n" for n in range(50_000))
+    read(CLEAN)  # for what it imports
+    tracemalloc.start()
+    episodes = read("r,l,t,is_success\n" + rows + "17.5,1")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(episodes.returns) == 50_000 and peak < 150 * 50_000
+
+
+@pytest.mark.parametrize("window", [1, 2, 7, 100, 10**9])
+def test_a_huge_score_spoils_only_the_windows_that_hold_it(window):
+    values = np.random.default_rng(0).normal(5, 1, 250)
+    values[[3, 120]] = -1e20, math.inf
+    exact = [math.fsum(last := values[max(n - window, 0) : n]) / len(last) for n in range(1, 251)]
+    np.testing.assert_allclose(trailing_mean(values, window), exact, rtol=1e-12)
+    assert not len(trailing_mean(np.empty(0), window))
