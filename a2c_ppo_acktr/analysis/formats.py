@@ -5,8 +5,8 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
@@ -18,6 +18,15 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
 )
+_BEYOND_PDFLATEX = r"[^\0-\u017f\u2010-\u2026]"
+
+
+class _Markup(NamedTuple):
+    text: Callable[[str], str]
+    number: str = "{}"
+    best: str = "*{}"
+    thousands: str = ","
+    plus_minus: str = "+/-"
 
 
 def render(report: Report, style: str) -> str:
@@ -31,7 +40,14 @@ def render(report: Report, style: str) -> str:
         "markdown": (_markdown, lambda text: f"- {_markdown_text(text)}"),
         "latex": (_latex, lambda text: f"% {one_line(text)}"),
     }[style]
-    blocks = [*map(table, report.sections), "\n".join(map(note, report.notes))]
+    blocks, notes = list(map(table, report.sections)), list(report.notes)
+    if style == "text" and any(row.get("best") for s in report.sections for row in s.rows):
+        notes.insert(0, "* marks the best of each row.")
+    if style == "latex" and re.search(_BEYOND_PDFLATEX, "".join(blocks)):
+        notes.append(
+            "pdflatex lacks some of these letters. Use XeLaTeX or LuaLaTeX, with a font for them."
+        )
+    blocks.append("\n".join(map(note, notes)))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -42,7 +58,7 @@ def to_csv(rows: Sequence[Row]) -> str:
     keys = [key for row in rows[:1] for key in row if not isinstance(row[key], list | dict)]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([keys, *([cell(row[key]) for key in keys] for row in rows)])
+    writer.writerows([map(cell, keys), *([cell(row[key]) for key in keys] for row in rows)])
     return text.getvalue()
 
 
@@ -51,7 +67,7 @@ def one_line(text: str) -> str:
 
 
 def _text(section: Section) -> str:
-    rows = _cells(section, one_line, str)
+    rows = _cells(section, _Markup(one_line))
     widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
 
@@ -64,8 +80,10 @@ def _text(section: Section) -> str:
 
 
 def _markdown(section: Section) -> str:
-    rows = _cells(section, _markdown_text, str)
-    rows[0] = [column.heading for column in section.columns]
+    rows = _cells(section, _Markup(_markdown_text, best="**{}**", plus_minus="±"))
+    rows[0] = [
+        cell if c.is_series else c.heading for cell, c in zip(rows[0], section.columns, strict=True)
+    ]
     rows.insert(1, ["---" if column.is_text else "---:" for column in section.columns])
     lines = (f"| {' | '.join(row)} |" for row in rows)
     return "\n".join([f"**{_markdown_text(section.title)}**", "", *lines])
@@ -80,36 +98,38 @@ def _latex(section: Section) -> str:
     def text(name: str) -> str:
         return re.sub("-(?=-)", "-{}", one_line(name).translate(_LATEX))
 
-    def number(digits: str) -> str:
-        return f"${digits.replace(',', '{,}')}$"
-
-    heading, *rows = (" & ".join(row) + r" \\" for row in _cells(section, text, number))
+    markup = _Markup(text, "${}$", r"$\mathbf{{{}}}$", "{,}", r"$\pm$")
+    heading, *rows = (" & ".join(row) + r" \\" for row in _cells(section, markup))
     alignment = "".join("l" if column.is_text else "r" for column in section.columns)
     top = [f"% {one_line(section.title)}", rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
     return "\n".join([*top, heading, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
 
 
-def _cells(
-    section: Section, text: Callable[[str], str], number: Callable[[str], str]
-) -> list[list[str]]:
+def _cells(section: Section, markup: _Markup) -> list[list[str]]:
     def cell(column: Column, row: Row) -> str:
         values = [row[key] for key in column.keys if row[key] is not None]
         if not values:
             return "-"
         if column.is_text:
-            return text(values[0])
-        first, *ends = map(number, _digits(values))
-        return f"{first} [{', '.join(ends)}]" if ends else first
+            return markup.text(values[0])
+        fellows = [c for c in section.columns if c.is_series] if column.is_series else [column]
+        largest = max(abs(row[key] or 0) for each in fellows for key in each.keys)
+        digits = [_digits(value, largest).replace(",", markup.thousands) for value in values]
+        is_best = column.is_series and column.heading in row["best"]
+        first = (markup.best if is_best else markup.number).format(digits[0])
+        rest = [markup.number.format(each) for each in digits[1:]]
+        if len(rest) == 1:
+            return f"{first} {markup.plus_minus} {rest[0]}"
+        return f"{first} [{', '.join(rest)}]" if rest else first
 
-    heading = [text(column.heading) for column in section.columns]
+    heading = [markup.text(column.heading) for column in section.columns]
     return [heading, *([cell(column, row) for column in section.columns] for row in section.rows)]
 
 
-def _digits(values: Sequence[float]) -> Iterable[str]:
-    """An estimate and its interval get the same decimals: about four digits of the largest."""
-    if isinstance(values[0], int):
-        return [f"{values[0]:,}"]
-    largest = max(map(abs, values))
+def _digits(value: float, largest: float) -> str:
+    """Numbers that are compared get the same decimals: about four digits of the largest."""
+    if isinstance(value, int):
+        return f"{value:,}"
     exponent = math.floor(math.log10(largest)) if largest else 0
     decimals = max(3 - exponent, 0) if exponent >= 2 else max(2, 1 - exponent)
-    return (f"{value:z.{decimals}f}" for value in values)
+    return f"{value:z.{decimals}f}"

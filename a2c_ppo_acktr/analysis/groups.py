@@ -1,30 +1,24 @@
 """Puts the seeds of one experiment together, and names each group by what sets it apart."""
 
-import dataclasses
 import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import Run
-from a2c_ppo_acktr.config.algorithms import TRAITS, Traits
-from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.config.sections import SECTIONS
+from a2c_ppo_acktr.analysis.settings import (
+    algorithm_names,
+    learning_settings,
+    show_setting,
+    with_keywords_apart,
+)
 from a2c_ppo_acktr.core.errors import warn
 
-_SECTIONS = {part.__doc__: {field.name for field in dataclasses.fields(part)} for part in SECTIONS}
-# What decides only where a run happens, what it writes, or how it rounds.
-_NEUTRAL = {
-    *(_SECTIONS["Machine"] - {"precision"}),
-    *_SECTIONS["Output"],
-    *("env_name", "seed", "use_linear_lr_decay"),
-}
-DEFAULTS = json.loads(json.dumps(dataclasses.asdict(Config())))  # for runs older than a setting
 _MOST_IN_A_LABEL = 3
 _SEED = re.compile(r"[-_ .]?seed[-_= ]?\d+", re.IGNORECASE)
 _NUMBER_AT_THE_END = re.compile(
@@ -40,37 +34,35 @@ class Group:
     label: str
     settings: dict[str, Any]  # those that differ between the groups of some environment
     runs: list[Run]
+    place: int = 0  # in an order that the user has asked for
 
     @property
     def title(self) -> str:
         return f"{self.label} on {self.env_name}"
 
 
-def learning_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that can change what is learned, the algorithm first."""
-    settings = {"algo": None} | DEFAULTS | dict(config)
-    unused = _NEUTRAL | {name for traits in TRAITS.values() for name in traits.own_settings}
-    unused -= TRAITS.get(settings["algo"], Traits).own_settings
-    for used, names in (
-        (settings["gail"], _SECTIONS["GAIL"] - {"gail"}),
-        (settings["use_gae"], {"gae_lambda"}),
-    ):
-        unused |= set() if used else names
-    return {name: value for name, value in settings.items() if name not in unused}
-
-
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     families = _name_families([run for run in runs if not (run.config or run.label)])
     groups: dict[tuple[str, str, str], Group] = {}
+    # A suite's run that never started does not say what its algorithm leaves unread.
+    unused = {
+        (run.env_name, run.trial["variant"]): run.unused_settings
+        for run in runs
+        if run.manifest and "variant" in run.trial
+    }
     for run in runs:
-        settings = learning_settings(run.config) if run.config else {}
+        fellows = unused.get((run.env_name, run.trial.get("variant")), run.unused_settings)
+        own = run.unused_settings if run.manifest else fellows
+        settings = learning_settings(run.config, own) if run.config else {}
         if run.config:
             settings["ranks"] = run.manifest.get("ranks", 1)
         name = run.label or run.trial.get("variant") or families.get(run.folder, "")
         key = (run.env_name, name, json.dumps(settings, sort_keys=True))
         groups.setdefault(key, Group(run.env_name, name, settings, [])).runs.append(run)
     by_name = defaultdict(list)
-    for group in groups.values():
+    apart = with_keywords_apart([group.settings for group in groups.values()])
+    for group, settings in zip(groups.values(), apart, strict=True):
+        group.settings = settings
         by_name[group.label].append(group)
     for name, namesakes in by_name.items():
         _add_settings_to_labels(name, namesakes)
@@ -84,23 +76,19 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
             name: group.settings[name] for name in differing if name in group.settings
         }
         _notice_repeated_seeds(group)
+        _notice_edited_code(group)
     return sorted(groups.values(), key=lambda group: natural(f"{group.env_name}\0{group.label}"))
+
+
+def labels_in_order(groups: Sequence[Group]) -> list[str]:
+    ordered = sorted(groups, key=lambda group: (group.place, natural(group.label)))
+    return list(dict.fromkeys(group.label for group in ordered))
 
 
 def natural(text: str) -> list[Any]:
     """A sort key that puts 2 before 10."""
     parts = re.split(r"(\d+(?:\.\d+)?(?:e-\d+)?)", text)
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]
-
-
-def show_setting(name: str, value: Any) -> str:
-    if isinstance(value, list | tuple):
-        value = " ".join(map(str, value)) or ("all" if name == "train_groups" else "none")
-    elif isinstance(value, float):
-        value = f"{value:.12g}"
-    elif not isinstance(value, str):
-        value = "auto" if value is None else json.dumps(value, ensure_ascii=False)
-    return f"{name}={value}"
 
 
 def _origin(run: Run) -> str | None:
@@ -131,10 +119,11 @@ def _add_settings_to_labels(name: str, groups: list[Group]) -> None:
         ]
     if hidden := [setting for setting in differing if setting not in ("algo", *shown)]:
         warn(f"Beside what their labels say, the groups differ in {', '.join(hidden)}.")
+    algorithms = algorithm_names({group.settings["algo"] for group in groups if group.settings})
     for group in groups:
         parts = [name] if name else []
         if group.settings and (not name or "algo" in differing):
-            parts.append(str(group.settings["algo"]).upper())
+            parts.append(algorithms[group.settings["algo"]])
         parts += [show_setting(key, group.settings[key]) for key in shown if key in group.settings]
         group.label = ", ".join(parts)
 
@@ -167,4 +156,13 @@ def _notice_repeated_seeds(group: Group) -> None:
         warn(
             f"{group.title} has seed {', '.join(repeated)} more than once, which makes its "
             "interval too narrow. To keep folders apart, name them with --labels."
+        )
+
+
+def _notice_edited_code(group: Group) -> None:
+    versions = {each for run in group.runs for each in run.manifest.get("code", {}).items()}
+    if edited := sorted(name for name, n in Counter(name for name, _ in versions).items() if n > 1):
+        warn(
+            f"{group.title} pools runs of different versions of {', '.join(edited)}. To keep "
+            "folders apart, name them with --labels."
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +27,12 @@ _MOST_PAIRED = 6  # with more methods, only the best is paired with each of the 
 
 
 class Column(NamedTuple):
-    """For people: one key of a row, or an estimate and the two ends of its interval."""
+    """For people: one key of a row, or an estimate with its spread or its interval's ends."""
 
     heading: str
     keys: tuple[str, ...]
     is_text: bool = False
+    is_series: bool = False  # its heading is a group's label, which a row may list as "best"
 
 
 class Section(NamedTuple):
@@ -59,21 +60,24 @@ def build_report(
     metric: str = "training",
     table: str | None = None,
     reference: Reference | None = None,
+    statistic: str = "mean",
 ) -> Report:
     """One table by its name, or else every one that says something about these runs."""
     scored = score_groups(groups, metric)
     methods = by_method(scored)
-    what = describe_metric(metric)
+    what = describe_metric(metric, groups)
     scale = "by the reference" if reference else "from the worst run (0) to the best (1)"
     scaled_title = f"{what}, scaled in each environment {scale}"
     sections = []
     if table in (None, "scores"):
         sections.append(_scores(scored, what))
+    if table == "wide":
+        sections.append(_wide(scored, what, statistic))
     compares = table is None and (len(methods) > 1 or reference is not None)
     scaled = normalised(methods, reference) if compares or table in ("overall", "profile") else {}
     has_many = any(len(envs) > 1 for envs in scaled.values())
     if table == "overall" or (compares and has_many):
-        sections.append(_overall(scaled, scaled_title))
+        sections.append(_overall(scaled, scaled_title, any(g.place for g in groups)))
     if table == "improvement" or compares:
         sections.append(_improvement(methods, what))
     if table == "profile" or (compares and has_many):
@@ -82,8 +86,14 @@ def build_report(
 
 
 def _scores(scored: Sequence[Scored], what: str) -> Section:
+    envs = list(dict.fromkeys(each.group.env_name for each in scored))
+
+    def rank(each: Scored) -> tuple[float, ...]:
+        iqm = each.sign * float(bootstrap.iqm([each.scores])) if each.runs else -np.inf
+        return envs.index(each.group.env_name), each.group.place, -iqm
+
     rows: list[Row] = []
-    for group, runs, scores in scored:
+    for group, runs, scores, _ in sorted(scored, key=rank):
         steps = [run.steps for run in runs]
         rows.append(
             {"env_name": group.env_name, "label": group.label, "runs": len(runs)}
@@ -98,8 +108,6 @@ def _scores(scored: Sequence[Scored], what: str) -> Section:
                 "folders": [str(run.folder) for run in runs],
             }
         )
-    envs = list(dict.fromkeys(row["env_name"] for row in rows))
-    rows.sort(key=lambda row: (envs.index(row["env_name"]), not row["runs"], -(row["iqm"] or 0)))
     troubles = [
         Column(key.capitalize(), (key,))
         for key in ("failed", "unfinished")
@@ -109,14 +117,43 @@ def _scores(scored: Sequence[Scored], what: str) -> Section:
     return Section(what[0].upper() + what[1:], columns + _ESTIMATES, rows)
 
 
-def _overall(scaled: Methods, what: str) -> Section:
+def _wide(scored: Sequence[Scored], what: str, statistic: str) -> Section:
+    """Environments by groups."""
+    parts = ("mean", "std") if statistic == "mean" else ("iqm", "ci_low", "ci_high")
+    keys = {label: tuple(f"{label} {part}" for part in parts) for label in by_method(scored)}
+    scored = [each for each in scored if each.runs]
+    rows = []
+    for env_name in dict.fromkeys(each.group.env_name for each in scored):
+        row: Row = {"env_name": env_name} | dict.fromkeys(chain(*keys.values()))
+        merits = {}
+        for group, runs, scores, sign in scored:
+            if group.env_name == env_name:
+                own = keys[group.label]
+                if statistic == "mean":
+                    spread = float(scores.std(ddof=1)) if len(runs) > 1 else None
+                    row |= zip(own, (float(scores.mean()), spread), strict=True)
+                else:
+                    row |= _estimate(own, bootstrap.iqm, [scores])
+                merits[group.label] = sign * row[own[0]]
+        best = [label for label, merit in merits.items() if merit == max(merits.values())]
+        rows.append(row | {"best": best if len(merits) > 1 else []})
+    counts = sorted({len(each.runs) for each in scored})
+    span = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
+    how = "mean and standard deviation" if statistic == "mean" else "IQM and 95% CI"
+    columns = [_ENVIRONMENT, *(Column(label, own, is_series=True) for label, own in keys.items())]
+    return Section(f"{what[0].upper()}{what[1:]}: {how} of {span} run(s)", columns, rows)
+
+
+def _overall(scaled: Methods, what: str, is_ordered: bool) -> Section:
     rows = [
         {"label": label, "environments": len(envs), "runs": sum(map(len, envs.values()))}
         | _mean_and_iqm(list(envs.values()))
         for label, envs in scaled.items()
     ]
     columns = [_GROUP, Column("Environments", ("environments",)), _RUNS, *_ESTIMATES]
-    return Section(f"Overall: {what}", columns, sorted(rows, key=lambda row: -row["iqm"]))
+    return Section(
+        f"Overall: {what}", columns, sorted(rows, key=lambda row: 0 if is_ordered else -row["iqm"])
+    )
 
 
 def _improvement(methods: Methods, what: str) -> Section:

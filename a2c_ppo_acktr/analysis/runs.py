@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.analysis.csv_reader import Table, read_table
+from a2c_ppo_acktr.analysis.csv_reader import Table, as_logged, read_table
 from a2c_ppo_acktr.analysis.monitors import Episodes, read_monitors
 from a2c_ppo_acktr.config.sections import MULTI_AGENT_BACKENDS, RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, warn
@@ -18,6 +18,7 @@ from a2c_ppo_acktr.core.types import FORMAT_VERSION
 
 TRIAL = "cell.json"
 EVALUATION = "evaluation.json"
+INFO = "info/"
 _MONITOR = "monitor.csv"
 
 
@@ -39,6 +40,10 @@ class Run:
             return dict(ran)
         return {name: None if v is None else ran.get(name, v) for name, v in asked.items()}
 
+    @property
+    def unused_settings(self) -> list[str]:
+        return list(self.manifest.get("unused_settings", ()))
+
     @cached_property
     def episodes(self) -> Episodes:
         return read_monitors(self.monitors)
@@ -47,10 +52,17 @@ class Run:
     def progress(self) -> Table:
         path = self.folder / "progress.csv"
         if not path.is_file():
-            return Table(path, [], [], [], ",")
-        return read_table(path, growing=not self.summary)
+            return Table(path, [])
+        table = read_table(path, growing=not self.summary)
+        table.names = [as_logged(name) for name in table.names]
+        return table
 
     @property
+    def columns(self) -> list[str]:
+        """Of ``progress.csv``, and the Monitor files' infos as that file would name them."""
+        return list(dict.fromkeys([*self.progress.names, *self.episodes.infos]))
+
+    @cached_property
     def env_name(self) -> str:
         return str(self.config.get("env_name") or self.episodes.env_name or "unknown")
 
@@ -86,17 +98,43 @@ class Run:
         return named and named.removesuffix("/value_loss")
 
     def score(self, metric: str) -> float | None:
-        """``training``, ``evaluation``, or the last value in a column of ``progress.csv``."""
-        if metric == "evaluation":
-            return self.evaluation.get("mean_return")
+        """``training``, ``evaluation``, ``evaluation/KEY``, an info, or a column's last value."""
         if metric == "training":
-            values = self.episodes.returns[-RECENT_EPISODES:]
-        elif metric in self.progress.names:
-            (values,) = self.progress.numbers(metric)
-            values = values[np.isfinite(values)][-1:]
+            values, count = self.episodes.returns, RECENT_EPISODES
+        elif metric == "evaluation":
+            return self.evaluation.get("mean_return")
+        elif (name := self.column_for(metric)) is None:
+            return (
+                self.evaluation.get(metric.replace("evaluation/", INFO, 1))
+                if is_final(metric)
+                else None
+            )
+        elif name.startswith(INFO) and name in self.episodes.infos:
+            values, count = self.episodes.infos[name], RECENT_EPISODES
         else:
-            return None
+            values, count = self.progress.numbers(name)[0], 1
+        values = values[np.isfinite(values)][-count:]
         return float(values.mean()) if len(values) else None
+
+    def column_for(self, metric: str) -> str | None:
+        """An info may be named by its bare key."""
+        if metric in self.progress.names:
+            return metric
+        return next((name for name in (metric, INFO + metric) if name in self.columns), None)
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names that ``score`` knows."""
+        infos = [name.removeprefix(INFO) for name in self.columns if name.startswith(INFO)]
+        final = [
+            key.replace(INFO, "evaluation/", 1) for key in self.evaluation if key.startswith(INFO)
+        ]
+        return ["training", "evaluation", *self.columns, *infos, *final]
+
+
+def is_final(metric: str) -> bool:
+    """Whether it comes from a suite's final evaluation."""
+    return metric.partition("/")[0] == "evaluation"
 
 
 def find_runs(paths: Sequence[str | Path], labels: Sequence[str] | None = None) -> list[Run]:

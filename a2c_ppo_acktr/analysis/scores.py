@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from a2c_ppo_acktr.analysis.csv_reader import read_table
-from a2c_ppo_acktr.analysis.groups import Group
-from a2c_ppo_acktr.analysis.runs import EVALUATION, Run
+from a2c_ppo_acktr.analysis.groups import Group, labels_in_order
+from a2c_ppo_acktr.analysis.runs import EVALUATION, INFO, Run, is_final
 from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 
@@ -23,38 +23,51 @@ class Scored(NamedTuple):
     group: Group
     runs: list[Run]  # those that have a score
     scores: np.ndarray
+    sign: int  # -1 where less is better
 
 
-def describe_metric(metric: str) -> str:
-    return {
-        "training": f"training return, last {RECENT_EPISODES} episodes",
-        "evaluation": "return in the final evaluation",
-    }.get(metric, f"last {metric}")
+def split_metric(metric: str) -> tuple[str, int]:
+    """``NAME:min`` says that less is better."""
+    name, _, goal = metric.rpartition(":")
+    return (name, -1 if goal == "min" else 1) if goal in ("min", "max") else (metric, 1)
+
+
+def describe_metric(metric: str, groups: Sequence[Group]) -> str:
+    name, sign = split_metric(metric)
+    columns = (run.column_for(name) for group in groups for run in group.runs)
+    if name == "training":
+        what = f"training return, last {RECENT_EPISODES} episodes"
+    elif is_final(name):
+        what = f"{name.partition('/')[2] or 'return'} in the final evaluation"
+    elif (column := next(filter(None, columns), name)).startswith(INFO):
+        what = f"mean {column.removeprefix(INFO)}, last {RECENT_EPISODES} episodes"
+    else:
+        what = f"last {name}"
+    return what + " (less is better)" * (sign < 0)
 
 
 def score_groups(groups: Sequence[Group], metric: str) -> list[Scored]:
+    name, sign = split_metric(metric)
     scored = []
     for group in groups:
-        pairs = [(run, run.score(metric)) for run in group.runs if run.status != "failed"]
+        pairs = [(run, run.score(name)) for run in group.runs if run.status != "failed"]
         runs = [run for run, score in pairs if score is not None]
-        scored.append(Scored(group, runs, np.array([s for _, s in pairs if s is not None])))
+        scored.append(Scored(group, runs, np.array([s for _, s in pairs if s is not None]), sign))
     return scored
 
 
-def require_metric(groups: Sequence[Group], metric: str) -> None:
-    runs = [run for group in groups for run in group.runs]
-    if metric == "evaluation" and not any(run.evaluation for run in runs):
+def require_metric(runs: Sequence[Run], metric: str) -> None:
+    name, _ = split_metric(metric)
+    if is_final(name) and not any(run.evaluation for run in runs):
         raise UsageError(
-            f"--metric evaluation: no run has an {EVALUATION} of its final weights. A suite with "
+            f"--metric {name}: no run has an {EVALUATION} of its final weights. A suite with "
             "final_evaluation_episodes writes it."
         )
-    if metric not in ("training", "evaluation"):
-        known = ["training", "evaluation", *(name for run in runs for name in run.progress.names)]
-        if metric not in known:
-            raise UsageError(
-                f"--metric must be training, evaluation or a column of progress.csv, not "
-                f"{metric!r}.{did_you_mean(metric, known)}"
-            )
+    if name != "training" and name not in (known := [m for run in runs for m in run.metrics]):
+        raise UsageError(
+            "--metric must be training, evaluation, a logged info or a column of progress.csv, "
+            f"not {name!r}.{did_you_mean(name, known)}"
+        )
 
 
 def failures(groups: Sequence[Group]) -> list[str]:
@@ -75,7 +88,7 @@ def gist(error: str) -> str:
 def caveats(scored: Sequence[Scored]) -> list[str]:
     """Whatever a reader must know before comparing these figures."""
     notes = failures([each.group for each in scored])
-    for group, runs, _ in scored:
+    for group, runs, *_ in scored:
         statuses = Counter(run.status for run in group.runs)
         if missing := len(group.runs) - statuses["failed"] - len(runs):
             notes.append(f"{group.title}: left out {missing} run(s) with no score yet.")
@@ -83,7 +96,7 @@ def caveats(scored: Sequence[Scored]) -> list[str]:
             notes.append(f"{group.title}: {early} unfinished run(s) count as they stand.")
     lengths = defaultdict(list)
     sides: dict[str, set[str | None]] = defaultdict(set)
-    for group, runs, _ in scored:
+    for group, runs, *_ in scored:
         for run in runs:
             lengths[group.env_name].append(run.steps)
             sides[group.env_name] |= {run.scored_group} - {None}
@@ -104,11 +117,12 @@ def caveats(scored: Sequence[Scored]) -> list[str]:
 
 
 def by_method(scored: Sequence[Scored]) -> Methods:
-    methods: Methods = {}
-    for group, _, scores in scored:
+    """With the sign that makes more better."""
+    methods: Methods = {label: {} for label in labels_in_order([each.group for each in scored])}
+    for group, _, scores, sign in scored:
         if len(scores):
-            methods.setdefault(group.label, {})[group.env_name] = scores
-    return methods
+            methods[group.label][group.env_name] = sign * scores
+    return {label: envs for label, envs in methods.items() if envs}
 
 
 def normalised(methods: Methods, reference: Reference | None) -> Methods:
@@ -131,7 +145,9 @@ def normalised(methods: Methods, reference: Reference | None) -> Methods:
     return scaled
 
 
-def read_reference(path: Path) -> Reference:
+def read_reference(path: Path, metric: str) -> Reference:
+    """With the sign of ``by_method``."""
+    _, sign = split_metric(metric)
     table = read_table(path.expanduser())
     table.names = [name.lower() for name in table.names]
     if not {"env_name", "low", "high"} <= set(table.names):
@@ -143,5 +159,5 @@ def read_reference(path: Path) -> Reference:
             raise table.fault(row, "low and high must be two different numbers.")
         if env_name in reference:
             raise table.fault(row, f"a second row for {env_name}. Keep one.")
-        reference[env_name] = (float(low), float(high))
+        reference[env_name] = (sign * float(low), sign * float(high))
     return reference

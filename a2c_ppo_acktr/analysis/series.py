@@ -8,12 +8,12 @@ import numpy as np
 from a2c_ppo_acktr.analysis import bootstrap
 from a2c_ppo_acktr.analysis.curve import trailing_mean
 from a2c_ppo_acktr.analysis.groups import Group
-from a2c_ppo_acktr.analysis.runs import Run
+from a2c_ppo_acktr.analysis.runs import INFO, Run
 from a2c_ppo_acktr.analysis.scores import SIMILAR_LENGTH
 from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 
-_OF_EPISODES = ("return", "length")  # from the Monitor files; all else is from progress.csv
+_OF_EPISODES = ("return", "length")  # like infos, from the Monitor files
 # Our name for each axis, then those of Stable-Baselines3's and baselines' loggers.
 _AXIS_COLUMNS = {
     "steps": ("env_steps", "time/total_timesteps", "misc/total_timesteps", "total_timesteps"),
@@ -38,20 +38,23 @@ class Curve(NamedTuple):
 
 
 def expand_columns(groups: Sequence[Group], wanted: Sequence[str]) -> list[str]:
-    """``survivors`` stands for ``predator/survivors``, ``prey/survivors`` and so on."""
+    """``survivors`` stands for ``predator/survivors``, ``prey/survivors`` and so on, and an
+    info's bare key for its columns, unless that is the name of a column too."""
     headers = [list(_OF_EPISODES)]
     if not set(wanted) <= set(_OF_EPISODES):
-        headers += [run.progress.names for group in groups for run in group.runs]
+        headers += [run.columns for group in groups for run in group.runs]
     known = dict.fromkeys(name for header in headers for name in header)
     columns = []
     for name in wanted:
         found: list[str] = []
         for header in headers:
             of_groups = [key for key in header if key.endswith(f"/{name}")]
+            if name in header:
+                of_groups = [key for key in of_groups if not key.startswith((INFO, "eval/"))]
             found += of_groups or [key for key in header if key == name]
         if not found:
             hint = did_you_mean(name, known) or f" There are {', '.join(known)}."
-            raise UsageError(f"--y: no run has a column {name!r} in its progress.csv.{hint}")
+            raise UsageError(f"--y: no run has a column {name!r} in its logs.{hint}")
         columns += found
     return list(dict.fromkeys(columns))
 
@@ -59,7 +62,9 @@ def expand_columns(groups: Sequence[Group], wanted: Sequence[str]) -> list[str]:
 def group_curve(group: Group, x: str, y: str, window: int | None) -> Curve | None:
     runs = [run for run in group.runs if run.status != "failed"]
     lines = [line for run in runs if len((line := _run_line(run, x, y, window)).x)]
-    if len(lines) < len(runs) and (lines or "/" not in y):  # another game has other groups
+    if len(lines) < len(runs) and (
+        lines or "/" not in y.removeprefix(INFO)
+    ):  # another game has other groups
         warn(f"{group.title}: {len(runs) - len(lines)} of {len(runs)} run(s) have no {y} to draw.")
     if not lines:
         return None
@@ -81,15 +86,15 @@ def group_curve(group: Group, x: str, y: str, window: int | None) -> Curve | Non
 
 
 def _run_line(run: Run, x: str, y: str, window: int | None) -> Line:
-    if y in _OF_EPISODES:
+    if y in _OF_EPISODES or (y.startswith(INFO) and y in run.episodes.infos):
         episodes = run.episodes
-        values = episodes.returns if y == "return" else episodes.lengths
-        positions = {
-            "steps": np.cumsum(episodes.lengths),
-            "episodes": np.arange(1.0, len(values) + 1),
-            "time": np.maximum.accumulate(episodes.seconds),
-        }[x]
-        return Line(positions, trailing_mean(values, window or RECENT_EPISODES))
+        values = {"return": episodes.returns, "length": episodes.lengths, **episodes.infos}[y]
+        if x == "time":
+            positions = np.maximum.accumulate(episodes.seconds)
+        else:
+            positions = np.cumsum(episodes.lengths if x == "steps" else np.ones(len(values)))
+        known = np.isfinite(values)
+        return Line(positions[known], trailing_mean(values[known], window or RECENT_EPISODES))
     table = run.progress
     if y not in table.names:
         return Line(np.empty(0), np.empty(0))
@@ -105,6 +110,6 @@ def _grid(lines: Sequence[Line], start: float, end: float) -> np.ndarray:
     """The runs' own points if they are few, so that a sparse column is drawn as it is."""
     if start > end:
         return np.empty(0)
-    own = np.unique(np.concatenate([[start], *(line.x for line in lines)]))
-    own = own[(start <= own) & (own <= end)]
+    inside = (np.unique(line.x[(start <= line.x) & (line.x <= end)]) for line in lines)
+    own = np.unique(np.concatenate([[start], *(each[: _POINTS + 1] for each in inside)]))
     return own if len(own) <= _POINTS else np.linspace(start, end, _POINTS)
