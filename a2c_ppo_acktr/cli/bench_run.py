@@ -14,13 +14,19 @@ if TYPE_CHECKING:
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("suite", type=Path, metavar="SUITE.toml", help="environments, settings and seeds")
-    add("--out", type=Path, metavar="DIR", help="for runs and results (default: runs/SUITE)")
-    add("--jobs", type=count, metavar="N", help="runs at a time (default: one per core)")
-    add("--ray", metavar="ADDRESS", help="run on this Ray cluster: HOST:PORT or auto")
+    add_place_arguments(parser)
     add("--environments", nargs="+", metavar="ID", help="run only these of the suite's")
     add("--variants", nargs="+", metavar="NAME", help="run only these of the suite's")
     add("--seeds", nargs="+", metavar="N", help="run only these of the suite's")
     add("--overwrite", action="store_true", help="replace the runs whose settings have changed")
+
+
+def add_place_arguments(parser: Parser) -> None:
+    """Those that ``tune`` has too."""
+    add = parser.add_argument
+    add("--out", type=Path, metavar="DIR", help="for runs and results (default: runs/SUITE)")
+    add("--jobs", type=count, metavar="N", help="runs at a time (default: one per core)")
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster: HOST:PORT or auto")
 
 
 def run(arguments: Namespace) -> int:

@@ -34,6 +34,7 @@ class JobSpec(NamedTuple):
     cores: int = 1
     gpus: int = 0
     working_folder: str | None = None
+    module_folders: tuple[str, ...] = ()  # where the suite itself would find the user's modules
 
 
 class Outcome(NamedTuple):
@@ -52,13 +53,16 @@ class Job(Protocol):
 
 
 class LocalJob:
-    def __init__(self, spec: JobSpec) -> None:
+    def __init__(self, spec: JobSpec, hide_gpus: bool = False) -> None:
         self._log = Path(spec.log).open("a+b") if spec.log else tempfile.TemporaryFile()  # noqa: SIM115
         self._start = self._log.tell()
         self._outcome: Outcome | None = None
         folder = spec.working_folder
         variables = dict.fromkeys(_THREAD_VARIABLES, str(spec.threads))
-        variables["PYTHONPATH"] = os.pathsep.join(sys.path)  # with -P, the very modules that we see
+        # With -P, the very modules that we see.
+        variables["PYTHONPATH"] = os.pathsep.join([*sys.path, *spec.module_folders])
+        if hide_gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = ""
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.work"],
             bufsize=0,
@@ -144,6 +148,14 @@ def ray_jobs(address: str) -> Iterator[Callable[[JobSpec], Job]]:
         ray.shutdown()
 
 
+def ray_capacity(cores: int, gpus: int) -> int:
+    """How many such jobs the cluster can run at once."""
+    import ray
+
+    has = ray.cluster_resources()
+    return int(min(has.get(kind, 0) // n for kind, n in (("CPU", cores), ("GPU", gpus)) if n))
+
+
 class _RayJob:
     def __init__(self, spec: JobSpec) -> None:
         import ray
@@ -182,7 +194,8 @@ class _RayJob:
 
 def _on_node(spec: JobSpec) -> Outcome:
     try:
-        job = LocalJob(spec)
+        # Ray shows every GPU to a task that reserved none, and --device auto would take the first.
+        job = LocalJob(spec, hide_gpus=not spec.gpus)
     except OSError as error:
         return Outcome(1, f"{socket.gethostname()}: {error}. Choose an --out that all nodes share.")
     return wait_for(job)  # a cancellation arrives in there as KeyboardInterrupt

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from a2c_ppo_acktr.analysis.settings import DEFAULTS
 from a2c_ppo_acktr.config.files import override
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import distributed
@@ -20,7 +21,13 @@ from a2c_ppo_acktr.runs.policies import checkpoint_sha256
 from a2c_ppo_acktr.training.run import train_until
 
 # None of these changes the weights. The first would write outside the new folder.
-_QUIET = {"save_dir": "", "eval_interval": None, "tensorboard": False, "overwrite": False}
+_QUIET = {
+    **{"save_dir": "", "tensorboard": False, "tracker": (), "overwrite": False},
+    **{"best_by": None, "stop_at": None},  # it stops where the run did
+}
+_UNEVALUATED = {
+    name: DEFAULTS[name] for name in ("eval_interval", "eval_episodes", "eval_env_kwargs")
+}
 
 
 @dataclass(frozen=True)
@@ -55,13 +62,14 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
     env_steps, sha256 = _target(folder)
     resumes = _lasting_resumes(manifest, env_steps)
     stages = _stages(config, manifest["resumes"], resumes, env_steps)
-    obstacles = list(_reasons(stages, settings))
+    obstacles = [*_reasons(stages, settings), *_reasons_in([manifest, *resumes], config)]
     for reason in obstacles:
         warn(f"A match cannot be expected: {reason}")
     with ExitStack() as stack:
         log_dir = out or stack.enter_context(tempfile.TemporaryDirectory(prefix="reproduce-"))
         for index, (staged, until) in enumerate(stages):
             own = _QUIET | {"log_dir": log_dir, "resume": index > 0}
+            own |= {} if staged.callback else _UNEVALUATED  # a callback may act on evaluations
             summary = train_until(override(staged, own | dict(settings)), until)
         if distributed.launched()[0]:
             return None
@@ -139,9 +147,19 @@ def _reasons(stages: list[_Stage], settings: Mapping[str, Any]) -> Iterator[str]
         yield "the run was on a GPU without --cuda-deterministic."
 
 
+def _reasons_in(processes: list[dict[str, Any]], config: Config) -> Iterator[str]:
+    if reason := processes[0].get("unrepeatable_because"):
+        yield f"{reason.rstrip('.')}."
+    ran = dict.fromkeys(name for each in processes for name in each.get("callbacks", ()))
+    if len(ran) > len(config.callback):
+        given = [name for name in ran if name not in config.callback]
+        yield f"a script gave the run {', '.join(given)}, and only --callback can be repeated."
+
+
 def _differences(processes: list[dict[str, Any]], again: dict[str, Any]) -> dict[str, Any]:
     def facts(process: dict[str, Any]) -> dict[str, Any]:
         code = {"git_commit": process.get("git_commit")}
+        code |= {f"code of {name}": digest for name, digest in process.get("code", {}).items()}
         return dict(process.get("versions", {}) | process.get("hardware", {}) | code)
 
     now, earlier = facts(again), [facts(process) for process in processes]

@@ -1,17 +1,19 @@
 """What a suite ends with: the table of its runs, the report and the plots."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from a2c_ppo_acktr.analysis.formats import render, to_csv
 from a2c_ppo_acktr.analysis.groups import Group, group_runs
 from a2c_ppo_acktr.analysis.report import Report, build_report
-from a2c_ppo_acktr.analysis.runs import Run, read_run
+from a2c_ppo_acktr.analysis.runs import INFO, Run, read_run
 from a2c_ppo_acktr.analysis.scores import by_method, normalised, score_groups
 from a2c_ppo_acktr.core.errors import eprint
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Suite, Trial
 from a2c_ppo_acktr.runs.files import write_atomically
 
+_INFOS = (INFO, "evaluation/")
 _PICTURES = [f"{name}.{kind}" for name in ("curves", "profile") for kind in ("png", "pdf")]
 
 
@@ -23,7 +25,11 @@ def write_results(suite: Suite) -> str:
             run.evaluation = {}  # by an earlier form of the suite
     groups = group_runs([run for run in found if run])
     report = _report(suite, groups, found.count(None))
-    rows = [_row(trial, run) for trial, run in zip(suite.trials, found, strict=True)]
+    infos = [name for run in found if run for name in run.metrics if name.startswith(_INFOS)]
+    rows = [
+        _row(trial, run, dict.fromkeys(infos))
+        for trial, run in zip(suite.trials, found, strict=True)
+    ]
     rows.sort(key=lambda row: (row["env_name"], row["variant"], row["seed"]))
     files = {"results.csv": to_csv(rows).encode(), "report.md": render(report, "markdown").encode()}
     files |= _pictures(groups)
@@ -44,7 +50,7 @@ def _report(suite: Suite, groups: list[Group], missing: int) -> Report:
     return Report([s for report in reports for s in report.sections], list(dict.fromkeys(notes)))
 
 
-def _row(trial: Trial, run: Run | None) -> dict[str, Any]:
+def _row(trial: Trial, run: Run | None, infos: Iterable[str]) -> dict[str, Any]:
     summary = run.summary if run else {}
     kinds = ("training", "evaluation")
     scores = {f"{kind}_return": run.score(kind) if run else None for kind in kinds}
@@ -56,11 +62,13 @@ def _row(trial: Trial, run: Run | None) -> dict[str, Any]:
         "env_steps": run.steps if run else None,
         **{name: None if score is None else round(score, 4) for name, score in scores.items()},
         "weights_sha256": summary.get("weights_sha256"),
+        **{name: run.score(name) if run else None for name in infos},
     }
 
 
 def _pictures(groups: list[Group]) -> dict[str, bytes]:
-    from a2c_ppo_acktr.analysis.figures import draw_curves, draw_profile, picture
+    from a2c_ppo_acktr.analysis.figures import draw_curves, draw_profile
+    from a2c_ppo_acktr.analysis.page import picture
 
     methods = by_method(score_groups(groups, "training"))
     figures = {"curves": draw_curves(groups)} if methods else {}

@@ -13,68 +13,98 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.analysis.runs import EVALUATION, TRIAL
+from a2c_ppo_acktr.analysis.runs import EVALUATION, INFO, TRIAL
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint
 from a2c_ppo_acktr.core.files import read_json
-from a2c_ppo_acktr.experiments.jobs import ERROR_MARK, GRACE_SECONDS
+from a2c_ppo_acktr.experiments.jobs import ERROR_MARK, GRACE_SECONDS, POLL_SECONDS
 from a2c_ppo_acktr.runs.files import write_json
+from a2c_ppo_acktr.runs.folder import RunFolder
 
 _STDIN = 0
 
 
-def _check(configs: dict[str, dict[str, Any]], marker: str) -> None:
-    """Open each environment, and settle each configuration against it."""
-    from a2c_ppo_acktr.training.build import check
+def perform(task: str, arguments: dict[str, Any]) -> None:
+    (_check if task == "check" else _run)(**arguments)
 
+
+def _check(configs: dict[str, list[dict[str, Any]]], marker: str) -> None:
+    """Open each environment, and settle a configuration against it: any of those under a name."""
     if not Path(marker).exists():
         raise UsageError(
             f"This node does not see {Path(marker).parent}. Choose an --out that all nodes share."
         )
-    for name, settings in configs.items():
-        config = Config(**settings)
-        try:
-            found = check(config).env_name
-        except UsageError as error:
-            raise UsageError(f"{name}: {error}") from None
-        except Exception:  # that run will fail by itself, and the others go on
-            continue
-        if found != config.env_name:
-            raise UsageError(f"{config.env_name} would run as {found}. Write that in the suite.")
+    for name, alternatives in configs.items():
+        refusals = list(takewhile(bool, (_refusal(name, Config(**each)) for each in alternatives)))
+        if len(refusals) == len(alternatives):
+            raise UsageError(refusals[0])
 
 
-def _run(settings: dict[str, Any], needs_training: bool, episodes: int | None) -> None:
-    from a2c_ppo_acktr.training.run import train
+def _refusal(name: str, config: Config) -> str | None:
+    from a2c_ppo_acktr.training.build import check
 
-    config, folder = Config(**settings), Path(settings["log_dir"])
-    if not (folder / TRIAL).exists():
-        raise RunError(f"This node does not see {folder}. Choose an --out that all nodes share.")
-    if needs_training:
-        train(config)
+    try:
+        found = check(config).env_name
+    except UsageError as error:
+        return f"{name}: {error}"
+    except Exception:  # that run will fail by itself, and the others go on
+        return None
+    if found != config.env_name:
+        return f"{config.env_name} would run as {found}. Write that in the suite."
+    return None
+
+
+def _run(settings: dict[str, Any], until: int | None, episodes: int | None) -> None:
+    """Train to the end, or pause at ``until`` steps; then evaluate."""
+    from a2c_ppo_acktr.training.run import train, train_until
+
+    config, folder = Config(**settings), RunFolder(settings["log_dir"])
+    if not (folder.path / TRIAL).exists():
+        raise RunError(
+            f"This node does not see {folder.path}. Choose an --out that all nodes share."
+        )
+    _wait_until_free(folder)
+    summary = read_json(folder.summary, missing_ok=True)
+    if summary.get("status") != "finished":
+        if until is None:
+            train(config)
+        elif summary.get("status") != "interrupted" or summary["env_steps"] < until:
+            train_until(config, until)
     if episodes:
-        played = _play(config, folder, episodes)
-        result = {
-            "mean_return": statistics.fmean(score for score, _ in played),
-            "returns": [score for score, _ in played],
-            "lengths": [length for _, length in played],
-            "deterministic": config.eval_deterministic,
-            "max_steps": config.eval_max_steps,
-            "weights_sha256": read_json(folder / "summary.json")["weights_sha256"],
-        }
-        write_json(folder / EVALUATION, result)
+        write_json(folder.path / EVALUATION, _evaluation(config, folder, episodes))
 
 
-def _play(config: Config, folder: Path, episodes: int) -> list[tuple[float, int]]:
-    """The returns and lengths that ``a2c-ppo eval`` would give."""
-    from a2c_ppo_acktr.training.evaluation import saved_evaluator
+def _wait_until_free(folder: RunFolder) -> None:
+    """The job of a suite that was just killed may still be writing its checkpoint."""
+    deadline = time.monotonic() + GRACE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(UsageError), folder.locked():
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def _evaluation(config: Config, folder: RunFolder, episodes: int) -> dict[str, Any]:
+    """What ``a2c-ppo eval`` would give."""
+    from a2c_ppo_acktr.training.evaluation import info_means, saved_evaluator
 
     how = {"eval_episodes": episodes, "eval_deterministic": config.eval_deterministic}
     how |= {"eval_max_steps": config.eval_max_steps, "num_workers": 0}
-    with saved_evaluator(folder, False, how) as evaluator:
-        return [(float(episode.score), int(episode.length)) for episode in evaluator.run()]
+    with saved_evaluator(folder.path, False, how) as evaluator:
+        played = evaluator.run()
+    return {
+        "mean_return": statistics.fmean(float(episode.score) for episode in played),
+        "returns": [float(episode.score) for episode in played],
+        "lengths": [int(episode.length) for episode in played],
+        **{INFO + key: mean for key, mean in info_means(played).items()},
+        "deterministic": config.eval_deterministic,
+        "max_steps": config.eval_max_steps,
+        "weights_sha256": read_json(folder.summary)["weights_sha256"],
+    }
 
 
 def _stop_when_input_closes() -> None:
@@ -91,7 +121,7 @@ def _main() -> int:
     spec = json.loads(sys.stdin.readline())
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     try:
-        (_check if spec["task"] == "check" else _run)(**spec["arguments"])
+        perform(spec["task"], spec["arguments"])
     except (UsageError, RunError) as error:
         eprint(f"{ERROR_MARK}{error}")
         return 2 if isinstance(error, UsageError) else 1

@@ -1,0 +1,152 @@
+"""Turns trials into jobs, and keeps a number of them running, for a suite or a search."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core.errors import UsageError, eprint
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.experiments import grid
+from a2c_ppo_acktr.experiments.grid import Trial
+from a2c_ppo_acktr.experiments.jobs import (
+    POLL_SECONDS,
+    Job,
+    JobSpec,
+    LocalJob,
+    ray_capacity,
+    ray_jobs,
+    stop_all,
+    wait_for,
+)
+from a2c_ppo_acktr.runs.folder import require_writable
+
+Stretch = tuple[Trial, int | None]  # and the steps at which it pauses, if before its end
+
+
+@dataclass(frozen=True)
+class Launcher:
+    start: Callable[[JobSpec], Job]
+    marker: Path  # a file that every node must see
+    is_local: bool
+    evaluation_episodes: int | None
+
+    def capacity(self, trials: Sequence[Trial]) -> int:
+        """How many runs like these fill the cores."""
+        cores = max(_cores(trial.config) for trial in trials)
+        gpus = max(_gpus(trial.config) for trial in trials)
+        return max(usable_cores() // cores if self.is_local else ray_capacity(cores, gpus), 1)
+
+    def check(self, configs: Mapping[str, Sequence[Config]]) -> None:
+        """Refuse a name if none of its configurations would start.
+
+        This is done where the runs will be, since the simulators may be only there. A crash is
+        left to the runs.
+        """
+        eprint(f"Checking {len(configs)} configuration(s)")
+        settings = {
+            name: [grid.as_asked(config) | {"num_workers": 0} for config in alternatives]
+            for name, alternatives in configs.items()
+        }
+        arguments = {"configs": settings, "marker": str(self.marker.absolute())}
+        gpus = max(_gpus(config) for alternatives in configs.values() for config in alternatives)
+        outcome = wait_for(self.start(_spec("check", arguments, gpus=gpus)))
+        if outcome.status == 2:
+            raise UsageError(outcome.error)
+
+    def run(
+        self,
+        next_stretch: Callable[[], Stretch | None],
+        conclude: Callable[[Trial, str | None], None],
+        jobs: int,
+    ) -> None:
+        """Until nothing runs and nothing is next. ``conclude`` is given each job's error."""
+        running: dict[Job, Trial] = {}
+        is_alone = jobs == 1 and self.is_local  # then its workers may have the other cores
+        try:
+            while True:
+                while len(running) < jobs and (stretch := next_stretch()):
+                    grid.record(stretch[0])
+                    running[self.start(self._run_spec(*stretch, is_alone))] = stretch[0]
+                if not running:
+                    return
+                ended = [(job, outcome) for job in running if (outcome := job.poll())]
+                for job, outcome in ended:
+                    trial = running.pop(job)
+                    if outcome.error is not None:
+                        grid.record(trial, outcome.error)
+                    conclude(trial, outcome.error)
+                if not ended:
+                    time.sleep(POLL_SECONDS)
+        except KeyboardInterrupt:
+            eprint("\nStopping; the same command goes on from here. Ctrl-C again stops at once.")
+            raise
+        finally:
+            stop_all(running)
+
+    def _run_spec(self, trial: Trial, until: int | None, is_alone: bool) -> JobSpec:
+        config, folder = trial.config, trial.folder.absolute()
+        workers = config.num_workers if is_alone else config.num_workers or 0
+        own = {"log_dir": str(folder), "resume": True, "num_workers": workers}
+        settings = grid.as_asked(config) | own
+        return _spec(
+            "run",
+            {"settings": settings, "until": until, "episodes": self.evaluation_episodes},
+            log=str(folder / grid.OUTPUT),
+            threads=config.num_threads or 1,
+            cores=_cores(config),
+            gpus=_gpus(config),
+        )
+
+
+@contextmanager
+def launching(out: Path, ray: str | None, evaluation_episodes: int | None) -> Iterator[Launcher]:
+    """Hold the folder, and the connection to Ray if it has an address."""
+    require_writable(out, "--out")
+    with ExitStack() as stack:
+        start = stack.enter_context(ray_jobs(ray)) if ray else LocalJob
+        yield Launcher(start, stack.enter_context(_locked(out)), not ray, evaluation_episodes)
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[Path]:
+    """A suite that is refused leaves no folder."""
+    made = [folder for folder in (out, *out.parents) if not folder.exists()]
+    out.mkdir(parents=True, exist_ok=True)
+    path = out / ".suite.lock"
+    lock = filelock.FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another suite is running in {out}. Wait for it, stop it, or choose another --out."
+        ) from None
+    try:
+        yield path
+    finally:
+        if made and list(out.iterdir()) == [path]:
+            path.unlink()
+            for folder in made:
+                if not any(folder.iterdir()):
+                    folder.rmdir()
+        lock.release()
+
+
+def _spec(task: str, arguments: dict[str, Any], **needs: Any) -> JobSpec:
+    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    folders = tuple(str(Path(each).absolute()) for each in given)
+    return JobSpec(task, arguments, working_folder=str(Path.cwd()), module_folders=folders, **needs)
+
+
+def _cores(config: Config) -> int:
+    return max(config.num_threads or 1, config.num_workers or 0)
+
+
+def _gpus(config: Config) -> int:
+    return int(config.device.startswith("cuda"))
