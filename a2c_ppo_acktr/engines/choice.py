@@ -1,7 +1,7 @@
 """Picks the engine that runs a learner, and attaches it."""
 
 from a2c_ppo_acktr.algo.base import Algorithm
-from a2c_ppo_acktr.algo.rewards import ReturnScaling, Transform
+from a2c_ppo_acktr.algo.rewards import Transform
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.engines.compiled.sources import Untraceable
@@ -45,15 +45,11 @@ def _try_fused(
 ) -> str | None:
     if reason := why_not_fused(config, algorithm.policy.spec, player.device):
         return reason
-    from a2c_ppo_acktr.engines.fused import engine  # numba takes a while to import
+    from a2c_ppo_acktr.engines.fused import engine, proof  # numba takes a while to import
 
-    engine.announce_compilation()
-    player.actor = actor = engine.FusedActor(algorithm.policy, player.storage)
-    engine.FusedUpdate(algorithm, actor, second_thread=config.num_workers != 0)
-    rewards[:] = [
-        engine.FusedReturnScaling(actor, config.gamma) if type(each) is ReturnScaling else each
-        for each in rewards
-    ]
+    if reason := proof.why_unproven(algorithm):
+        return reason
+    engine.attach_fused(config, player, algorithm, rewards)
     return None
 
 

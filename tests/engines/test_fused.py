@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from a2c_ppo_acktr import UsageError
+from a2c_ppo_acktr import RewardTransform, UsageError
 from a2c_ppo_acktr.algo.optimiser import trainable
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.engines.fused import engine, handover, jit
@@ -44,6 +44,8 @@ ONLY_OVER_UPDATES = [
     {"num_mini_batch": 5, "num_lanes": 2},
     {"max_grad_norm": 1e3, "eps": 1e-3},
     {"clip_rewards": True},
+    {"minibatch_size": 12, "num_mini_batch": 32, "optimiser": "adam"},
+    {"lr_schedule": "adaptive", "desired_kl": 1e-5},
 ]
 
 
@@ -95,6 +97,26 @@ def test_three_whole_updates_match_the_reference(task, options):
     torch.testing.assert_close(ours, expected, rtol=1e-4, atol=3e-5)
 
 
+class ValueBonus(RewardTransform):
+    def apply(self):
+        self.storage.rewards += self.storage.values[:-1]
+        return {"mean_value": self.storage.values[:-1].mean()}
+
+
+def test_a_reward_transform_sees_fresh_values_and_changed_coefficients_count():
+    def outcome(engine):
+        with tiny_trainer(engine=engine, reward_transform=(ValueBonus,), num_lanes=2) as trainer:
+            trainer.start()
+            learner, seen = trainer.learners[MAIN_GROUP], []
+            for report in trainer.run():
+                seen.append(report.metrics["mean_value"])
+                learner.algorithm.entropy_coef, learner.algorithm.value_loss_coef = 1, 0.1
+                learner.algorithm.optimiser.max_norm = 0.05
+            return seen, learner.policy.state_dict()
+
+    torch.testing.assert_close(outcome("fused"), outcome("torch"), rtol=1e-4, atol=3e-5)
+
+
 def test_tanh_is_within_four_parts_in_ten_million_and_keeps_nan():
     tiny = np.logspace(-30, 0, 1000)
     x = np.concatenate([np.linspace(-12, 12, 2_000_000), tiny, -tiny]).astype(np.float32)
@@ -114,7 +136,19 @@ def test_auto_picks_it_for_an_mlp_and_says_why_not_otherwise(caplog):
 
 @pytest.mark.parametrize(
     ("settings", "reason"),
-    [({"recurrent_policy": True}, "recurrent"), ({"env_name": f"{ENVS}:pixels"}, "images")],
+    [
+        ({"recurrent_policy": True}, "recurrent"),
+        ({"env_name": f"{ENVS}:pixels"}, "images"),
+        ({"layer_norm": True}, "--layer-norm"),
+        ({"activation": "elu"}, "tanh and ReLU"),
+        ({"critic_hidden_sizes": (8,)}, "--critic-hidden-sizes"),
+        ({"env_name": "Pendulum-v1", "distribution": "beta"}, "--distribution"),
+        ({"surrogate": "spo"}, "--surrogate"),
+        ({"weight_decay": 0.1}, "--weight-decay"),
+        ({"optimiser": "muon"}, "--optimiser"),
+        ({"optimiser": "rmsprop"}, "--optimiser"),
+        ({"algo": "a2c_ppo_acktr.bench.own_loss:Decayed"}, "your own --algo"),
+    ],
 )
 def test_asking_for_it_where_it_cannot_run_is_refused(settings, reason):
     with pytest.raises(UsageError, match=f"--engine fused cannot.*{reason}"):
@@ -139,17 +173,20 @@ def test_compiling_is_announced(folder, said, tmp_path, monkeypatch, caplog):
     assert "Compiling" in caplog.text and said in caplog.text
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c"])
-def test_a_second_thread_takes_the_critic_and_changes_no_bit(algo, monkeypatch):
+@pytest.mark.parametrize(("algo", "wide"), [("ppo", False), ("a2c", False), ("ppo", True)])
+def test_a_second_thread_takes_the_critic_and_changes_no_bit(algo, wide, monkeypatch):
     monkeypatch.setattr("a2c_ppo_acktr.engines.fused.engine.usable_cores", lambda: 2)
     settings = {"algo": algo, "env_name": "Pendulum-v1", "num_steps": 160, "num_env_steps": 6400}
+    if wide:  # it shares the acting and the valuing too
+        settings |= {"env_backend": "tensor", "num_processes": 2500, "num_steps": 2}
+        settings |= {"num_env_steps": 15_000, "warmup_steps": 0}
 
     def outcome(workers):
         with tiny_trainer(num_workers=workers, hidden_sizes=(67, 90), **settings) as trainer:
             trainer.start()
             losses = [report.metrics["value_loss"] for report in trainer.run()]
             algorithm = trainer.learners[MAIN_GROUP].algorithm
-            assert (algorithm.optimiser._helper is None) == (workers == 0)
+            assert (algorithm.optimiser._actor.helper is None) == (workers == 0)
             return losses, algorithm.optimiser._actor.network.parameters.tobytes()
 
     assert outcome(None) == outcome(0)

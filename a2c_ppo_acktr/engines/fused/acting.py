@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.engines.fused.arrays import ACTOR, BLOCK, CRITIC, Moments, Network, Rollout
+from a2c_ppo_acktr.engines.fused.arrays import ACTOR, BLOCK, CRITIC, Moments, Network
 from a2c_ppo_acktr.engines.fused.constants import (
     LOG_SQRT_TWO_PI,
     MASK,
@@ -20,9 +20,10 @@ _LIMIT = np.float32(NORMALISED_LIMIT)
 
 
 @kernel
-def scale_vectors(rollout: Rollout, moments: Moments, column: int, start: int, stop: int) -> None:
-    """Fill rows of ``rollout.inputs`` from the vector at ``column``. Empty moments only copy."""
-    inputs, floats = rollout.inputs, rollout.floats
+def scale_vectors(
+    floats: np.ndarray, inputs: np.ndarray, moments: Moments, column: int, start: int, stop: int
+) -> None:
+    """Fill rows of ``inputs`` from the records' vector at ``column``. Empty moments only copy."""
     for feature in range(inputs.shape[1]):
         if len(moments.mean) == 0:
             for row in range(start, stop):
@@ -61,7 +62,7 @@ def act(bundled: Any, start: int, stop: int) -> None:
     """Store actions and their log-probabilities. A negative ``column`` means already scaled."""
     network, rollout, noise, moments, column = bundled[0]
     if column >= 0:
-        scale_vectors(rollout, moments, column, start, stop)
+        scale_vectors(rollout.floats, rollout.inputs, moments, column, start, stop)
     actions, choices = rollout.actions, network.choices
     for block in range(start, stop, BLOCK):
         rows = np.arange(block, min(block + BLOCK, stop))

@@ -1,6 +1,6 @@
 """The fused acting, update and reward scaling: thin drivers of the kernels."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,7 +8,8 @@ import torch
 from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.optimiser import MOMENTS
 from a2c_ppo_acktr.algo.ppo import PPO
-from a2c_ppo_acktr.algo.rewards import ReturnScaling
+from a2c_ppo_acktr.algo.rewards import ReturnScaling, Transform
+from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import Metrics, PolicyInput, State
@@ -16,10 +17,12 @@ from a2c_ppo_acktr.engines.fused import acting, handover, statistics
 from a2c_ppo_acktr.engines.fused.arrays import (
     ACTOR,
     APPROX_KL,
+    BLOCK,
     CRITIC,
     METRICS,
     Descent,
     Epoch,
+    Network,
     Objective,
 )
 from a2c_ppo_acktr.engines.fused.binding import (
@@ -30,15 +33,32 @@ from a2c_ppo_acktr.engines.fused.binding import (
     named_views,
 )
 from a2c_ppo_acktr.engines.fused.descent import learn_epoch
+from a2c_ppo_acktr.engines.fused.helper import Helper
 from a2c_ppo_acktr.engines.fused.jit import bind_arguments, cache_folder, cache_is_writable
 from a2c_ppo_acktr.maths.moments import RunningMeanStd
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.rollout.player import RolloutPlayer
 from a2c_ppo_acktr.rollout.samplers import shuffled
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.transport.packet import OBSERVATION_PREFIX
 
-_WORTH_A_THREAD = 4_000_000  # rows times parameters: a pass of about half a millisecond
+# Rows times parameters: an epoch, and a forward pass, of half a millisecond or more.
+_WORTH_A_THREAD, _WORTH_SHARING = 4_000_000, 30_000_000
 _METRICS_WIDTH = 32  # keeps the two towers' rows on different cache lines
+
+
+def attach_fused(
+    config: Config, player: RolloutPlayer, algorithm: Algorithm, rewards: list[Transform]
+) -> None:
+    """Let the kernels stand in for the acting, the update and the reward scaling."""
+    announce_compilation()
+    keeps_values = bool(config.reward_transform)
+    player.actor = actor = FusedActor(algorithm.policy, player.storage, keeps_values)
+    FusedUpdate(algorithm, actor, second_thread=config.num_workers != 0)
+    rewards[:] = [
+        FusedReturnScaling(actor, config.gamma) if type(each) is ReturnScaling else each
+        for each in rewards
+    ]
 
 
 def announce_compilation() -> None:
@@ -54,9 +74,14 @@ def announce_compilation() -> None:
 
 
 class FusedActor:
-    """Scales each observation once, when it is acted on, and keeps the result for the update."""
+    """Scales each observation once, when it is acted on, and keeps the result for the update.
 
-    def __init__(self, policy: ActorCritic, storage: RolloutStorage) -> None:
+    The update values all steps at once. ``keeps_values`` does so after the last action too.
+    """
+
+    def __init__(
+        self, policy: ActorCritic, storage: RolloutStorage, keeps_values: bool = False
+    ) -> None:
         self.policy, self.storage = policy, storage
         self.network = bind_network(policy)
         self.rollout = bind_rollout(storage, int(self.network.layers[CRITIC, 0, 0]))
@@ -74,9 +99,17 @@ class FusedActor:
         # A lone, unstacked vector is scaled in the kernel, straight from the records.
         self._column = columns["vector"] if len(columns) == storage.frame_stack == 1 else -1
         noise = storage.noise.flatten(0, 1).numpy()
-        self._act = bind_arguments(
-            acting.act, self.network, self.rollout, noise, self._moments, self._column
-        )
+        self._arguments = self.rollout, noise, self._moments, self._column
+        self._act = bind_arguments(acting.act, self.network, *self._arguments)
+        self._valued_at = len(self.rollout.advantages) if keeps_values else -1
+        self.helper: Helper | None = None
+
+    def add_helper(self) -> Helper:
+        self.helper, slots = Helper(self.network), self.rollout.slots
+        if slots > BLOCK and slots * len(self.network.parameters) >= _WORTH_SHARING:
+            its = bind_arguments(acting.act, self.helper.network, *self._arguments)
+            self._act = partial(self.helper.share, self._act, its)
+        return self.helper
 
     def act(self, step: int, columns: slice) -> np.ndarray:
         start = step * self.rollout.slots + columns.start
@@ -84,20 +117,51 @@ class FusedActor:
         if self._column < 0:
             self.scale_rows(start, stop)
         self._act(start, stop)
+        if stop == self._valued_at:
+            self.value_rows(stop)
         return self.rollout.actions[start:stop]
 
     def refresh_statistics(self) -> None:
+        if self._normalised and self._moments.total[0] < 1:  # the first batch
+            frames = {name: part[1:] for name, part in self.storage.obs.items()}
+            self.policy.scaler.centre(frames, self.storage.live[1:])
         for moments, column in self._normalised:
             statistics.observe(self.rollout, moments, column)
 
     def scale_rows(self, start: int, stop: int) -> None:
         if self._column < 0:
             inputs = self.storage.inputs(torch.arange(start, stop))
-            self.rollout.inputs[start:stop] = self.scaled(inputs)
+            self.rollout.inputs[start:stop] = self._scaled(inputs)
         else:
-            acting.scale_vectors(self.rollout, self._moments, self._column, start, stop)
+            floats, scaled = self.rollout.floats, self.rollout.inputs
+            acting.scale_vectors(floats, scaled, self._moments, self._column, start, stop)
 
-    def scaled(self, inputs: PolicyInput) -> np.ndarray:
+    def value_rows(self, count: int) -> None:
+        if self.helper and count * len(self.network.parameters) >= _WORTH_SHARING:
+            ours, its = (partial(self._value, each.network) for each in (self, self.helper))
+            self.helper.share(ours, its, 0, count)
+        else:
+            self._value(self.network, 0, count)
+
+    def value_finals(self) -> None:
+        if self._column < 0:
+            if not (finals := self.storage.final_inputs()):
+                return
+            rows, scaled = finals[0].numpy(), self._scaled(finals[1])
+        else:
+            if not (kept := self.storage.final_records()):
+                return
+            rows, floats = kept[0], kept[1].view(np.float32)
+            scaled = np.empty((len(rows), self.rollout.inputs.shape[1]), np.float32)
+            acting.scale_vectors(floats, scaled, self._moments, self._column, 0, len(rows))
+        values = np.empty(len(rows), np.float32)
+        acting.value(self.network, scaled, values)
+        self.rollout.final_values[rows] = values
+
+    def _value(self, network: Network, start: int, stop: int) -> None:
+        acting.value(network, self.rollout.inputs[start:stop], self.rollout.values[start:stop])
+
+    def _scaled(self, inputs: PolicyInput) -> np.ndarray:
         return torch.cat(list(self.policy.scaler(inputs.obs).values()), 1).numpy()
 
 
@@ -130,36 +194,22 @@ class FusedUpdate:
             shrink=aligned_zeros(1),
         )
         self._metrics = np.zeros((2, _METRICS_WIDTH))
-        self._helper: ThreadPoolExecutor | None = None
         is_worth_it = len(actor.rollout.advantages) * size >= _WORTH_A_THREAD
         if is_worth_it and second_thread and usable_cores() > 1:
-            self._helper = ThreadPoolExecutor(1, "critic")
-            self._helpers_buffers = (
-                actor.network._replace(activations=aligned_zeros(*actor.network.activations.shape)),
-                actor.rollout,
-                self.descent._replace(deltas=aligned_zeros(*self.descent.deltas.shape)),
-            )
+            descent = self.descent._replace(deltas=aligned_zeros(*self.descent.deltas.shape))
+            self._helpers_buffers = actor.add_helper().network, actor.rollout, descent
         self._moments = {
             name: named_views(flat, actor.policy)
             for name, flat in zip(moments, self.descent.moments, strict=True)
         }
-        self.objective = Objective(
-            ppo=self._is_ppo,
-            clip_value_loss=config.clip_value_loss,
-            standardise_minibatch=config.advantage_norm == "minibatch",
-            value_loss_coef=config.value_loss_coef,
-            entropy_coef=config.entropy_coef,
-            max_grad_norm=config.max_grad_norm,
-            eps=config.eps,
-            alpha=config.alpha,
-        )
+        self.max_norm = config.max_grad_norm
 
     def epoch(self) -> Metrics:
         algorithm, actor = self._algorithm, self._actor
         rows, count = len(actor.rollout.advantages), algorithm.minibatches(algorithm.config)
         order = shuffled(rows, algorithm.generator, actor.storage.device).numpy()
-        clip = getattr(algorithm, "clip_param", 0.0)
-        self._learn(Epoch(order, count, algorithm.lr, clip, self._metrics, handover.new_board()))
+        lr, clip = float(algorithm.lr), float(algorithm.clip_param)
+        self._learn(Epoch(order, count, lr, clip, self._metrics, handover.new_board()))
         names = METRICS if self._is_ppo else METRICS[:APPROX_KL]
         return dict(zip(names, self._metrics[ACTOR].tolist(), strict=False))
 
@@ -167,11 +217,9 @@ class FusedUpdate:
         config, actor, rollout = self._algorithm.config, self._actor, self._actor.rollout
         if not revalue:
             actor.scale_rows(len(rollout.advantages), len(rollout.values))
-        acting.value(actor.network, rollout.inputs, rollout.values)
-        if config.use_proper_time_limits and (finals := actor.storage.final_inputs()):
-            values = np.empty(len(finals[0]), np.float32)
-            acting.value(actor.network, actor.scaled(finals[1]), values)
-            rollout.final_values[finals[0].numpy()] = values
+        actor.value_rows(len(rollout.values))
+        if config.use_proper_time_limits:
+            actor.value_finals()
         statistics.compute_returns(
             rollout, config.gamma, config.effective_gae_lambda, config.advantage_norm == "rollout"
         )
@@ -185,13 +233,25 @@ class FusedUpdate:
             for name, view in views.items():
                 view.copy_(state["moments"][moment][name])
 
+    def _objective(self) -> Objective:
+        """Read anew for each epoch, since the user's loop may change the coefficients."""
+        algorithm, config = self._algorithm, self._algorithm.config
+        return Objective(
+            self._is_ppo,
+            config.clip_value_loss,
+            config.advantage_norm == "minibatch",
+            float(algorithm.value_loss_coef),
+            float(algorithm.entropy_coef),
+            float(self.max_norm),
+            config.eps,
+            config.alpha,
+        )
+
     def _learn(self, epoch: Epoch) -> None:
-        actor = self._actor
+        actor, objective = self._actor, self._objective()
         try:
-            if self._helper:
-                self._helper.submit(
-                    learn_epoch, *self._helpers_buffers, self.objective, epoch, True
-                )
-            learn_epoch(actor.network, actor.rollout, self.descent, self.objective, epoch, False)
+            if actor.helper:
+                actor.helper.submit(learn_epoch, *self._helpers_buffers, objective, epoch, True)
+            learn_epoch(actor.network, actor.rollout, self.descent, objective, epoch, False)
         finally:
             handover.close(epoch.board)

@@ -91,7 +91,14 @@ def _actor_deltas(
     outputs = forward(network, variable(ACTOR), rollout.inputs, rows)
     log_softmax(network, outputs, rollout.flags, rows)
     deltas = matrix(flat_deltas, 0, len(rows), outputs.shape[1])
-    actions, choices, axes = rollout.actions, network.choices, network.continuous
+    choices, axes = network.choices, network.continuous
+    # In a loop of their own, the reads of scattered rows overlap.
+    actions = np.empty((len(rows), rollout.actions.shape[1]), np.float32)
+    advantages, old_log_probs = np.empty(len(rows), np.float32), np.empty(len(rows), np.float32)
+    for index, row in enumerate(rows):
+        advantages[index], old_log_probs[index] = rollout.advantages[row], rollout.log_probs[row]
+        for column in range(actions.shape[1]):
+            actions[index, column] = rollout.actions[row, column]
     logits, bonus = outputs.shape[1] - axes, objective.entropy_coef * weight
     precisions, log_std_gradients, log_normaliser = np.empty(axes), np.zeros(axes), 0.0
     for axis in range(axes):
@@ -100,19 +107,19 @@ def _actor_deltas(
         log_normaliser += log_std + LOG_SQRT_TWO_PI
 
     for index in range(len(rows)):
-        row, log_prob, first = rows[index], -log_normaliser, 0
+        log_prob, first = -log_normaliser, 0
         for choice in range(len(choices)):
-            log_prob += outputs[index, first + int(actions[row, choice])]
+            log_prob += outputs[index, first + int(actions[index, choice])]
             first += choices[choice]
         for axis in range(axes):
-            error = actions[row, len(choices) + axis] - outputs[index, logits + axis]
+            error = actions[index, len(choices) + axis] - outputs[index, logits + axis]
             outputs[index, logits + axis] = score = error * precisions[axis]
             log_prob -= 0.5 * score * score
 
-        advantage = (rollout.advantages[row] - shift) * factor
+        advantage = (advantages[index] - shift) * factor
         loss, slope = -advantage * log_prob, -advantage  # slope is d loss / d log p
         if objective.ppo:
-            log_ratio = log_prob - rollout.log_probs[row]
+            log_ratio = log_prob - old_log_probs[index]
             ratio = math.exp(log_ratio)
             clipped = min(max(ratio, 1 - clip), 1 + clip)
             loss = slope = -advantage * ratio
@@ -131,7 +138,7 @@ def _actor_deltas(
                 entropy -= deltas[index, option] * outputs[index, option]
             for option in range(first, first + choices[choice]):
                 deltas[index, option] *= bonus * (outputs[index, option] + entropy) - slope
-            deltas[index, first + int(actions[row, choice])] += slope
+            deltas[index, first + int(actions[index, choice])] += slope
             metrics[ENTROPY] += weight * entropy
             first += choices[choice]
         for axis in range(axes):

@@ -18,7 +18,16 @@ from a2c_ppo_acktr.engines.fused import constants
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 variable: Any = np.int64  # numba would compile a kernel again for each constant argument
-_NOT_COMPILED = ("__init__", "binding", "constants", "engine", "proof", "support", "trial")
+_NOT_COMPILED = (
+    "__init__",
+    "binding",
+    "constants",
+    "engine",
+    "helper",
+    "proof",
+    "support",
+    "trial",
+)
 
 
 def kernel_sources() -> list[Path]:

@@ -10,7 +10,7 @@ from a2c_ppo_acktr.engines.fused.jit import kernel, summing_kernel
 _P1, _P2, _P3, _P4 = map(np.float32, (0.1338398056, 0.003498996418, 2.06612683e-5, 1.341983008e-8))
 _Q1, _Q2, _Q3, _Q4 = map(np.float32, (0.4671730204, 0.02589020767, 3.291038936e-4, 7.804732671e-7))
 _SATURATED = np.float32(9)
-_FEW_ROWS = 2
+_FEW_ROWS, _NARROW = 2, 16
 ZERO, _ONE = np.float32(0), np.float32(1)
 
 
@@ -75,6 +75,24 @@ def forward(network: Network, tower: int, inputs: np.ndarray, rows: np.ndarray) 
 
 
 @kernel
+def _sum_rows(table: np.ndarray, sums: np.ndarray) -> None:
+    """Both ways add in the same order. Only a wide row is worth vectorising."""
+    count, width = table.shape
+    if width < _NARROW:
+        for column in range(width):
+            total = ZERO
+            for index in range(count):
+                total += table[index, column]
+            sums[column] = total
+        return
+    for column in range(width):
+        sums[column] = ZERO
+    for index in range(count):
+        for column in range(width):
+            sums[column] += table[index, column]
+
+
+@kernel
 def backward(
     network: Network, tower: int, count: int, deltas: np.ndarray, gradients: np.ndarray
 ) -> None:
@@ -86,11 +104,7 @@ def backward(
         below = network.activations[layer, : count * fan_in]
         np.dot(delta.T, below.reshape(count, fan_in), matrix(gradients, offset, fan_out, fan_in))
         bias = gradients[offset + fan_in * fan_out :]
-        for column in range(fan_out):
-            bias[column] = ZERO
-        for index in range(count):
-            for column in range(fan_out):
-                bias[column] += delta[index, column]
+        _sum_rows(delta, bias)
         if layer > 0:
             side = 1 - side
             flat = deltas[side, : count * fan_in]
