@@ -14,14 +14,14 @@ from statistics import median
 
 import psutil
 
-from a2c_ppo_acktr.bench.speed import run_trial
+from a2c_ppo_acktr.bench.speed import Trial, run_trial
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
 from a2c_ppo_acktr.config.files import to_toml
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.runs.folder import RunFolder
 
 COMMAND = [sys.executable, "-m", "a2c_ppo_acktr"]
-REPEATS = 3
+REPEATS, SECONDS = 3, 3.0
 FAILED = "The CartPole run failed. Run `a2c-ppo train --preset cartpole`."
 
 
@@ -57,21 +57,24 @@ def growth() -> None:
     larger = {"num_mini_batch": 40}
     sizes = {"W1": {}, "10x the environments": larger | {"num_processes": 80}}
     sizes["10x the rollout"] = larger | {"num_steps": 1280}
-    trials: dict[str, list[tuple[float, list[int]]]] = {name: [] for name in sizes}
+    trials: dict[str, list[Trial]] = {name: [] for name in sizes}
     for _ in range(REPEATS):
         for name, settings in sizes.items():
-            trials[name].append(run_trial("ours", WORKLOADS["W1"].config(200, **settings)))
+            trials[name].append(run_trial("ours", WORKLOADS["W1"].config(**settings), SECONDS))
     for name, results in trials.items():
-        rate, peak = median(rate for rate, _ in results), max(max(held) for _, held in results)
+        rate, peak = (
+            median(each.rate for each in results),
+            max(max(each.memory) for each in results),
+        )
         print(f"{name}: {1e6 / rate:.1f} us a step, {peak / 1e6:.0f} MB")
 
 
 def sharing() -> None:
     def rate(config: Config) -> float:
-        return run_trial("ours", config)[0]
+        return run_trial("ours", config, SECONDS).rate
 
     for name in ("W1", "W2", "W3"):
-        config, kept = WORKLOADS[name].config(WORKLOADS[name].our_updates), []
+        config, kept = WORKLOADS[name].config(), []
         for _ in range(REPEATS):
             alone = rate(config)
             with ThreadPoolExecutor(2) as threads:

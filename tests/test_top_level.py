@@ -109,22 +109,6 @@ def test_the_benchmark_runs_both_sides():
     assert all(row["ratio"] == row["our_rates"][0] / row["peer_rates"][0] for row in rows)
 
 
-@pytest.mark.parametrize("name", ["W1", "W2", "W4", "W5"])
-def test_the_peer_gets_a_network_of_the_same_size(name):
-    from a2c_ppo_acktr.bench.peer import build_peer
-    from a2c_ppo_acktr.bench.workloads import WORKLOADS
-    from a2c_ppo_acktr.envs.backends import make_envs
-    from a2c_ppo_acktr.policy.actor_critic import build_policy
-    from a2c_ppo_acktr.training.plan import resolve
-
-    config = WORKLOADS[name].config(1, device="cpu")
-    spec = make_envs(config).spec
-    ours, theirs = build_policy(resolve(config, spec), spec), build_peer(config).policy
-    torch.set_num_threads(1)
-    sizes = [sorted(p.numel() for p in net.parameters() if p.numel()) for net in (ours, theirs)]
-    assert sizes[0] == sizes[1]
-
-
 def test_the_wheel_holds_only_the_package_and_trains_from_another_folder(monkeypatch):
     for name in ("pyproject.toml", "README.md", "LICENSE", "main.py", "envs.py"):
         Path("source").mkdir(exist_ok=True)

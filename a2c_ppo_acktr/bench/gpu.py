@@ -12,16 +12,12 @@ from a2c_ppo_acktr.training.build import assemble
 from a2c_ppo_acktr.training.plan import plan
 from a2c_ppo_acktr.training.trainer import Trainer
 
-_ENDLESS = 10**6  # updates
-
 
 def measure(names: Sequence[str], device: str, seconds: float) -> Iterator[dict[str, Any]]:
     """Yield a row for each workload and mode. A workload whose simulator is missing is skipped."""
     for name in names:
         for graphs in (True, False):
-            config = WORKLOADS[name].config(
-                _ENDLESS, device=device, engine="torch", cuda_graphs=graphs
-            )
+            config = WORKLOADS[name].config(device=device, engine="torch", cuda_graphs=graphs)
             try:
                 planned = plan(config)
             except UsageError as error:
@@ -42,6 +38,7 @@ def _time(trainer: Trainer, seconds: float) -> dict[str, Any]:
     steps = trainer.env_steps - steps
     learner: Any = trainer.learners[MAIN_GROUP]
     replayed = {"acting": learner.player.actor.choose, "update": learner.algorithm.step}
+    replayed["environment"] = getattr(trainer.collector.envs, "advance", None)
     return {
         "steps_per_second": steps / elapsed,
         **{

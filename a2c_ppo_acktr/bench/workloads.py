@@ -1,18 +1,20 @@
-"""The standard workloads, and how long one timed run of each is."""
+"""The standard workloads, and what each is compared with."""
 
 from typing import Any, NamedTuple
 
 from a2c_ppo_acktr.config.schema import Config
 
+ENDLESS = 10**6  # updates: the clock ends a timed run, and the engine is that of a long one
+
 
 class Workload(NamedTuple):
     title: str
     settings: dict[str, Any]
-    # Both sides run for some seconds; a rate does not depend on the length.
-    our_updates: int
-    peer_updates: int
+    peers: tuple[str, ...] = ("sb3",)
+    peers_run: str | None = None  # the workload that they run, if not this one
+    busy: bool = False  # with an endless loop on each core
 
-    def config(self, updates: int, **settings: Any) -> Config:
+    def config(self, updates: int = ENDLESS, **settings: Any) -> Config:
         steps = updates * self.settings["num_steps"] * self.settings["num_processes"]
         return Config(**self.settings | settings, num_env_steps=steps)
 
@@ -24,33 +26,41 @@ def _ppo(env_name: str, num_processes: int, num_steps: int, **settings: Any) -> 
 
 _SHORT = {"ppo_epoch": 4, "num_mini_batch": 4, "lr": 2.5e-4}
 _LONG = {"ppo_epoch": 10, "num_mini_batch": 32, "lr": 3e-4, "entropy_coef": 0}
+_OWN = {"algo": f"{__package__}.own_loss:Decayed", "activation": "elu", "layer_norm": True}
+_W1 = _ppo("CartPole-v1", 8, 128, **_SHORT)
+_W3 = _ppo("HalfCheetah-v5", 16, 128, **_LONG)
+_W4 = _ppo("PongNoFrameskip-v4", 8, 128, **_SHORT, clip_param=0.1, cnn="nature")
+_BOTH = ("sb3", "sbx")  # sbx has no A2C, and no recurrent PPO
 
 WORKLOADS = {
-    "W1": Workload("PPO, 8 CartPoles", _ppo("CartPole-v1", 8, 128, **_SHORT), 200, 30),
-    "W2": Workload("PPO, 1 HalfCheetah", _ppo("HalfCheetah-v5", 1, 2048, **_LONG), 25, 4),
-    "W3": Workload("PPO, 16 HalfCheetahs", _ppo("HalfCheetah-v5", 16, 128, **_LONG), 40, 6),
+    "W1": Workload("PPO, 8 CartPoles", _W1, _BOTH),
+    "W1-own": Workload("W1 with an own loss, ELU and LayerNorm", _W1 | _OWN, _BOTH, "W1"),
+    "W1-tensor": Workload(
+        "W1 on tensor CartPoles", _W1 | {"env_backend": "tensor"}, ("sb3", "rejax"), "W1"
+    ),
+    "W1-lstm": Workload(
+        "W1 with an LSTM", _W1 | {"recurrent_policy": True, "recurrent_cell": "lstm"}
+    ),
+    "W1-busy": Workload("W1 on a busy machine", _W1, ("no-workers",), busy=True),
+    "W2": Workload("PPO, 1 HalfCheetah", _ppo("HalfCheetah-v5", 1, 2048, **_LONG), _BOTH),
+    "W3": Workload("PPO, 16 HalfCheetahs", _W3, _BOTH),
+    "W3-own": Workload("W3 with an own loss, ELU and LayerNorm", _W3 | _OWN, _BOTH, "W3"),
     "W3-batch": Workload(
-        "PPO, 16 HalfCheetahs in one MuJoCo batch",
-        _ppo("HalfCheetah-v5", 16, 128, **_LONG, env_backend="mujoco-batch"),
-        40,
-        6,
+        "W3 in one MuJoCo batch", _W3 | {"env_backend": "mujoco-batch"}, _BOTH, "W3"
     ),
-    "W4": Workload(
-        "PPO, 8 Pongs",
-        _ppo("PongNoFrameskip-v4", 8, 128, **_SHORT, clip_param=0.1, cnn="nature"),
-        5,
-        4,
+    "W3-wide": Workload(
+        "W3 with layers of 512, 256 and 128", _W3 | {"hidden_sizes": (512, 256, 128)}, _BOTH
     ),
+    "W3-busy": Workload("W3 on a busy machine", _W3, ("no-workers",), busy=True),
+    "W4": Workload("PPO, 8 Pongs", _W4),
+    "W4-bf16": Workload("W4 in bfloat16", _W4 | {"precision": "bf16"}, peers_run="W4"),
     "W5": Workload(
         "A2C, 16 CartPoles",
         {"algo": "a2c", "env_name": "CartPole-v1", "num_processes": 16, "num_steps": 5},
-        3000,
-        600,
     ),
     "W6": Workload(
         "PPO, 4,096 tensor CartPoles",
         _ppo("CartPole-v1", 4096, 32, ppo_epoch=2, num_mini_batch=8, env_backend="tensor"),
-        20,
-        3,
+        ("sb3", "rejax"),
     ),
 }

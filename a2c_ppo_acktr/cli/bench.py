@@ -10,7 +10,7 @@ from a2c_ppo_acktr.core.machine import processor_name, usable_cores
 
 _BENCHMARKS = {
     "run": "train a suite of environments, settings and seeds; then plot and report",
-    "speed": "time us and Stable-Baselines3 in turn",
+    "speed": "time us, Stable-Baselines3 and other peers in turn",
     "gpu": "speed and transfers on a GPU, with CUDA graphs and without",
     "physics": "time collection from a batched simulator beside its bare physics",
     "agents": "speed and memory from a thousand agents to a million",

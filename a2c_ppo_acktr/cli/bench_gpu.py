@@ -8,7 +8,7 @@ from a2c_ppo_acktr.config.schema import Config
 
 
 def add_arguments(parser: Parser) -> None:
-    add, usual = parser.add_argument, ["W3", "W3-batch", "W4", "W6"]
+    add, usual = parser.add_argument, ["W3", "W3-batch", "W3-wide", "W4", "W6"]
     add("--workloads", nargs="+", choices=WORKLOADS, default=usual, help="(default: %(default)s)")
     add("--seconds", type=count, default=8, metavar="N", help="of each run (default: %(default)s)")
     add("--device", default="cuda", help="(default: %(default)s)")

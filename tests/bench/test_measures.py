@@ -16,8 +16,8 @@ def test_the_limit_counts_the_matrix_products_of_both_towers():
 def test_the_gpu_benchmark_counts_transfers_and_skips_a_missing_simulator(cli, monkeypatch):
     tiny = {name: value for name, value in TINY.items() if name != "num_env_steps"}
     bridged = tiny | {"env_name": "HalfCheetah-v5", "env_backend": "mujoco-batch"}
-    monkeypatch.setitem(gpu.WORKLOADS, "W3", Workload("", bridged, 1, 1))
-    monkeypatch.setitem(gpu.WORKLOADS, "W4", Workload("", tiny | {"env_name": "no:Such"}, 1, 1))
+    monkeypatch.setitem(gpu.WORKLOADS, "W3", Workload("", bridged))
+    monkeypatch.setitem(gpu.WORKLOADS, "W4", Workload("", tiny | {"env_name": "no:Such"}))
     monkeypatch.setattr(gpu.time, "perf_counter", iter(range(0, 10**9, 100)).__next__)
     status, out, _ = cli("bench", "gpu", "--device", "cpu", "--workloads", "W4", "W3")
     skipped, *rows = read_json("gpu-check.json")["rows"]
