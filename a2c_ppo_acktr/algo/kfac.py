@@ -17,6 +17,7 @@ from a2c_ppo_acktr.maths.kronecker import Spectrum, decompose, precondition, sec
 _LOG_STD = "log_std"
 _LOG_STD_FISHER = 2.0  # exact for a Gaussian, whatever its mean
 _IMAGES_AT_ONCE = 32  # a convolution's patches are many times larger than its input
+_WAYS_OUT = "Change the --encoder or --network, leave out --layer-norm, or use --algo a2c or ppo."
 
 _Layer = nn.Linear | nn.Conv2d
 
@@ -66,9 +67,7 @@ class _Block:
     def _patches(self, inputs: Tensor) -> Tensor:
         layer = self.layer
         if isinstance(layer, nn.Conv2d):
-            assert not isinstance(layer.padding, str)
-            shape = (layer.kernel_size, layer.dilation, layer.padding, layer.stride)
-            rows = nn.functional.unfold(inputs, *shape).mT
+            rows = _windows(inputs, layer)
         else:
             rows = inputs.reshape(len(inputs), -1, inputs.shape[-1])
         return rows if layer.bias is None else nn.functional.pad(rows, (0, 1), value=1.0)
@@ -88,11 +87,13 @@ class KFAC:
             if parameter not in covered and name != _LOG_STD:
                 raise UsageError(
                     f"ACKTR has no curvature for {name}: K-FAC covers Linear layers and plain "
-                    "Conv2d ones. Change the --encoder, or use --algo a2c or ppo."
+                    f"Conv2d ones. {_WAYS_OUT}"
                 )
         self._velocities = {name: torch.zeros_like(p) for name, p in self._parameters.items()}
         self._seen: dict[_Block, tuple[Tensor, Tensor]] = {}
         self._steps = 0
+        # CUDA loads its solver at the first call, which two groups' threads must not make at once.
+        decompose(torch.eye(2, device=next(policy.parameters()).device))
 
     @contextmanager
     def watching(self, rows: int) -> Iterator[None]:
@@ -103,7 +104,7 @@ class KFAC:
             if by_layer[layer] in self._seen or len(output) != rows:
                 raise UsageError(
                     f"ACKTR needs {by_layer[layer].name} to be used once in a pass, with the batch "
-                    "as its first axis. Change the --encoder, or use --algo a2c or ppo."
+                    f"as its first axis. {_WAYS_OUT}"
                 )
             self._seen[by_layer[layer]] = inputs[0].detach(), output
             return output.clone()  # the next layer may work in place
@@ -171,6 +172,19 @@ def factor_bytes(policy: nn.Module) -> int:
     """Each factor, its eigenvectors, and as many again while they are computed or saved."""
     weights = [layer.weight for layer in policy.modules() if isinstance(layer, _Layer)]
     return sum(16 * ((each[0].numel() + 1) ** 2 + len(each) ** 2) for each in weights)
+
+
+def _windows(images: Tensor, layer: nn.Conv2d) -> Tensor:
+    """``[B, places, C * kernel]``. On CUDA, ``functional.unfold`` launches a kernel per image."""
+    assert not isinstance(layer.padding, str)
+    above, beside = layer.padding
+    if above or beside:
+        images = nn.functional.pad(images, (beside, beside, above, above))
+    for axis, size, gap, stride in zip(
+        (2, 3), layer.kernel_size, layer.dilation, layer.stride, strict=True
+    ):
+        images = images.unfold(axis, gap * (size - 1) + 1, stride)[..., ::gap]
+    return images.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
 
 
 def _is_supported(layer: _Layer) -> bool:

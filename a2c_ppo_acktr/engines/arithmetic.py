@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -20,16 +21,22 @@ def repeatable_arithmetic(config: Config) -> Iterator[None]:
         stack.enter_context(torch_threads(resolved(config.num_threads)))
         if config.device.startswith("cuda"):
             exact, tf32 = config.cuda_deterministic, config.precision != "float32"
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("high" if tf32 else "highest")
-            stack.enter_context(
-                torch.backends.cudnn.flags(
-                    enabled=True, benchmark=not exact, deterministic=exact, allow_tf32=tf32
-                )
-            )
+            # Or pinning memory would open a context on GPU 0.
+            stack.enter_context(torch.cuda.device(config.device))
+            cudnn: Any = torch.backends.cudnn
+            # Torch's older TF32 flags raise once anyone has set one of these.
+            for owner in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+                _set(stack, owner, fp32_precision="tf32" if tf32 else "ieee")
+            _set(stack, cudnn, enabled=True, benchmark=not exact, deterministic=exact)
             if exact:
                 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
                 before = torch.are_deterministic_algorithms_enabled()
                 stack.callback(torch.use_deterministic_algorithms, before)
                 torch.use_deterministic_algorithms(True)
         yield
+
+
+def _set(stack: ExitStack, owner: object, **settings: object) -> None:
+    for name, value in settings.items():
+        stack.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)

@@ -1,4 +1,5 @@
 import copy
+import threading
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 from torch import nn
 
 from a2c_ppo_acktr import Config, UsageError
+from a2c_ppo_acktr.algo import kfac
 from a2c_ppo_acktr.algo.kfac import KFAC
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.maths.kronecker import decompose
@@ -177,7 +179,11 @@ class Normed(nn.LayerNorm):
         ({"encoder": f"{__name__}:Normed"}, "encoder.weight"),
         ({"encoder": f"{__name__}:Folding"}, "encoder.0 to be used once.*first axis"),
         (
-            {"env_name": f"{ENVS}:pixels", "frame_stack": 3000, "env_kwargs": {"shape": [36, 36]}},
+            {
+                "env_name": f"{ENVS}:pixels",
+                "frame_stack": 1000,
+                "env_kwargs": {"shape": [36, 36, 3]},
+            },
             "ACKTR needs .* of memory",
         ),
     ],
@@ -186,3 +192,19 @@ def test_what_it_cannot_train_is_refused_with_the_reason(settings, message):
     with pytest.raises(UsageError, match=message):
         tiny_run("run", algo="acktr", **settings)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("shape", [{}, {"stride": (2, 3), "padding": (1, 2), "dilation": (2, 1)}])
+def test_patches_are_those_of_torch_s_unfold(shape):
+    layer, images = torch.nn.Conv2d(3, 2, (3, 4), **shape), torch.randn(5, 3, 11, 13)
+    expected = torch.nn.functional.unfold(images, (3, 4), **shape).mT
+    assert kfac._windows(images, layer).equal(expected)
+
+
+def test_the_solver_is_loaded_before_any_group_s_thread_can_call_it(monkeypatch):
+    threads, eigh = [], torch.linalg.eigh
+    monkeypatch.setattr(
+        torch.linalg, "eigh", lambda x: threads.append(threading.current_thread()) or eigh(x)
+    )
+    with tiny_trainer(algo="acktr"):
+        assert threads == [threading.current_thread()]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from a2c_ppo_acktr.algo.gail.recorded import mismatch
-from a2c_ppo_acktr.core.errors import UsageError, missing_extra
+from a2c_ppo_acktr.core.errors import UsageError, missing_extra, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.types import GroupSpec, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
@@ -67,6 +67,7 @@ def minari_episodes(source: str | Path) -> Iterator[RawEpisode]:
     """From a dataset's folder, or from its id under ``MINARI_DATASETS_PATH``."""
     try:
         import minari
+        from minari.dataset.minari_storage import is_image_space
     except ImportError:
         raise missing_extra(f"Reading the Minari dataset {source}", "demonstrations") from None
     folder = minari.storage.get_dataset_path(source) if isinstance(source, str) else source
@@ -74,9 +75,17 @@ def minari_episodes(source: str | Path) -> Iterator[RawEpisode]:
     if not (folder / "metadata.json").is_file():
         raise UsageError(f"There is no Minari dataset in {folder}. Download or record it first.")
     # Without them Minari would build the environment, and so run whatever the file names.
-    if not {"observation_space", "action_space"} <= read_json(folder / "metadata.json").keys():
+    metadata = read_json(folder / "metadata.json")
+    if not {"observation_space", "action_space"} <= metadata.keys():
         raise UsageError(f"{folder / 'metadata.json'} lacks its spaces. Save the dataset again.")
-    for episode in minari.MinariDataset(folder).iterate_episodes():
+    dataset = minari.MinariDataset(folder)
+    spaces = (space for _, space in leaves(dataset.observation_space))
+    if metadata.get("jpeg_encoding", True) and any(map(is_image_space, spaces)):
+        warn(
+            f"The images in {folder} are JPEGs, and the discriminator can tell them from the "
+            "policy's by that alone. Save the dataset again with jpeg_encoding=False."
+        )
+    for episode in dataset.iterate_episodes():
         yield RawEpisode(episode.observations, episode.actions, episode.rewards)
 
 

@@ -12,6 +12,7 @@ from minari.data_collector import EpisodeBuffer
 
 from a2c_ppo_acktr import UsageError, load_policy, resume
 from a2c_ppo_acktr.algo.gail.demonstrations import load_demonstrations
+from a2c_ppo_acktr.algo.gail.foreign import minari_episodes
 from a2c_ppo_acktr.algo.gail.reward import imitation_reward
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.backends import make_envs
@@ -196,6 +197,23 @@ def test_a_minari_dataset_is_read_by_id_or_by_folder(tmp_path, monkeypatch, sour
     np.testing.assert_allclose(episode.frames["vector"], expected, rtol=1e-6)
     np.testing.assert_array_equal(episode.actions[:, :2], actions["gear"][:, 0] - [1, -1])
     np.testing.assert_array_equal(episode.actions[:, 4:6], actions["force"][:, 0])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("jpeg", [True, False])
+def test_minari_s_lossy_images_get_a_notice(tmp_path, monkeypatch, caplog, jpeg):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    frames = np.random.default_rng(0).integers(256, size=(3, 36, 36, 3), dtype=np.uint8)
+    flags = {"terminations": [False, True], "truncations": [False] * 2}
+    minari.create_dataset_from_buffers(
+        "test/pixels-v0",
+        [EpisodeBuffer(observations=frames, actions=[0, 1], rewards=[1.0, 2], **flags)],
+        observation_space=gymnasium.spaces.Box(0, 255, frames.shape[1:], np.uint8),
+        action_space=gymnasium.spaces.Discrete(2),
+        jpeg_encoding=jpeg,
+    )
+    (episode,) = minari_episodes("test/pixels-v0")
+    assert ("JPEG" in caplog.text) == jpeg == (episode.observations != frames).any()
 
 
 def with_nan():
