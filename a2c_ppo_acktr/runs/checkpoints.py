@@ -12,6 +12,7 @@ import torch
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import FORMAT_VERSION, State
 from a2c_ppo_acktr.runs.files import require_known_format, write_atomically
+from a2c_ppo_acktr.runs.ownership import NUMBERED
 
 BEST = "best.pt"
 _SCALARS = (type(None), bool, int, float, str)
@@ -81,7 +82,7 @@ class Checkpoints:
         self._folder = folder
 
     def _numbered(self) -> list[Path]:
-        return sorted(self._folder.glob("update-*.pt"))
+        return sorted(self._folder.glob(f"{NUMBERED}.pt"))
 
     def write(self, update: int, data: bytes, *, keep: int, best: bool) -> None:
         if best:  # first: the numbered file records this score as the one to beat
@@ -106,7 +107,7 @@ class Checkpoints:
         if damaged:
             raise UsageError(
                 f"No checkpoint in {self._folder} can be read. Restore one from a backup, or "
-                "remove them to start the run again from its beginning."
+                "train again with --overwrite."
             )
         return None
 

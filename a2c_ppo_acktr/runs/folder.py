@@ -11,22 +11,10 @@ from pathlib import Path
 import filelock
 
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.runs.files import PARTIAL_SUFFIX
+from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.runs.ownership import EVENTS, crash_leftovers, sort_run_files
 
 _DEFAULT_PARENT = Path("runs")
-_RUN_FILES = (
-    "run.json",  # first, so that a half-cleared folder is never taken for a run to resume
-    "summary.json",
-    "progress.csv",
-    "evaluation.json",
-    "[0-9]*.monitor.csv",
-    "monitor.csv",
-    "curve.png",
-    "checkpoints/update-*",
-    "checkpoints/best.pt",
-    "events.out.tfevents.*",
-)
 
 
 def file_name(env_name: str) -> str:
@@ -42,6 +30,7 @@ class RunFolder:
         self.monitor = self.path / "0.monitor.csv"
         self.curve = self.path / "curve.png"
         self.checkpoints = self.path / "checkpoints"
+        self.trackers = self.path / "trackers.json"
 
     @classmethod
     def create_new(cls, config: Config) -> "RunFolder":
@@ -58,19 +47,40 @@ class RunFolder:
         return cls(path)
 
     def run_files(self) -> list[Path]:
-        return [path for pattern in _RUN_FILES for path in sorted(self.path.glob(pattern))]
+        """Ours, and other programs' that would be taken for a run's."""
+        ours, foreign = sort_run_files(self.path)
+        return ours + foreign
+
+    def require_replaceable(self) -> list[Path]:
+        """Return the files of our own run here. Refuse if another program's are in the way."""
+        ours, foreign = sort_run_files(self.path)
+        # Nothing writes over event files, and nothing of ours reads them.
+        if in_the_way := [path for path in foreign if not path.match(EVENTS)]:
+            names = [str(path.relative_to(self.path)) for path in in_the_way]
+            listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+            raise UsageError(
+                f"--log-dir {self.path} already holds a run's files that a2c-ppo cannot tell are "
+                f"its own: {listed}. Not even --overwrite removes those. Move them away, or "
+                "choose another folder."
+            )
+        return ours
 
     def require_no_run(self) -> None:
-        if found := self.run_files():
+        if found := self.require_replaceable():
             raise UsageError(
                 f"--log-dir {self.path} already holds a run ({found[0].name}). Choose another "
                 "folder, go on with it with --resume, or replace it with --overwrite."
             )
 
     def remove_run(self) -> None:
-        """Only the files that a run writes: whatever else is in the folder stays."""
-        for path in self.run_files():
+        """Only what a run provably wrote: whatever else is in the folder stays."""
+        for path in self.require_replaceable():
             path.unlink()
+        if events := sorted(self.path.glob(EVENTS)):
+            warn(
+                f"{events[0]} is another program's, so it stays, and TensorBoard will mix it "
+                "with this run. Move it away to keep them apart."
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -87,9 +97,8 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"--log-dir: cannot write in {self.path}: {error.strerror}.") from None
         try:
-            for folder in (self.path, self.checkpoints):
-                for left_by_a_crash in folder.glob(f".*{PARTIAL_SUFFIX}"):
-                    left_by_a_crash.unlink()
+            for path in crash_leftovers(self.path):
+                path.unlink()
             yield
         finally:
             lock.release()

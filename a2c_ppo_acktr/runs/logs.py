@@ -1,16 +1,18 @@
 """``0.monitor.csv`` and ``progress.csv``: files that grow, and that a resume cuts back."""
 
-import csv
-import io
 import json
-import os
+import math
 import time
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
+from a2c_ppo_acktr.analysis.csv_reader import Table
+from a2c_ppo_acktr.analysis.monitors import read_monitor_table
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import Episode
-from a2c_ppo_acktr.runs.files import writing
+from a2c_ppo_acktr.runs.growing_csv import Contents, GrowingCsv, as_text, number
+from a2c_ppo_acktr.runs.history import NO_EPISODES, EpisodesSoFar
+from a2c_ppo_acktr.runs.ownership import SIGNATURE
 
 PROGRESS_COLUMNS = (
     *("update", "env_steps", "wall_seconds", "steps_per_second"),
@@ -31,70 +33,84 @@ def group_columns(groups: Iterable[str], learning: Container[str]) -> list[str]:
     ]
 
 
-class _GrowingFile:
-    """Starts with ``header``, or with its own first ``size`` bytes."""
+class MonitorFile(GrowingCsv):
+    """Keeps the episodes ``so_far`` of a file that is there."""
 
-    def __init__(self, path: Path, header: str, size: int = 0) -> None:
-        self._path = path
-        self._pending: list[str] = []
-        with writing(path):
-            self._file = path.open("a+b", buffering=0)
-            self._file.seek(max(size - 1, 0))
-            if size and self._file.read(1) != b"\n":
-                warn(f"{path} has changed since the checkpoint, so it may have a gap.")
-                self._file.seek(0)
-                size = self._file.read(size).rfind(b"\n") + 1
-            self._file.truncate(size)
-        self.size = size  # of what has been flushed
-        if size == 0:
-            self._pending.append(header)
-            self.flush()
+    leading, digits = ("r", "l", "t"), ".12g"
 
-    def flush(self) -> None:
-        if self._pending:
-            data = "".join(self._pending).encode()
-            self._pending.clear()
-            with writing(self._path):
-                while data:
-                    written = self._file.write(data)
-                    self.size, data = self.size + written, data[written:]
-
-    def sync(self) -> None:
-        """Make what has been flushed outlast a power cut. Safe from another thread."""
-        with writing(self._path):
-            os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        if not self._file.closed:
-            with self._file:
-                self.flush()
-
-
-class MonitorFile(_GrowingFile):
-    def __init__(self, path: Path, env_name: str, size: int = 0) -> None:
-        about = json.dumps({"t_start": time.time(), "env_id": env_name})
-        super().__init__(path, f"#{about}\nr,l,t\n", size)
+    def __init__(self, path: Path, env_name: str, so_far: EpisodesSoFar = NO_EPISODES) -> None:
+        self._about, self._so_far = {"t_start": time.time(), "env_id": env_name}, so_far
+        super().__init__(path, Contents(self._comment({}), [*self.leading], []), so_far.total > 0)
 
     def add(self, episodes: Iterable[Episode], seconds: float) -> None:
-        # A microsecond apart: readers sort by time, and would shuffle a rollout's episodes.
-        self._pending += (
-            f"{round(episode.score, 6)},{episode.length},{seconds + index * 1e-6:.6f}\n"
-            for index, episode in enumerate(episodes)
+        no_infos = "," * (len(self._names) - len(self.leading))
+        for index, episode in enumerate(episodes):
+            infos = no_infos
+            if episode.infos:
+                named = {
+                    f"info/{key}" if key in self.leading else key: value
+                    for key, value in episode.infos.items()
+                }
+                cells = self._cells(named, len(self.leading))
+                infos, no_infos = "," + ",".join(cells), "," * len(cells)
+            # A microsecond apart: readers sort by time, and would shuffle a rollout's episodes.
+            self._pending.append(
+                f"{round(episode.score, 6)},{episode.length},{seconds + index * 1e-6:.6f}{infos}\n"
+            )
+
+    def _comment(self, found: Mapping[str, object]) -> str:
+        return f"#{json.dumps({**self._about, **found, **SIGNATURE})}\n"
+
+    def _read_table(self) -> tuple[str, Table | None]:
+        about, table = read_monitor_table(self._path)
+        return self._comment(about), table
+
+    def _cut(self, rows: list[str]) -> list[str]:
+        """By their count. The clock, which a spreadsheet may have rounded, is the last resort."""
+        total = self._so_far.total
+        if not self._reaches_the_checkpoint(rows[:total]):
+            rows = sorted(rows, key=_seconds)
+        if self._reaches_the_checkpoint(rows[:total]):
+            return rows[:total]
+        rows = [row for row in rows if not _seconds(row) > self._so_far.seconds]
+        if len(rows) != total:
+            warn(
+                f"{self._path} has {len(rows):,} episodes from before the checkpoint, where the "
+                f"run played {total:,}, so plots of it will be off. Restore it if you can."
+            )
+        return rows
+
+    def _reaches_the_checkpoint(self, rows: list[str]) -> bool:
+        total, recent, _ = self._so_far
+        last = (row.split(",") for row in rows[total - len(recent) :])
+        return len(rows) == total and all(
+            number(cells[1]) == length and math.isclose(number(cells[0]), score, abs_tol=0.01)
+            for cells, (score, length) in zip(last, recent, strict=True)
         )
 
 
-class ProgressFile(_GrowingFile):
-    def __init__(self, path: Path, size: int = 0, extra: Iterable[str] = ()) -> None:
-        self._columns, header = (*PROGRESS_COLUMNS, *extra), io.StringIO()
-        # A group's name is the user's, and a spreadsheet must not take it for a formula.
-        names = ("'" * name.startswith(tuple("=+-@\t\r")) + name for name in self._columns)
-        csv.writer(header, lineterminator="\n").writerow(names)
-        super().__init__(path, header.getvalue(), size)
+def _seconds(row: str) -> float:
+    return number(row.split(",")[2])
+
+
+class ProgressFile(GrowingCsv):
+    """Keeps the rows of the first ``updates`` of a file that is there."""
+
+    leading, digits = PROGRESS_COLUMNS[:2], ".7g"
+
+    def __init__(self, path: Path, updates: int = 0, extra: Iterable[str] = ()) -> None:
+        self._updates = updates
+        names = dict.fromkeys(map(as_text, (*PROGRESS_COLUMNS, *extra)))
+        super().__init__(path, Contents("", list(names), []), updates > 0)
 
     def add(self, row: Mapping[str, float]) -> None:
         """What does not apply, or is not known yet, is an empty cell."""
-        cells = (row.get(name, "") for name in self._columns)
-        self._pending.append(
-            ",".join(f"{cell:.7g}" if isinstance(cell, float) else str(cell) for cell in cells)
-            + "\n"
-        )
+        cells = self._cells(row)
+        self._pending.append(",".join(cells) + "\n")
+
+    def _cut(self, rows: list[str]) -> list[str]:
+        return sorted((row for row in rows if not _update(row) > self._updates), key=_update)
+
+
+def _update(row: str) -> float:
+    return number(row.partition(",")[0])

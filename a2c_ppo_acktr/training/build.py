@@ -27,7 +27,7 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initial
 from a2c_ppo_acktr.rollout.collector import Collector, GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
-from a2c_ppo_acktr.runs.trackers import require_tensorboard
+from a2c_ppo_acktr.runs.trackers import require_trackers
 from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.players import (
     build_opponent,
@@ -95,8 +95,7 @@ def _device(config: Config, index: int) -> torch.device:
 
 def check(config: Config) -> Config:
     """Refuse what ``train`` would, without stepping or writing. Returns the resolved settings."""
-    if config.trackers:
-        require_tensorboard()
+    require_trackers(config.trackers)
     planned = plan(config)
     for team in planned.mapping.teams.values():
         learner = build_learner(planned.config, team.spec, torch.device(planned.config.device))

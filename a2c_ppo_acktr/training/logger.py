@@ -3,37 +3,39 @@
 from contextlib import ExitStack, closing
 from typing import Any
 
+from a2c_ppo_acktr.config.schema import stored_settings
 from a2c_ppo_acktr.core.types import State, UpdateResult
 from a2c_ppo_acktr.maths.moments import explained_variance
-from a2c_ppo_acktr.runs.folder import RunFolder
+from a2c_ppo_acktr.runs.history import History
 from a2c_ppo_acktr.runs.logs import MonitorFile, ProgressFile, group_columns
-from a2c_ppo_acktr.runs.trackers import TensorBoardLog
-from a2c_ppo_acktr.training.trainer import Trainer
+from a2c_ppo_acktr.runs.trackers import Trackers
+from a2c_ppo_acktr.training.start import Opened
+from a2c_ppo_acktr.training.summary import Status
 
 
 class Logger:
-    """``saved`` is its ``state_dict`` at the checkpoint. ``stack`` closes what it opens."""
+    """``stack`` closes what it opens, and then the trackers are told its ``status``."""
 
-    def __init__(
-        self, trainer: Trainer, folder: RunFolder, saved: State | None, stack: ExitStack
-    ) -> None:
-        self._trainer, config, saved = trainer, trainer.config, saved or {}
+    def __init__(self, opened: Opened, history: History, stack: ExitStack) -> None:
+        self._trainer = trainer = opened.trainer
+        config, folder, envs = trainer.config, opened.folder, trainer.collector.envs
+        saved = opened.saved["records"] if opened.saved else {}
+        self.status: Status = "failed"
         self._unwritten: dict[str, float] = dict(saved.get("unwritten", {}))  # since the last row
         self._monitor = stack.enter_context(
-            closing(MonitorFile(folder.monitor, config.env_name, saved.get("monitor_bytes", 0)))
+            closing(MonitorFile(folder.monitor, config.env_name, history.at_checkpoint))
         )
-        envs = trainer.collector.envs
         extra = list(envs.counters())
         if config.multi_agent:
             extra += group_columns(envs.groups, trainer.policies)
-        self._progress = stack.enter_context(
-            closing(ProgressFile(folder.progress, saved.get("progress_bytes", 0), extra))
+        # A loop that was left wrote one more row, which an unbroken run would not have.
+        updates = trainer.updates - (bool(self._unwritten) and not opened.has_stopped)
+        self._progress = stack.enter_context(closing(ProgressFile(folder.progress, updates, extra)))
+        earlier = self._progress.rows() if config.trackers else []
+        self._trackers = Trackers(
+            config.trackers, folder, stored_settings(config), trainer.env_steps, earlier
         )
-        self._board = None
-        if "tensorboard" in config.trackers:
-            self._board = stack.enter_context(
-                closing(TensorBoardLog(folder.path, trainer.env_steps))
-            )
+        stack.callback(lambda: self._trackers.close(self.status))
 
     def on_update(self, run: Any, update: UpdateResult) -> None:
         if update.episodes:
@@ -62,15 +64,13 @@ class Logger:
         self._progress.add(row)
         self._progress.flush()
         self._monitor.flush()
-        if self._board:
-            self._board.add(row)
+        self._trackers.add(row)
 
     def state_dict(self) -> State:
         self._monitor.flush()
-        sizes = {"monitor_bytes": self._monitor.size, "progress_bytes": self._progress.size}
-        return sizes | {"unwritten": dict(self._unwritten)}
+        return {"unwritten": dict(self._unwritten)}
 
     def sync(self) -> None:
-        """Make what ``state_dict`` counted outlast a power cut. Safe from another thread."""
+        """Make the rows up to ``state_dict`` outlast a power cut. Safe from another thread."""
         self._monitor.sync()
         self._progress.sync()

@@ -17,7 +17,7 @@ from a2c_ppo_acktr.runs.display import Display
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.history import History
 from a2c_ppo_acktr.runs.manifest import read_manifest, record_repeatability
-from a2c_ppo_acktr.runs.trackers import require_tensorboard
+from a2c_ppo_acktr.runs.trackers import require_trackers
 from a2c_ppo_acktr.training import data_parallel
 from a2c_ppo_acktr.training.build import assemble
 from a2c_ppo_acktr.training.callbacks import Evaluation, Goals, UserCallbacks
@@ -142,8 +142,7 @@ class Run:
                 return
             self._leader = stack.enter_context(data_parallel.Leader())
             opener = self._leader.assemble
-        if config.trackers:
-            require_tensorboard()
+        require_trackers(config.trackers)
         self._callbacks = UserCallbacks(build_callbacks(config, self._given), config.seed)
         with showing_user_errors(config, self._callbacks.objects):
             opened = open_run(config, Session(stack, opener, self._callbacks))
@@ -162,7 +161,7 @@ class Run:
             self._history.load_state_dict(saved["history"])
         records, stack = saved and saved["records"], self._outputs
         record_repeatability(folder, opened.manifest, trainer.why_unrepeatable())
-        self._logger = Logger(trainer, folder, records, stack)
+        self._logger = Logger(opened, self._history, stack)
         self._checkpointer = Checkpointer(
             trainer, folder, self._logger, self._state, records, stack
         )
@@ -177,7 +176,7 @@ class Run:
             f"into {folder.path}"
         )
         self._display = stack.enter_context(
-            closing(Display(title, config.total_steps, self._history))
+            closing(Display(title, config.total_steps, self._history, config.quiet))
         )
 
     def _finish_update(self, is_ending: bool) -> bool:
@@ -193,7 +192,7 @@ class Run:
             self._checkpointer.on_update(self, update, is_ending)
             if is_ending and opened.stop.signal is None:
                 self._logger.write_row(update)  # after the checkpoint, so a resume drops it
-            self._display.show(update.env_steps)
+            self._display.show(update)
         self._update = None
         return is_ending
 
@@ -210,15 +209,15 @@ class Run:
         trainer, _, folder, stop, manifest, *_ = self._require_open()
         self._checkpointer.wait()
         self._history.stop_clock()
+        is_finished = self._has_stopped or trainer.env_steps >= self.config.total_steps
+        self._logger.status = "finished" if is_finished else "interrupted"
         self._outputs.close()
         record_repeatability(folder, manifest, trainer.why_unrepeatable())
-        is_finished = self._has_stopped or trainer.env_steps >= self.config.total_steps
         if is_finished:
             self._goals.name_the_absent()
         elif stop.signal is not None:
             warn(f"Stopped at {trainer.env_steps:,} steps. To go on: a2c-ppo resume {folder.path}")
-        status: Any = "finished" if is_finished else "interrupted"
-        self._summary = conclude(trainer, folder, self._history, status)
+        self._summary = conclude(trainer, folder, self._history, self._logger.status)
 
     @contextmanager
     def _failing(self) -> Iterator[None]:

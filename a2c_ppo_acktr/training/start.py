@@ -56,7 +56,9 @@ def open_run(config: Config, session: Session) -> Opened | Summary:
         session.stack.enter_context(folder.locked())
         if config.resume and folder.manifest.exists():
             return _resume(config, folder, session)
-        if not config.overwrite:
+        if config.overwrite:
+            folder.require_replaceable()
+        else:
             folder.require_no_run()
     return _start(config, folder, is_locked, session)
 

@@ -145,3 +145,17 @@ def test_a_terminal_gets_a_live_bar():
     subprocess.run(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
     shown = os.read(reader, 100_000).decode()
     assert all(part in shown for part in ("━", "100%", "return", "steps/s", "left"))
+
+
+def test_the_display_has_the_evaluation_the_kl_and_the_infos_unless_quiet(capfd):
+    settings = {"env_name": "scripts.stateful_envs:Corridor", "eval_interval": 3}
+    tiny_run("run", **settings)
+    last = [line for line in capfd.readouterr().err.splitlines() if "% " in line][-1]
+    row = {name: float(cell) for name, cell in progress("run")[-1].items() if cell}
+    assert last.endswith(
+        f"eval {row['eval_return']:.3f} | KL {row['approx_kl']:.2g} | "
+        f"is_success {row['info/is_success']:.3g}"
+    )
+    assert load_results("run")["is_success"][-100:].mean() == pytest.approx(row["info/is_success"])
+    tiny_run("quiet", quiet=True, **settings)
+    assert capfd.readouterr() == ("", "")

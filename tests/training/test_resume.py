@@ -173,13 +173,12 @@ def test_an_edit_to_run_json_is_a_change_like_any_other():
 
 def test_a_log_that_was_saved_again_is_cut_between_rows(caplog):
     tiny_run("run", **LONG)
+    expected = outcome("run")
     crash()
     monitor = Path("run/0.monitor.csv")
     monitor.write_bytes(monitor.read_bytes().replace(b"\n", b"\r\n"))
     resume("run")
-    assert all(score == length for score, length in episodes("run"))
-    assert {row.count(",") for row in monitor.read_text().splitlines()[1:]} == {2}
-    assert "may have a gap" in caplog.text
+    assert outcome("run") == expected and "kept as 0.monitor.csv.edited-1" in caplog.text
 
 
 def test_a_checkpoint_moves_between_engines(caplog):
