@@ -9,8 +9,10 @@ from torch import Tensor
 
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import Episode, RolloutStats
+from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.faults import env_error
-from a2c_ppo_acktr.envs.observations import BadValue, find_non_finite
+from a2c_ppo_acktr.envs.infos import ABSENT, InfoReader
+from a2c_ppo_acktr.envs.observations import find_non_finite
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
@@ -33,15 +35,22 @@ class DeviceEpisodeLog:
         self._targets = numpy_view(self._records), numpy_view(self._finals)
         self._has_finals = np.ones(storage.steps, bool)
         self._env_name = ""
+        self._infos = storage.scores.new_zeros(storage.steps, storage.slots, 0)
+        self._reader: InfoReader | None = None
         self.lacked_finals = False
 
     def add(self, packet: DevicePacket, row: int) -> None:
         records, finals = self._targets
         self._env_name = packet.env_name
         records[row] = packet.numpy_view.records
-        if row:
+        if row and packet.is_cut:
             finals[row - 1] = packet.numpy_view.final_records
             self._has_finals[row - 1] = packet.has_finals
+        if row and packet.has_infos:
+            if self._reader is None:
+                self._reader = InfoReader(packet.info_keys)
+                self._infos = self._infos.new_full((len(finals), *packet.infos.shape), ABSENT)
+            self._infos[row - 1] = cast(Any, packet.infos)
 
     def settle(self, steps: int) -> list[Episode]:
         """Check the first ``steps`` steps, give the storage their finals, and return the episodes.
@@ -68,16 +77,25 @@ class DeviceEpisodeLog:
             rows,
             storage.scores[1:].flatten()[rows],
             storage.lengths[1:].flatten()[rows].long(),
+            self._infos.flatten(0, 1)[rows].flatten(),
             cut,
             self._finals.flatten(0, 1)[cut].view(torch.int64).flatten(),
         )
         packed = _download(torch.cat([piece.view(torch.int64) for piece in pieces]))
-        edges = np.cumsum([ended_count, ended_count, ended_count, truncated_count])
-        where, scores, lengths, where_cut, finals = np.split(packed, edges)
+        edges = np.cumsum(
+            [ended_count, ended_count, ended_count, pieces[3].numel(), truncated_count]
+        )
+        where, scores, lengths, infos, where_cut, finals = np.split(packed, edges)
         if truncated_count:
             self._hand_over(where_cut, finals.view(np.uint8).reshape(truncated_count, -1))
-        columns = (scores.view(np.float64), lengths, where % storage.slots)
-        return list(map(Episode, *(column.tolist() for column in columns)))
+        columns = [each.tolist() for each in (scores.view(float), lengths, where % storage.slots)]
+        if self._reader:
+            columns.append(map(self._reader.read, infos.view(float).reshape(ended_count, -1)))
+        return list(map(Episode, *columns))
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
 
     def _hand_over(self, rows: np.ndarray, finals: np.ndarray) -> None:
         storage = self._storage
@@ -142,6 +160,10 @@ class DevicePlayer(RolloutPlayer):
     def record(self, packet: Packet, row: int, columns: slice) -> None:
         self._episode_log.add(cast(DevicePacket, packet), row)
         self._unread_steps = row
+
+    def close(self) -> None:
+        super().close()
+        self._episode_log.close()
 
     def pop_stats(self) -> RolloutStats:
         steps, self._unread_steps = self._unread_steps, 0

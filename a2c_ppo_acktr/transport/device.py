@@ -119,16 +119,19 @@ class DevicePacket(Packet):
     """The same records and fields, as tensors.
 
     Looking at a value would wait for the device, so the writer has checked none. The reader does
-    that for a whole rollout, and blames ``env_name``.
+    that for a whole rollout, and its errors name ``env_name``.
     """
 
     def __init__(self, spec: GroupSpec, device: torch.device, env_name: str) -> None:
         layout = TensorLayout(spec)
         both: Any = torch.zeros(2, spec.slots, layout.size, dtype=torch.uint8, device=device)
         actions: Any = torch.zeros(spec.slots, spec.actions.width, device=device)
-        super().__init__(layout, both[0], both[1], actions)
+        infos: Any = both.new_zeros(spec.slots, len(spec.info_keys), dtype=torch.float64)
+        super().__init__(layout, both[0], both[1], actions, infos, spec.info_keys)
         self.numpy_view: Packet = self
         if _has_numpy_view(both):
-            self.numpy_view = Packet(RecordLayout(spec), *map(numpy_view, (*both, actions)))
+            self.numpy_view = Packet(RecordLayout(spec), *map(numpy_view, (*both, actions, infos)))
         self.env_name = env_name
+        self.has_infos = False  # until a key is asked for or turns up, none is copied
+        self.is_cut = True  # whether a row may have been truncated; on the CPU, that is known
         self.has_finals = True  # if not, the observations of the step before stand in for them

@@ -17,6 +17,7 @@ from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog
 from a2c_ppo_acktr.envs.magent.games import WorldConfig, make_world_config
 from a2c_ppo_acktr.envs.magent.world import World, draw, new_grid
 from a2c_ppo_acktr.envs.observations import ObservationCodec
+from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_objects
 from a2c_ppo_acktr.transport.packet import Packet
 
 _ROWS_AT_ONCE = 256  # so that converting a view stays in the cache
@@ -203,6 +204,8 @@ class MagentBatch(CheckedBatch):
 def make_magent(config: EnvConfig) -> EnvSource:
     if config.wrapper:
         raise UsageError("--wrapper wraps Gymnasium environments, not MAgent2's. Leave it out.")
+    refuse_objects(config)
+    refuse_index(config)
     plan, worlds = make_world_config(config.env_name, config.env_kwargs), config.num_processes
     grid = new_grid(plan.name, plan.map_size)
     groups, codecs = {}, {}

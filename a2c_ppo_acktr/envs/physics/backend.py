@@ -30,6 +30,8 @@ def physics_entry_point(config: EnvConfig) -> tuple[str, Callable[..., "PhysicsE
         from a2c_ppo_acktr.envs.physics.env import PhysicsEnv
 
         task = task_class(**config.env_kwargs)
+        if not isinstance(task, Task):
+            raise _not_a_task(config)
         model = _load_model(name, task)
         if lacking := sorted(model.needs - kind.supports):
             raise UsageError(
@@ -37,7 +39,8 @@ def physics_entry_point(config: EnvConfig) -> tuple[str, Callable[..., "PhysicsE
                 f"{', '.join(sorted(kind.supports))}. Use --env-backend mujoco-batch."
             )
         simulator = kind(model, num_envs, config.num_workers)
-        return PhysicsEnv(task, Bridge(model, simulator, num_envs, device))
+        with_infos = bool(config.log_info) or type(task) not in TASKS.values()
+        return PhysicsEnv(task, Bridge(model, simulator, num_envs, device), with_infos)
 
     return name, make
 
@@ -56,15 +59,12 @@ def _find_simulator(backend: str) -> type[Simulator]:
     return MujocoBatch
 
 
-def _find_task(config: EnvConfig) -> tuple[str, type[Task]]:
+def _find_task(config: EnvConfig) -> tuple[str, Callable[..., Task]]:
     name = config.env_name
     if ":" in name:
         found = load_reference(name, "--env-name")
-        if not (isinstance(found, type) and issubclass(found, Task)):
-            raise UsageError(
-                f"--env-name: --env-backend {config.env_backend} needs a subclass of "
-                f"a2c_ppo_acktr.batched.physics.Task, and {name} is not one."
-            )
+        if isinstance(found, type) and not issubclass(found, Task):
+            raise _not_a_task(config)
         if inspect.isabstract(found):
             raise UsageError(f"{name} must define {', '.join(sorted(found.__abstractmethods__))}.")
         return name, found
@@ -77,7 +77,14 @@ def _find_task(config: EnvConfig) -> tuple[str, type[Task]]:
     )
 
 
-def _require_arguments(name: str, task_class: type[Task], given: dict[str, Any]) -> None:
+def _not_a_task(config: EnvConfig) -> UsageError:
+    return UsageError(
+        f"--env-name: --env-backend {config.env_backend} needs a subclass of "
+        f"a2c_ppo_acktr.batched.physics.Task, and {config.env_name} is not one, nor makes one."
+    )
+
+
+def _require_arguments(name: str, task_class: Callable[..., Task], given: dict[str, Any]) -> None:
     signature = inspect.signature(task_class)
     try:
         signature.bind(**given)

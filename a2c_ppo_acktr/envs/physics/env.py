@@ -8,9 +8,11 @@ from gymnasium import spaces
 from torch import Tensor
 
 from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.physics.bridge import Bridge
 from a2c_ppo_acktr.envs.physics.simulator import BridgeError
 from a2c_ppo_acktr.envs.physics.task import Task
+from a2c_ppo_acktr.envs.physics.tasks import TASKS
 from a2c_ppo_acktr.envs.plain_data import NotRestored
 from a2c_ppo_acktr.envs.tensor.protocol import Info
 
@@ -19,8 +21,9 @@ class PhysicsEnv:
     """A step sends the controls down and the state up, and fetches the terminations if the task
     has any. Only when rows end does one more pair of transfers follow."""
 
-    def __init__(self, task: Task, bridge: Bridge) -> None:
+    def __init__(self, task: Task, bridge: Bridge, with_infos: bool = True) -> None:
         self.task, self.bridge, self.num_envs = task, bridge, bridge.count
+        self._with_infos = with_infos
         self._generator = torch.Generator(bridge.device if bridge.device.type == "cuda" else "cpu")
         self._no_row = torch.zeros(self.num_envs, dtype=torch.bool, device=bridge.device)
         task.prepare(bridge.state)
@@ -50,7 +53,9 @@ class PhysicsEnv:
         after = bridge.step()
         with torch.inference_mode():  # spares each small call autograd's bookkeeping
             result = task.outcome(before, after, actions)
-            observations = finals = task.observe(after)
+            observations = task.observe(after)
+            info = dict(task.info(before, after, actions)) if self._with_infos else {}
+        info["final_obs"] = observations
         if not isinstance(result, tuple) or len(result) != 2:
             raise BridgeError(f"{type(task).__name__}.outcome must return (rewards, terminated).")
         rewards, terminated = result
@@ -63,9 +68,18 @@ class PhysicsEnv:
             ended |= bridge.read_flags("The task's terminations", terminated)
         if np.count_nonzero(ended):
             # A task may return views of the state, which the reset overwrites.
-            finals, rewards = finals.clone(), rewards.clone()
+            info = {key: x.clone() if isinstance(x, Tensor) else x for key, x in info.items()}
+            rewards = rewards.clone()
             observations = self._restart(np.flatnonzero(ended))
-        return observations, rewards, terminated, truncated, {"final_obs": finals}
+        return observations, rewards, terminated, truncated, info
+
+    def answer_request(self, request: Request) -> list[Any]:
+        if request.verb == "set" and request.name in ("xml_file", "plan", "frame_skip"):
+            raise UsageError(f"{request}: the simulator was built from it, so it cannot change.")
+        value = request.answer([self.task])
+        if request.verb == "set" and type(self.task) in TASKS.values():
+            self.task.prepare(self.bridge.state)  # their constants need only its shapes
+        return [value]
 
     def counters(self) -> dict[str, float]:
         return dict(self.bridge.transfers.totals)

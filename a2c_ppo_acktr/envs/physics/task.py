@@ -117,3 +117,7 @@ class Task(ABC):
 
         A task that never terminates returns None for those, and saves their download.
         """
+
+    def info(self, before: State, after: State, actions: Tensor) -> Mapping[str, Tensor]:
+        """Return a number for each row under each key: ``is_success``, and for ``--log-info``."""
+        return {}

@@ -59,6 +59,16 @@ class _Runner(_Stock):
     ctrl_cost_weight: float = 1e-3
     exclude_current_positions_from_observation: bool = True
 
+    def info(self, before: State, after: State, actions: Tensor) -> dict[str, Tensor]:
+        position = after.qpos[:, 0]
+        velocity = (position - before.qpos[:, 0]) / after.dt
+        return {
+            "x_position": position,
+            "x_velocity": velocity,
+            "reward_forward": self.forward_reward_weight * velocity,
+            "reward_ctrl": -self.ctrl_cost_weight * actions.square().sum(1),
+        }
+
     def _positions(self, state: State) -> Tensor:
         return state.qpos[:, 1:] if self.exclude_current_positions_from_observation else state.qpos
 

@@ -1,7 +1,9 @@
 """The ``EnvBatch`` of a tensor environment: one lane, whose packet lies on the device."""
 
+import dataclasses
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
@@ -11,11 +13,12 @@ from gymnasium import spaces
 from torch import Tensor
 
 from a2c_ppo_acktr.config.views import EnvConfig
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
+from a2c_ppo_acktr.core.errors import EnvError, UsageError, did_you_mean, warn
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
-from a2c_ppo_acktr.envs.base import CheckedBatch, EnvSource
+from a2c_ppo_acktr.envs.base import CheckedBatch, EnvSource, layers
+from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.faults import (
     Guard,
     Heartbeat,
@@ -25,13 +28,16 @@ from a2c_ppo_acktr.envs.faults import (
     probing,
     refuse_kwargs,
 )
+from a2c_ppo_acktr.envs.infos import info_keys
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored
+from a2c_ppo_acktr.envs.refusals import refuse_index
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.tensor.classic import BUILT_IN
 from a2c_ppo_acktr.envs.tensor.codecs import action_decoder
 from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
+from a2c_ppo_acktr.envs.tensor.robots.lookup import PRIVILEGED, robot_entry_point
 from a2c_ppo_acktr.envs.tensor.writer import TensorWriter, unpacked
 from a2c_ppo_acktr.transport.device import DevicePacket
 
@@ -52,11 +58,14 @@ class TensorBatch(CheckedBatch):
         super().__init__(spec, [packet])
         self.env: Any = env
         self._packet = cast(Any, packet)  # its fields are tensors
-        self._targets = [[(MAIN_GROUP, packet.numpy_view.actions)]]
+        self._actions = packet.numpy_view.actions
+        self._targets = [[(MAIN_GROUP, self._actions)]]
         self._takes_numpy = packet.numpy_view is not packet
         self._name, self._seed = packet.env_name, derive_seed(seed, Stream.ENVIRONMENT)
         self._writer = TensorWriter(spec, critic_keys, packet)
         self._decode = action_decoder(spec, self._packet.actions.device)
+        self.advance: Callable[[], None] = self._advance  # a CUDA graph may stand in
+        self.holders = env, self._writer, packet  # of the tensors that a step changes
         heartbeat = Heartbeat()
         self._guard = Guard(heartbeat, self._name, range(spec.slots))
         self._watchdog = Watchdog(heartbeat, timeout, f"{self._name}, or another of its batch")
@@ -93,15 +102,23 @@ class TensorBatch(CheckedBatch):
 
     def _finish_step(self, lane: int) -> None:
         with self._guard:
-            self._writer.advance(self.env.step(self._decode(self._packet.actions)))
+            self.advance()
+
+    def _advance(self) -> None:
+        self._writer.advance(self.env.step(self._decode(self._actions)))
 
     def _save(self) -> State:
+        self.calls.compact(0)
         if not (hasattr(self.env, "state_dict") and hasattr(self.env, "load_state_dict")):
             return {"obstacle": f"{self._name} has no state_dict() and load_state_dict()"}
         with self._guard:
             state = self.env.state_dict()
         try:
-            return {"env": _plain_copy(state), "records": self._packet.records.clone()}
+            own = {
+                "records": self._packet.records.clone(),
+                "infos": self._writer.infos.state_dict(),
+            }
+            return {"env": _plain_copy(state)} | own
         except NotPlain as kind:
             reason = f"the state of {self._name} holds a {kind}, not just tensors and plain data"
             return {"obstacle": reason}
@@ -109,13 +126,26 @@ class TensorBatch(CheckedBatch):
     def _restore(self, state: State) -> str | None:
         if "obstacle" in state:
             return state["obstacle"]
+        if self.calls.entries:
+            self._reset()  # which may be what makes the attributes
+        for request in filter(None, self.calls.requests()):
+            with suppress(UsageError, EnvError):  # the caller heard of it the first time
+                self._ask(request)
         with self._guard:
             try:
                 self.env.load_state_dict(state["env"])
             except NotRestored as reason:
                 return f"{self._name} {reason}"
-            self._packet.records.copy_(state["records"])
+        self._packet.records.copy_(state["records"])
+        self._writer.infos.load_state_dict(state.get("infos", {}))
         return None
+
+    def _ask(self, request: Request) -> list[Any]:
+        """One object stands for many rows, and its answer is each one's."""
+        with self._guard:
+            own = getattr(type(self.env), "answer_request", None)
+            values = own(self.env, request) if own else [request.answer(layers(self.env))]
+        return [value for value in values for _ in range(self.spec.slots // len(values))]
 
     def _close(self) -> None:
         self._watchdog.close()
@@ -143,6 +173,7 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
             "one Gymnasium environment. Leave it out, or use --env-backend gymnasium."
         )
     refuse_kwargs(config, ("num_envs", "device"))
+    refuse_index(config)
     name, entry_point = look_up(config)
 
     def build() -> TensorEnv:
@@ -171,6 +202,8 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
 
 def tensor_entry_point(config: EnvConfig) -> tuple[str, Callable[..., TensorEnv]]:
     name = config.env_name
+    if robot := robot_entry_point(name):
+        return name, partial(robot, **config.env_kwargs)
     if ":" in name:
         return name, partial(load_reference(name, "--env-name"), **config.env_kwargs)
     for env_id, entry_point in BUILT_IN.items():
@@ -178,7 +211,8 @@ def tensor_entry_point(config: EnvConfig) -> tuple[str, Callable[..., TensorEnv]
             return env_id, partial(entry_point, **config.env_kwargs)
     raise UsageError(
         f"--env-name: --env-backend tensor has {', '.join(BUILT_IN)}, but no {name!r}."
-        f"{did_you_mean(name, BUILT_IN)} For your own, write module:factory."
+        f"{did_you_mean(name, BUILT_IN)} For your own, write module:factory; for a robot "
+        "simulator's, mjlab/TASK, maniskill/TASK, brax/TASK or playground/TASK."
     )
 
 
@@ -197,4 +231,9 @@ def _describe(env: Any, factory: EnvFactory, config: EnvConfig) -> GroupSpec:
                 f"The {leaf.name} of {name} is a {type(leaf.space).__name__} space, which a tensor "
                 "environment cannot have. Return it one-hot, as a Box."
             )
-    return spec
+        if leaf.path == (PRIVILEGED,) and not factory.critic_keys and not config.first_env_index:
+            warn(
+                f"The actor sees the {leaf.name} of {name}, which a real robot could not. "
+                f"To keep it for the critic, add --critic-keys {PRIVILEGED}."
+            )
+    return dataclasses.replace(spec, info_keys=info_keys(config))

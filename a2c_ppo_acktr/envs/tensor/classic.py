@@ -21,6 +21,7 @@ from a2c_ppo_acktr.envs.tensor.protocol import Info
 class _Control(ABC):
     """Episodes, their time limit and their uniformly random starts."""
 
+    graphable = True
     time_limit: int
     start_spread: tuple[float, ...]  # each variable starts within this of zero
     observation_limit: tuple[float, ...]
@@ -40,6 +41,8 @@ class _Control(ABC):
         self.steps = torch.zeros(num_envs, dtype=torch.int32, device=device)
         self._spread = torch.tensor(self.start_spread, device=device)[:, None]
         self._generator = torch.Generator(device if self.state.is_cuda else "cpu")
+        self._one = self.steps.new_ones(())
+        self._prepare()
 
     def reset(self, *, seed: int) -> tuple[Tensor, Info]:
         self._generator.manual_seed(seed)
@@ -49,7 +52,7 @@ class _Control(ABC):
 
     def step(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Info]:
         after, reward, terminated = self._advance(self.state, actions)
-        truncated = self.steps.add_(1) >= self.time_limit
+        truncated = self.steps.add_(self._one).ge(self.time_limit)
         ended = terminated | truncated
         self.steps.masked_fill_(ended, 0)
         self.state = torch.where(ended, self._starts(), after)
@@ -71,6 +74,9 @@ class _Control(ABC):
         draws = torch.empty_like(self.state).uniform_(-1, 1, generator=self._generator)
         return draws.mul_(self._spread)
 
+    def _prepare(self) -> None:  # noqa: B027
+        """Make constants. A call takes twice as long with a Python number as with a tensor."""
+
     @abstractmethod
     def _action_space(self) -> spaces.Space: ...
 
@@ -88,24 +94,33 @@ class CartPole(_Control):
     time_limit = 500
     start_spread = (0.05,) * 4
     _RAIL, _TILT = 2.4, math.radians(12)
+    _LEVER = 0.1 * 0.5 / 1.1  # the pole's mass times half its length, over the whole mass
     observation_limit = (2 * _RAIL, math.inf, 2 * _TILT, math.inf)
 
     def _action_space(self) -> spaces.Space:
         return spaces.Discrete(2)
 
+    def _prepare(self) -> None:
+        constant = self.state.new_tensor
+        self._pushes = constant([-0.5, 0.5]) * (20 / 1.1)
+        self._gravity, self._lever, self._inertia = constant([9.8, self._LEVER, 2 / 3])
+        self._limits = constant([self._RAIL, math.inf, self._TILT, math.inf])[:, None]
+        self._reward = self.state.new_ones(self.num_envs)
+
     def _advance(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        _, speed, angle, spin = state
+        _, speed, angle, spin = state.unbind()
         sin, cos = angle.sin(), angle.cos()
-        lever = 0.1 * 0.5 / 1.1  # the pole's mass times half its length, over the whole mass
-        push = ((actions - 0.5) * (20 / 1.1)).addcmul_(spin.square(), sin, value=lever)
-        turning = (9.8 * sin).addcmul_(cos, push, value=-1) / (2 / 3 - lever * cos.square())
-        moving = push.addcmul_(turning, cos, value=-lever)
+        push = self._pushes.index_select(0, actions).addcmul_(
+            spin.mul(spin), sin, value=self._LEVER
+        )
+        turning = sin.mul_(self._gravity).addcmul_(cos, push, value=-1)
+        turning.div_(self._inertia.sub(cos.mul(cos).mul_(self._lever)))
+        moving = push.addcmul_(turning, cos, value=-self._LEVER)
         after = state.add(torch.stack([speed, moving, spin, turning]), alpha=0.02)
-        position, angle = after[::2].abs()
-        return after, torch.ones_like(sin), (position > self._RAIL) | (angle > self._TILT)
+        return after, self._reward, after.abs().gt(self._limits).any(0)
 
     def _observe(self, state: Tensor) -> Tensor:
-        return state.T
+        return state.t()
 
 
 class Pendulum(_Control):

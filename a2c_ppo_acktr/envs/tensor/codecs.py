@@ -13,15 +13,35 @@ from torch import Tensor
 
 from a2c_ppo_acktr.core.types import GroupSpec, ObservationPart
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.observations import BadValue, Leaf, ObservationCodec
+from a2c_ppo_acktr.envs.casts import BadValue
+from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec
 from a2c_ppo_acktr.envs.spaces import assemble, pick
 from a2c_ppo_acktr.transport.device import numpy_view
 
 
-def checked(
+def checker(
+    name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Callable[[Any], Any]:
+    """Return what checks a tensor and gives its ``numpy_view``. Any float type does for another."""
+    sample = numpy_view(torch.zeros(0, dtype=dtype, device=device))
+    if not isinstance(sample, np.ndarray):
+        return lambda value: _checked(value, name, shape, dtype, device)
+
+    def check_on_host(value: Any) -> Any:
+        try:  # numpy answers these questions several times faster than torch does
+            array = Tensor.numpy(value)
+            if array.shape == shape and array.dtype is sample.dtype:
+                return array
+        except (TypeError, RuntimeError):
+            pass
+        return _checked(value, name, shape, dtype, device)
+
+    return check_on_host
+
+
+def _checked(
     value: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Any:
-    """Return the tensor's ``numpy_view``. Any floating type does for another."""
     if not isinstance(value, Tensor):
         raise BadValue(f"returned a {type(value).__name__} as {name}, not a torch tensor")
     if value.shape != shape:
@@ -44,27 +64,30 @@ def observation_writer(
         rows, part = parts[leaf.part], next(p for p in spec.parts if p.name == leaf.part)
         form = (len(rows), *leaf.space.shape), torch_dtype(leaf.space), rows.device
         place = numpy_view(rows if leaf.columns is None else rows[:, leaf.columns])
-        targets.append((leaf.path, label + leaf.name, form, leaf_reader(leaf, part), place))
+        name = label + leaf.name
+        targets.append((leaf.path, name, checker(name, *form), leaf_reader(leaf, part), place))
 
     def write(observations: Any) -> None:
-        for path, name, form, read, target in targets:
+        for path, name, check, read, target in targets:
             try:
                 value = pick(observations, path)
             except (KeyError, IndexError, TypeError):
                 raise BadValue(f"returned no {name}, which the space declares") from None
-            target[...] = read(checked(value, name, *form))
+            target[...] = read(check(value))
 
     return write
 
 
-def action_decoder(spec: GroupSpec, device: torch.device) -> Callable[[Tensor], Any]:
-    """Return ``ActionCodec.decode_batch`` for tensors. Its results share no memory with rows."""
+def action_decoder(spec: GroupSpec, device: torch.device) -> Callable[[Any], Any]:
+    """From the ``numpy_view`` of action rows to the environment's tensors, which are new."""
     codec = ActionCodec(spec.action_space)
     on_host = isinstance(numpy_view(torch.zeros(0, device=device)), np.ndarray)
     if on_host and codec.leaves[0][0] is spec.action_space:
-        return lambda rows: torch.from_numpy(codec.decode(rows.numpy()))
+        return lambda rows: torch.from_numpy(codec.decode(rows))
     decoders = [leaf_decoder(space, columns, device) for space, columns in codec.leaves]
-    return lambda rows: assemble(spec.action_space, (decode(rows) for decode in decoders))
+    return lambda rows: assemble(
+        spec.action_space, (decode(torch.as_tensor(rows)) for decode in decoders)
+    )
 
 
 def leaf_reader(leaf: Leaf, part: ObservationPart) -> Callable[[Any], Any]:
@@ -74,7 +97,9 @@ def leaf_reader(leaf: Leaf, part: ObservationPart) -> Callable[[Any], Any]:
         return lambda value: value.swapaxes(1, 2).swapaxes(2, 3)
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         shape = part.shape if part.is_image else (spaces.flatdim(space),)
-        return lambda value: value if space.shape == shape else value.reshape(-1, *shape)
+        if space.shape == shape:
+            return lambda value: value
+        return lambda value: value.reshape(-1, *shape)
     # One-hot: a column is 1 where the entry that owns it equals its option.
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
     starts = np.ravel(space.start).tolist()

@@ -20,6 +20,9 @@ class TensorEnv(Protocol):
       resume. The tensors come back on the CPU.
     - ``counters()``, a dict of running totals for ``progress.csv``, always with the same names.
     - ``close()``.
+
+    ``graphable = True`` promises that ``step`` reads no value on the host, and keeps all its state
+    in tensors and generators that are its attributes. On a GPU it is then replayed as a CUDA graph.
     """
 
     num_envs: int
@@ -36,4 +39,5 @@ class TensorEnv(Protocol):
         reset at once, and its observation opens the next episode. ``info["final_obs"]`` has every
         row's observation from before that; only truncated rows are read. ``info["action_mask"]``,
         if ``reset`` gave one, has a flag for each option of each discrete choice.
+        A key that is logged has a number for each row, from before any reset, or one for all.
         """

@@ -10,6 +10,7 @@ import numpy as np
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
+from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_objects
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend, VectorDriver
@@ -57,6 +58,8 @@ _FIXED: dict[str, Any] = {
 
 def make_ale(config: EnvConfig) -> VectorBackend:
     refuse_wrappers(config)
+    refuse_objects(config)
+    refuse_index(config)
     refuse_kwargs(config, [*_FIXED, "game", "num_envs"])
     try:
         from ale_py.vector_env import AtariVectorEnv
@@ -78,7 +81,7 @@ def make_ale(config: EnvConfig) -> VectorBackend:
     spec = describe(factory, screen, env.single_action_space, config.num_processes, False)
     return VectorBackend(
         factory, spec, lambda context: _AleDriver(entry_point(num_envs=len(context.slots)), context)
-    )
+    ).logging(config)
 
 
 class _AleDriver(VectorDriver):
@@ -103,7 +106,7 @@ class _AleDriver(VectorDriver):
         self._is_stepping = False
         screens, reward, terminated, truncated, info = self._env.recv()
         lost = self._lives.count(info["lives"], terminated)
-        writer.outcome(reward, terminated | lost, truncated, lost)
+        writer.outcome(reward, terminated | lost, truncated, info, lost)
         writer.observe(screens[:, 0])
         if (over := terminated | truncated).any():
             writer.keep_finals()

@@ -1,14 +1,20 @@
 """The ``EnvBatch`` of every vector backend: one instance of the library's batch for each lane."""
 
 import atexit
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from a2c_ppo_acktr.config.views import EnvConfig
+from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
+from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog, close_env
+from a2c_ppo_acktr.envs.infos import info_keys
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.vector.writer import BatchWriter
 from a2c_ppo_acktr.transport.packet import Packet
@@ -48,7 +54,12 @@ class VectorDriver(ABC):
         return {"obstacle": "this backend's library cannot save its environments"}
 
     def restore(self, state: State) -> str | None:
+        """It has just been reset, and has had the run's ``set_attr`` and ``call`` again."""
         raise NotImplementedError
+
+    def answer(self, request: Request) -> list[Any] | None:
+        """Return a value for each slot, or None if the environments are out of reach."""
+        return None
 
 
 class VectorBackend(NamedTuple):
@@ -57,6 +68,9 @@ class VectorBackend(NamedTuple):
     factory: EnvFactory
     spec: GroupSpec
     open_driver: Callable[[LaneContext], VectorDriver]
+
+    def logging(self, config: EnvConfig) -> "VectorBackend":
+        return self._replace(spec=dataclasses.replace(self.spec, info_keys=info_keys(config)))
 
 
 class VectorBatch(CheckedBatch):
@@ -67,11 +81,13 @@ class VectorBatch(CheckedBatch):
         self._name, self._heartbeat = factory.name, Heartbeat()
         self._guards = [Guard(self._heartbeat, self._name, slots) for slots in self._slots]
         self._drivers: list[VectorDriver] = []
+        self._writers: list[BatchWriter] = []
         self._watchdog: Watchdog | None = None
         try:
             for lane, (slots, packet) in enumerate(zip(self._slots, self.packets, strict=True)):
                 seeds = [derive_seed(seed, Stream.ENVIRONMENT, slot) for slot in slots]
                 writer = BatchWriter(factory, spec, packet, slots)
+                self._writers.append(writer)
                 context = LaneContext(slots, seeds, packet, writer, self._heartbeat)
                 self._drivers.append(self._call(lane, open_driver, context))
         except BaseException:
@@ -93,10 +109,11 @@ class VectorBatch(CheckedBatch):
         self._call(lane, self._drivers[lane].recv)
 
     def _save(self) -> State:
+        self.calls.compact(0)
         states = [self._call(lane, driver.save) for lane, driver in enumerate(self._drivers)]
-        for state, packet in zip(states, self.packets, strict=True):
+        for state, packet, writer in zip(states, self.packets, self._writers, strict=True):
             if "obstacle" not in state:
-                state["records"] = packet.records.tobytes()
+                state |= {"records": packet.records.tobytes(), "infos": writer.infos.state_dict()}
         return {"lanes": states}
 
     def _restore(self, state: State) -> str | None:
@@ -105,11 +122,25 @@ class VectorBatch(CheckedBatch):
             return reason
         if len(states) != len(self._drivers):
             return f"they were saved in {len(states)} lane(s), and now run in {len(self._drivers)}"
+        self._reset()
+        self._repeat_calls()
         for lane, saved in enumerate(states):
             if reason := self._call(lane, self._drivers[lane].restore, saved):
                 return reason
             self.packets[lane].records.reshape(-1).data[:] = saved["records"]
+            self._writers[lane].infos.load_state_dict(saved.get("infos", {}))
         return None
+
+    def _ask(self, request: Request) -> list[Any]:
+        values: list[Any] = []
+        for lane, driver in enumerate(self._drivers):
+            values += self._call(lane, driver.answer, request) or super()._ask(request)
+        return values
+
+    def _repeat_calls(self) -> None:
+        for request in filter(None, self.calls.requests()):
+            with suppress(UsageError, EnvError):  # the caller heard of it the first time
+                self._ask(request)
 
     def _close(self) -> None:
         atexit.unregister(self.close)

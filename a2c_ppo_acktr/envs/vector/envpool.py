@@ -13,6 +13,7 @@ from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
+from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_objects
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.ale import Lives
@@ -34,6 +35,8 @@ _MASK_KEYS = ("action_mask", "legal_action_mask")
 
 def make_envpool(config: EnvConfig) -> VectorBackend:
     refuse_wrappers(config)
+    refuse_objects(config)
+    refuse_index(config)
     refuse_kwargs(config, _RESERVED)
     try:
         import envpool
@@ -66,7 +69,7 @@ def make_envpool(config: EnvConfig) -> VectorBackend:
     if atari:
         space = gymnasium.spaces.Box(0, 255, _as_screens(space.low[None]).shape[1:], np.uint8)
     spec = describe(factory, space, env.action_space, config.num_processes, has_mask)
-    return VectorBackend(factory, spec, partial(_EnvPoolDriver, entry_point, spec))
+    return VectorBackend(factory, spec, partial(_EnvPoolDriver, entry_point, spec)).logging(config)
 
 
 def _atari_ids(tasks: Iterable[str]) -> dict[str, tuple[str, float]]:
@@ -132,9 +135,9 @@ class _EnvPoolDriver(VectorDriver):
             # Unlike the flag, this knows of a game that ends on the step of its time limit.
             terminated = terminated | info["terminated"].astype(bool)
             lost = self._lives.count(info["lives"], terminated)
-            writer.outcome(reward, terminated | lost, truncated, lost)
+            writer.outcome(reward, terminated | lost, truncated, info, lost)
         else:
-            writer.outcome(reward, terminated, truncated)
+            writer.outcome(reward, terminated, truncated, info)
         writer.observe(self._arranged(observations))
         masks = _masks(info) if self._spec.actions.masked else None
         if (rows := (terminated | truncated).nonzero()[0]).size:

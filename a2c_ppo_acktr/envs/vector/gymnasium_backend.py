@@ -53,7 +53,7 @@ def make_vector(config: EnvConfig) -> VectorBackend:
     def open_driver(context: LaneContext) -> GymnasiumDriver:
         return GymnasiumDriver(build(context.slots), factory.name, context)
 
-    return VectorBackend(factory, _probe(config, factory, build), open_driver)
+    return VectorBackend(factory, _probe(config, factory, build), open_driver).logging(config)
 
 
 def _user_factory(name: str) -> Callable[..., Any] | None:

@@ -9,13 +9,14 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import State
-from a2c_ppo_acktr.envs.base import LIFE_LOST
+from a2c_ppo_acktr.envs.base import LIFE_LOST, layers
+from a2c_ppo_acktr.envs.calls import NoSuchAttribute, Request
 from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.faults import env_error
 from a2c_ppo_acktr.envs.single.probe import global_random_states
 from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorDriver
-from a2c_ppo_acktr.envs.vector.members import guard_members
+from a2c_ppo_acktr.envs.vector.members import answer_in_workers, guard_members
 from a2c_ppo_acktr.envs.vector.state import restore_vector, save_vector
 from a2c_ppo_acktr.envs.vector.writer import ALL, Rows
 
@@ -90,7 +91,7 @@ class GymnasiumDriver(VectorDriver):
         life_lost = (info.get("final_info", {}) if same_step else info).get(LIFE_LOST)
         if life_lost is not None:
             life_lost = np.asarray(life_lost, np.bool_)
-        ended = writer.outcome(reward, terminated, truncated, life_lost)
+        ended = writer.outcome(reward, terminated, truncated, info, life_lost)
         writer.observe(observations)
         if self._masked:  # the mask of a final observation may allow nothing
             self._mask(info, ALL if same_step else np.delete(np.arange(len(reward)), ended))
@@ -118,8 +119,20 @@ class GymnasiumDriver(VectorDriver):
         return save_vector(self._env, self._members)
 
     def restore(self, state: State) -> str | None:
-        self.reset()
         return restore_vector(self._env, self._members, state)
+
+    def answer(self, request: Request) -> list[Any]:
+        """From the members if they have the name, or else from the batch, for all of them."""
+        inner, chain = self._env.unwrapped, layers(self._env)
+        if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", request.name)):
+            return answer_in_workers(inner, request)
+        if self._members:
+            try:
+                return [request.answer(layers(member)) for member in self._members]
+            except NoSuchAttribute:
+                if not any(hasattr(wrapper, request.name) for wrapper in chain[:-1]):
+                    raise
+        return [request.answer(chain)] * len(self._context.slots)
 
     def close(self) -> None:
         close_vector(self._env)

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from a2c_ppo_acktr.envs.base import Env
+from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.casts import BadValue, IntegerCast, as_numbers
 from a2c_ppo_acktr.envs.faults import Heartbeat, env_error
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
@@ -67,6 +68,17 @@ def guard_members(env: Any, name: str, slots: range, heartbeat: Heartbeat) -> li
     for row, slot in enumerate(slots):
         inner.envs[row] = GuardedEnv(members[row], name, slot, heartbeat)
     return members
+
+
+def answer_in_workers(env: gymnasium.vector.AsyncVectorEnv, request: Request) -> list[Any]:
+    """Every member has the name."""
+    if request.verb == "get":  # its own ``get_attr`` would call a method
+        return list(env.call("get_wrapper_attr", request.name))
+    if request.verb == "call":
+        return list(env.call(request.name, *request.args, **request.kwargs))
+    if request.verb == "set":
+        env.set_attr(request.name, [request.args[0]] * env.num_envs)
+    return [None] * env.num_envs
 
 
 def make_in_worker(factory: EnvFactory, slot: int, learner_pid: int) -> Env:

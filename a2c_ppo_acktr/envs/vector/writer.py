@@ -1,6 +1,6 @@
 """Writes a packet from the batched arrays that a vector library returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,11 +8,14 @@ import numpy as np
 
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.batch_infos import BatchInfos
 from a2c_ppo_acktr.envs.casts import BadValue, as_numbers
 from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, env_error
+from a2c_ppo_acktr.envs.infos import ABSENT
 from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
+from a2c_ppo_acktr.envs.vector.infos import info_column
 from a2c_ppo_acktr.transport.packet import Packet
 
 Rows = np.ndarray | slice  # row numbers, or ALL
@@ -20,7 +23,7 @@ ALL = slice(None)
 
 
 class BatchWriter:
-    """Keeps no state but the packet's records, which hold each game's running score.
+    """Its state is ``infos``, and the packet's records, which hold each game's running score.
 
     Well-formed arrays are written whole. Anything else goes row by row, which names the culprit.
     """
@@ -34,6 +37,7 @@ class BatchWriter:
         self._write_row = codec.writer(packet.obs)
         self._write_final_row = codec.writer(packet.final_obs)
         self._actions = ActionCodec(spec.action_space, spec.actions.masked)
+        self.infos = BatchInfos(spec.info_keys, packet.infos, np)
 
     def actions(self) -> Any:
         return self._actions.decode_batch(self._packet.actions)
@@ -41,11 +45,17 @@ class BatchWriter:
     def begin(self, observations: Any) -> None:
         """Start every row's first game."""
         self._packet.records[...] = 0
+        self.infos.clear()
         self._packet.first[...] = self._packet.live[...] = True
         self.observe(observations)
 
     def outcome(
-        self, reward: Any, terminated: Any, truncated: Any, life_lost: np.ndarray | None = None
+        self,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Mapping[str, Any],
+        life_lost: np.ndarray | None = None,
     ) -> np.ndarray:
         """Record a step, and return the rows whose episode it ended.
 
@@ -72,6 +82,13 @@ class BatchWriter:
         packet.truncated[...] = ended ^ terminated
         packet.game_over[...] = ended if life_lost is None else truncated | (ended & ~life_lost)
         packet.first[...] = ended
+        if self.infos.is_running or 1 in packet.game_over.tobytes():
+
+            def look_up(name: str) -> np.ndarray | None:
+                values = info_column(info, ended, name)
+                return None if values is None else np.where(packet.live, values, ABSENT)
+
+            self.infos.add(look_up, packet.game_over)
         if fillers is not None:
             packet.first |= fillers
             packet.live[...] = True

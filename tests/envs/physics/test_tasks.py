@@ -228,7 +228,7 @@ def test_a_bad_task_is_refused_before_any_work(cli, tmp_path, name, kwargs, mess
 
 @pytest.mark.parametrize(("backend", "extra"), [("mujoco-batch", "mujoco"), ("motrix", "motrix")])
 def test_a_missing_simulator_names_its_extra(cli, monkeypatch, backend, extra):
-    monkeypatch.setattr(backend, "find_spec", lambda _: None)
+    monkeypatch.setattr("a2c_ppo_acktr.envs.physics.backend.find_spec", lambda _: None)
     status, _, errors = cli("train", *tiny_flags(env_backend=backend, env_name="Hopper-v5"))
     assert status == 2
     assert f'pip install ".[{extra}]"' in errors

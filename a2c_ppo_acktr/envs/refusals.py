@@ -1,0 +1,22 @@
+"""Settings that a backend of whole batches cannot honour."""
+
+from a2c_ppo_acktr.config.views import EnvConfig
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.plugins import given_object
+
+
+def refuse_index(config: EnvConfig, builder: str = "") -> None:
+    if config.env_index_kwarg:
+        raise UsageError(
+            f"--env-index-kwarg needs each copy to be built on its own, but "
+            f"{builder or f'--env-backend {config.env_backend}'} builds them all at once. "
+            "Leave it out, or use --env-backend gymnasium."
+        )
+
+
+def refuse_objects(config: EnvConfig) -> None:
+    if given_object(config.env_name) is not None:
+        raise UsageError(
+            f"--env-backend {config.env_backend} runs its library's own tasks, by name, so it "
+            f"cannot run {config.env_name}. Use --env-backend gymnasium."
+        )
