@@ -45,6 +45,9 @@ class ActionLayout:
     choices: tuple[int, ...] = ()  # the number of options in each
     continuous: int = 0
     masked: bool = False
+    # What a policy's distribution asks of the noise. An environment leaves them as they are.
+    normals: int | None = field(default=None, compare=False)  # None: one for each continuous value
+    hold: int = field(default=1, compare=False)  # steps for which the normals stay the same
 
     @property
     def width(self) -> int:
@@ -56,8 +59,13 @@ class ActionLayout:
 
     @property
     def outputs(self) -> int:
-        """Width of the actor's output, and of the noise: logits, then means."""
+        """The logits, then one number for each continuous value."""
         return self.logits + self.continuous
+
+    @property
+    def noise_width(self) -> int:
+        """A Gumbel number for each logit, then the standard normal ones."""
+        return self.logits + (self.continuous if self.normals is None else self.normals)
 
 
 class InfoKey(NamedTuple):

@@ -50,10 +50,11 @@ def export_policy(
             program = _trace(graph, inputs)
             data = _onnx_bytes(program, signature) if as_onnx else _pt2_bytes(program)
     except Exception as error:
-        if saved.config.encoder is None:
+        given = {"--network": saved.config.network, "--encoder": saved.config.encoder}
+        if not (own := " with ".join(f"{flag} {name}" for flag, name in given.items() if name)):
             raise
         raise UsageError(
-            f"--encoder {saved.config.encoder} cannot be exported. Its forward must not branch on "
+            f"{own} cannot be exported. Its forward must not branch on "
             f"values or on the batch size, or leave torch.\n{error!s:.400}"
         ) from error
     with replacing(path) as file:
@@ -69,7 +70,8 @@ def _trace(graph: PolicyGraph, inputs: dict[str, Tensor]) -> ExportedProgram:
     graph.forward = forward  # type: ignore[method-assign]
     batch = torch.export.Dim("batch")
     shapes = {name: {0: batch} for name in inputs}
-    return torch.export.export(graph, (), inputs, dynamic_shapes=shapes, strict=False)
+    program = torch.export.export(graph, (), inputs, dynamic_shapes=shapes, strict=False)
+    return program.run_decompositions({})  # drops the critic, and all else that no output needs
 
 
 def _pt2_bytes(program: ExportedProgram) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.deploy.policy import ActingNetwork
+from a2c_ppo_acktr.deploy.acting import ActingNetwork
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.spaces import Path, leaves
 from a2c_ppo_acktr.envs.tensor.codecs import leaf_decoder, leaf_reader, torch_dtype
@@ -14,13 +14,13 @@ from a2c_ppo_acktr.runs.policies import SavedPolicy
 
 
 class PolicyGraph(nn.Module):
-    """Takes the likeliest action. Each state input ``x`` has an output ``next_x``."""
+    """Takes the deterministic action. Each state input ``x`` has an output ``next_x``."""
 
     def __init__(self, saved: SavedPolicy) -> None:
         super().__init__()
-        self.network = network = ActingNetwork(saved)
+        self.network = network = ActingNetwork(saved).requires_grad_(False)
         self._masked = saved.spec.actions.masked
-        observed, action_space = network.codec.leaves, saved.spec.action_space
+        observed, action_space = network.actor_leaves, saved.spec.action_space
         self._readers = [leaf_reader(leaf, network.parts[leaf.part]) for leaf in observed]
         cpu = torch.device("cpu")
         self._decoders = [leaf_decoder(*leaf, cpu) for leaf in ActionCodec(action_space).leaves]
@@ -28,7 +28,8 @@ class PolicyGraph(nn.Module):
             zip(_names("observation", (leaf.path for leaf in observed)), observed, strict=True)
         )
         self._action_names = _names("action", (path for path, _ in leaves(action_space)))
-        stacked = list(network.parts) if network.frame_stack > 1 else []
+        self._parts = [name for name, part in network.parts.items() if not part.critic_only]
+        stacked = self._parts if network.module.frame_stack > 1 else []
         paths = [(part,) if len(stacked) > 1 else () for part in stacked]
         self._stack_names = dict(zip(stacked, _names("frames", paths), strict=True))
         self.eval()
@@ -40,28 +41,31 @@ class PolicyGraph(nn.Module):
             for name, leaf in self._leaves.items()
         }
         if self._masked:
-            inputs["action_mask"] = torch.ones(rows, network.layout.logits, dtype=torch.bool)
+            inputs["action_mask"] = torch.ones(rows, network.module.layout.logits, dtype=torch.bool)
         stacks = network.empty_stacks(rows)
         inputs |= {name: stacks[part] for part, name in self._stack_names.items()}
-        if network.memory_size:
-            inputs["memory"] = torch.zeros(rows, network.memory_size)
+        if network.module.memory_size:
+            inputs["memory"] = torch.zeros(rows, network.module.memory_size)
         return inputs
 
     def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
-        pieces: dict[str, list[Tensor]] = {part: [] for part in self.network.parts}
+        network, batch = self.network, next(iter(inputs.values())).shape[0]
+        pieces: dict[str, list[Tensor]] = {part: [] for part in self._parts}
         for (name, leaf), read in zip(self._leaves.items(), self._readers, strict=True):
-            dtype = getattr(torch, self.network.parts[leaf.part].dtype)
+            dtype = getattr(torch, network.parts[leaf.part].dtype)
             pieces[leaf.part].append(read(inputs[name]).to(dtype))
-        stacks = self.network.push(
+        # The critic gets zeros for what only it sees. No output needs it, so it is left out.
+        stacks = network.empty_stacks(batch) | network.push(
             {part: inputs[name] for part, name in self._stack_names.items()},
             {part: torch.cat(columns, 1) for part, columns in pieces.items()},
         )
-        batch = next(iter(inputs.values())).shape[0]
-        rows, memory = self.network(
-            stacks,
-            inputs.get("memory", torch.zeros(batch, 0)),
-            inputs.get("action_mask"),
-            torch.zeros(batch, self.network.layout.outputs),
+        # The reshape tells the tracer that there are as many memories as rows, so one step.
+        memory = inputs.get("memory", torch.zeros(batch, 0))
+        memory = memory.reshape(batch, network.module.memory_size)
+        first = ~memory.any(1) if "memory" in inputs else torch.zeros(batch, dtype=torch.bool)
+        rows, _, _, memory = network.module.act(
+            network.inputs(stacks, memory, first, inputs.get("action_mask")),
+            torch.zeros(batch, network.module.noise_layout.noise_width),
         )
         outputs = dict(
             zip(self._action_names, (each(rows) for each in self._decoders), strict=True)

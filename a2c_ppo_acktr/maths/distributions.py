@@ -1,6 +1,10 @@
-"""The distribution over any action: independent categoricals, then a diagonal Gaussian."""
+"""The distribution over any action: independent categoricals, then the continuous values.
+
+It draws nothing itself. A sample is a function of noise, so acting can be traced and repeated.
+"""
 
 import math
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -11,56 +15,90 @@ MASKED_LOGIT = -1e9  # finite, so that 0 * log(0) in the entropy is 0 and not Na
 LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def draw_noise(noise: Tensor, layout: ActionLayout, generator: torch.Generator) -> None:
-    """Fill ``[..., outputs]`` with Gumbel noise for the logits and normal noise for the means."""
+def draw_noise(
+    noise: Tensor, layout: ActionLayout, generator: torch.Generator, step: int = 0
+) -> None:
+    """Fill a rollout's ``[T, N, noise_width]``, or the ``[N, noise_width]`` of its step ``step``.
+
+    The logits get Gumbel noise, and the rest is normal. That is new every ``layout.hold`` steps.
+    """
     if layout.logits:
         uniform = noise[..., : layout.logits].uniform_(1e-20, 1, generator=generator)
         uniform.log_().neg_().log_().neg_()
-    if layout.continuous:
-        noise[..., layout.logits :].normal_(generator=generator)
+    normals = noise[..., layout.logits :]
+    if not normals.numel() or step % layout.hold:
+        return
+    if layout.hold == 1 or noise.dim() == 2:
+        normals.normal_(generator=generator)
+        return
+    for held in normals.split(min(layout.hold, len(normals))):
+        held[1:] = held[0].normal_(generator=generator)
+
+
+class Continuous(Protocol):
+    """Independent distributions over ``[B, C]`` values. Every result is ``[B, C]`` too."""
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """From standard normal numbers. Zeros give the deterministic action."""
+
+    def log_prob(self, values: Tensor) -> Tensor: ...
+
+    def entropy(self) -> Tensor: ...
+
+    def kl(self, other: Any) -> Tensor: ...
 
 
 class ActionDistribution:
-    """From the actor's ``[B, outputs]``; a mask has one flag per logit."""
+    """From ``[B, logits]``, a mask with a flag for each or for none, and the continuous part."""
 
     def __init__(
-        self, layout: ActionLayout, outputs: Tensor, log_std: Tensor, mask: Tensor | None
+        self,
+        layout: ActionLayout,
+        logits: Tensor,
+        mask: Tensor | None,
+        continuous: Continuous | None,
     ) -> None:
-        self._layout = layout
-        logits = outputs[:, : layout.logits]
-        if layout.masked and mask is not None:
+        self._layout, self.continuous = layout, continuous
+        if mask is not None and mask.shape[1]:
             logits = logits.masked_fill(~mask, MASKED_LOGIT)
         choices = logits.split(list(layout.choices), 1) if layout.choices else ()
         self.log_probabilities = [choice.log_softmax(1) for choice in choices]
-        self.mean = outputs[:, layout.logits :]
-        self._log_std = log_std
 
     def sample(self, noise: Tensor) -> Tensor:
-        """Return ``[B, width]`` actions. Zero noise gives the likeliest one.
+        """Return ``[B, width]`` actions. Zero noise gives the deterministic one.
 
         The largest of log-probability plus Gumbel noise is a draw from a categorical.
         """
-        *gumbels, normal = noise.split([*self._layout.choices, self._layout.continuous], 1)
+        layout = self._layout
+        *gumbels, normals = noise.split([*layout.choices, noise.shape[1] - layout.logits], 1)
         columns = [
             (log_probabilities + gumbel).argmax(1, keepdim=True).to(noise.dtype)
             for log_probabilities, gumbel in zip(self.log_probabilities, gumbels, strict=True)
         ]
-        if self._layout.continuous:
-            columns.append(self.mean + self._log_std.exp() * normal)
+        if self.continuous is not None:
+            columns.append(self.continuous.sample(normals))
         return torch.cat(columns, 1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """``[B]``, of ``[B, width]`` actions."""
         terms = [
             log_probabilities.gather(1, actions[:, column, None].long())
             for column, log_probabilities in enumerate(self.log_probabilities)
         ]
-        if self._layout.continuous:
-            scores = (actions[:, len(terms) :] - self.mean) / self._log_std.exp()
-            terms.append(-0.5 * scores.square() - self._log_std - LOG_SQRT_TWO_PI)
+        if self.continuous is not None:
+            terms.append(self.continuous.log_prob(actions[:, len(terms) :]))
         return torch.cat(terms, 1).sum(1)
 
     def entropy(self) -> Tensor:
         terms = [-each.exp() * each for each in self.log_probabilities]
-        if self._layout.continuous:
-            terms.append((self._log_std + 0.5 + LOG_SQRT_TWO_PI).expand_as(self.mean))
+        if self.continuous is not None:
+            terms.append(self.continuous.entropy())
+        return torch.cat(terms, 1).sum(1)
+
+    def kl(self, other: "ActionDistribution") -> Tensor:
+        """``KL(self || other)``, ``[B]``. Both must be of one kind, and under the same mask."""
+        pairs = zip(self.log_probabilities, other.log_probabilities, strict=True)
+        terms = [ours.exp() * (ours - theirs) for ours, theirs in pairs]
+        if self.continuous is not None:
+            terms.append(self.continuous.kl(other.continuous))
         return torch.cat(terms, 1).sum(1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.plugins import load_reference, user_traceback
 from a2c_ppo_acktr.core.types import SMALLEST_SCREEN
-from a2c_ppo_acktr.policy.layers import orthogonal
+from a2c_ppo_acktr.policy.layers import dense, orthogonal
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -19,13 +19,28 @@ _SCREEN_NETWORKS = {
 }
 _GRID_NETWORK = ([(16, 3, 1), (32, 3, 1)], 128)
 _LARGEST_FINE_GRID = 16
+_IMPALA_CHANNELS, _IMPALA_FEATURES = (16, 32, 32), 256
+_RESIDUAL_GAIN = 0.5  # at the usual gain, each of the six blocks would double the variance
 
 
-def _image_network(shape: tuple[int, ...], cnn: str) -> nn.Sequential:
-    """For a ``(channels, height, width)`` image. Small grids keep every cell."""
-    channels, height, width = shape
+def _image_network(
+    shape: tuple[int, ...], cnn: str, features: int | None, layer_norm: bool
+) -> nn.Module:
+    """For a ``(channels, height, width)`` image."""
+    if cnn == "none":
+        return nn.Flatten()
+    layers, outputs, usual = _impala(*shape) if cnn == "impala" else _convolutions(cnn, *shape)
+    last = dense(outputs, features or usual, layer_norm)
+    network = nn.Sequential(*layers, nn.Flatten(), *last, nn.ReLU(inplace=True))
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _convolutions(
+    cnn: str, channels: int, height: int, width: int
+) -> tuple[list[nn.Module], int, int]:
+    """Returns the layers, the size of their output, and the usual width of the next layer."""
     convolutions, features = _SCREEN_NETWORKS[cnn]
-    if min(height, width) < SMALLEST_SCREEN:
+    if min(height, width) < SMALLEST_SCREEN:  # small grids keep every cell
         convolutions, features = _GRID_NETWORK
         if min(height, width) > _LARGEST_FINE_GRID:
             convolutions = [*convolutions, (32, 3, 2)]
@@ -34,19 +49,41 @@ def _image_network(shape: tuple[int, ...], cnn: str) -> nn.Sequential:
         layers += [orthogonal(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(inplace=True)]
         channels = filters
         height, width = ((side - kernel) // stride + 1 for side in (height, width))
-    linear = orthogonal(nn.Linear(channels * height * width, features))
-    network = nn.Sequential(*layers, nn.Flatten(), linear, nn.ReLU(inplace=True))
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return layers, channels * height * width, features
+
+
+def _impala(channels: int, height: int, width: int) -> tuple[list[nn.Module], int, int]:
+    """The deep network of Espeholt et al. 2018. Each of its three stages halves the sides."""
+    layers: list[nn.Module] = []
+    for filters in _IMPALA_CHANNELS:
+        layers += [
+            orthogonal(nn.Conv2d(channels, filters, 3, padding=1), 1),
+            nn.MaxPool2d(3, stride=2, padding=1),
+            _ResidualBlock(filters),
+            _ResidualBlock(filters),
+        ]
+        channels, height, width = filters, (height + 1) // 2, (width + 1) // 2
+    return [*layers, nn.ReLU()], channels * height * width, _IMPALA_FEATURES
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = orthogonal(nn.Conv2d(channels, channels, 3, padding=1))
+        self.second = orthogonal(nn.Conv2d(channels, channels, 3, padding=1), _RESIDUAL_GAIN)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images + self.second(self.first(images.relu()).relu())
 
 
 class _DefaultEncoder(nn.Module):
     """A network for each image; vectors pass through."""
 
-    def __init__(self, shapes: Shapes, cnn: str) -> None:
+    def __init__(self, shapes: Shapes, cnn: str, features: int | None, layer_norm: bool) -> None:
         super().__init__()
         self._names = list(shapes)
         self.networks = nn.ModuleList(
-            _image_network(shape, cnn) if len(shape) == 3 else nn.Identity()
+            _image_network(shape, cnn, features, layer_norm) if len(shape) == 3 else nn.Identity()
             for shape in shapes.values()
         )
 
@@ -55,10 +92,16 @@ class _DefaultEncoder(nn.Module):
         return features[0] if len(features) == 1 else torch.cat(features, 1)
 
 
-def build_encoder(shapes: Shapes, cnn: str, reference: str | None = None) -> tuple[nn.Module, int]:
+def build_encoder(
+    shapes: Shapes,
+    cnn: str,
+    reference: str | None = None,
+    cnn_features: int | None = None,
+    layer_norm: bool = False,
+) -> tuple[nn.Module, int]:
     """Return the encoder, ours or the user's, and the width of its output."""
     if reference is None:
-        encoder: nn.Module = _DefaultEncoder(shapes, cnn)
+        encoder: nn.Module = _DefaultEncoder(shapes, cnn, cnn_features, layer_norm)
         return encoder, _try_out(encoder, shapes).shape[1]
     kind = load_reference(reference, "--encoder")
     contract = (

@@ -10,7 +10,14 @@ from torch import nn
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
 
 HIDDEN_GAIN = math.sqrt(2)
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
+_ACTIVATIONS = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "silu": nn.SiLU,
+    "gelu": nn.GELU,
+    "leaky-relu": nn.LeakyReLU,
+}
 
 
 def orthogonal(layer: _Layer, gain: float = HIDDEN_GAIN) -> _Layer:
@@ -20,12 +27,23 @@ def orthogonal(layer: _Layer, gain: float = HIDDEN_GAIN) -> _Layer:
     return layer
 
 
+def dense(inputs: int, outputs: int, layer_norm: bool) -> list[nn.Module]:
+    """A hidden layer, before its activation."""
+    linear = orthogonal(nn.Linear(inputs, outputs))
+    return [linear, nn.LayerNorm(outputs)] if layer_norm else [linear]
+
+
 def mlp(
-    inputs: int, hidden: Sequence[int], outputs: int, activation: str, gain: float = 1
+    inputs: int,
+    hidden: Sequence[int],
+    outputs: int,
+    activation: str,
+    gain: float = 1,
+    layer_norm: bool = False,
 ) -> nn.Sequential:
     """The last layer is linear, with this gain."""
     widths = [inputs, *hidden]
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [orthogonal(nn.Linear(before, after)), _ACTIVATIONS[activation]()]
+        layers += [*dense(before, after, layer_norm), _ACTIVATIONS[activation]()]
     return nn.Sequential(*layers, orthogonal(nn.Linear(widths[-1], outputs), gain))

@@ -49,7 +49,7 @@ class InferencePlayer(RolloutPlayer):
 
     def act(self, step: int, columns: slice) -> Any:
         if self.noise is not None:
-            draw_noise(self.storage.noise[0, columns], self.storage.spec.actions, self.noise)
+            draw_noise(self.storage.noise[0, columns], self.storage.spec.actions, self.noise, step)
         return self.actor.act(0, columns)
 
     def recount(self, columns: slice) -> None:

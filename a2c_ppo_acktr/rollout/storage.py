@@ -70,7 +70,7 @@ class RolloutStorage:
         self.final_values = zeros(steps)  # apart from the rewards, which transforms may replace
         self.actions = zeros(steps, spec.actions.width)
         self.log_probs = zeros(steps)
-        self.noise = zeros(steps, spec.actions.outputs)
+        self.noise = zeros(steps, spec.actions.noise_width)
 
         fields = self._tensors.views(self.records)
         inputs = {name: view[self.history :] for name, view in fields.items()}
@@ -90,7 +90,7 @@ class RolloutStorage:
     @staticmethod
     def bytes_needed(spec: GroupSpec, steps: int, frame_stack: int, memory_size: int) -> int:
         per_input = 4 * (memory_size + 2) + 8
-        per_outcome = 4 * (3 + spec.actions.width + spec.actions.outputs)
+        per_outcome = 4 * (3 + spec.actions.width + spec.actions.noise_width)
         records = (steps + frame_stack) * RecordLayout(spec).size
         return spec.slots * (records + (steps + 1) * per_input + steps * per_outcome)
 

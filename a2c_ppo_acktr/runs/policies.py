@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from a2c_ppo_acktr.config.schema import Config, stored_settings
+from a2c_ppo_acktr.config.schema import OBJECT, Config, stored_settings
 from a2c_ppo_acktr.config.views import PolicyConfig, view
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, State
@@ -69,6 +69,12 @@ def saved_policy(state: State, source: str, group: str | None = None) -> SavedPo
 
 
 def rebuild_policy(saved: SavedPolicy) -> ActorCritic:
+    for name, value in saved.config.network_kwargs.items():
+        if saved.config.network and isinstance(value, dict) and OBJECT in value:
+            raise UsageError(
+                f"The network's keyword {name!r} was a {value[OBJECT]}, which a run does not "
+                "store. Give it again, with load_policy(run, network_kwargs=...)."
+            )
     policy = build_policy(view(saved.config, PolicyConfig, precision="float32"), saved.spec)
     try:
         policy.load_state_dict(saved.weights)

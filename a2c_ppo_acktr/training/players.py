@@ -31,6 +31,7 @@ def stored_spec(config: Config, spec: GroupSpec) -> GroupSpec:
 def build_player(
     policy: ActorCritic, spec: GroupSpec, config: Config, steps: int, noise: torch.Generator | None
 ) -> RolloutPlayer:
+    spec = dataclasses.replace(spec, actions=policy.noise_layout)
     kept, frames = stored_spec(config, spec), policy.frame_stack
     storage = RolloutStorage(kept, steps, policy.log_std.device, frames, policy.memory_size)
     if config.on_device:
@@ -68,9 +69,17 @@ def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:
         require_same_spaces(saved.spec, spec, name)
         return rebuild_policy(saved)
     trained = rebuild_policy(saved)
+    spec = dataclasses.replace(spec, action_space=saved.spec.action_space)  # it keeps its bounds
     policy = build_policy(view(saved.config, PolicyConfig, precision="float32"), spec)
-    policy.encoder, policy.memory, policy.actor = trained.encoder, trained.memory, trained.actor
-    policy.log_std = trained.log_std
+    fresh = policy.state_dict()
+    # What has another shape here belongs to a critic: no network may act on a critic's keys.
+    kept = {
+        name: tensor
+        for name, tensor in saved.weights.items()
+        if not name.startswith(("scaler.", "critic.", "critic_encoder."))
+        and tensor.shape == fresh.get(name, torch.zeros(0)).shape
+    }
+    policy.load_state_dict(kept, strict=False)
     statistics = dict(trained.scaler.normalised_parts())
     for part, moments in policy.scaler.normalised_parts():
         if not part.critic_only:
@@ -95,6 +104,7 @@ def seeded_generator(seed: int, device: torch.device) -> torch.Generator:
 def _inference_player(
     policy: ActorCritic, spec: GroupSpec, noise: torch.Generator | None
 ) -> InferencePlayer:
+    spec = dataclasses.replace(spec, actions=policy.noise_layout)
     storage = RolloutStorage(spec, 1, policy.log_std.device, policy.frame_stack, policy.memory_size)
     link = link_to(storage.records)
     return InferencePlayer(storage, link, MaskedActor(policy, storage, link.download), noise)

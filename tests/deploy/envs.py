@@ -84,6 +84,10 @@ def screens(high=255):
     return Spaces(spaces.Box(0, high, (36, 44, 1), np.uint8), spaces.Discrete(4))
 
 
+def steering():
+    return Spaces(spaces.Box(0, 1, (9, 11, 2)), spaces.Box(-50, 50, (2,)))
+
+
 def cameras():
     """Two of the keys would make the same identifier."""
     observations = {

@@ -29,6 +29,11 @@ KINDS = {
     "masks": {"env_name": f"{ENVS}:vectors", "env_kwargs": {"masked": True}},
     "nested": {"env_name": f"{ENVS}:nested", "critic_keys": ["secret.depth"]},
     "cameras": {"env_name": f"{OURS}:cameras", "frame_stack": 2},
+    "state-std": {"env_name": f"{OURS}:forces", "distribution": "state-std", "layer_norm": True},
+    "tanh": {"env_name": f"{OURS}:forces", "distribution": "tanh", "activation": "elu"},
+    "beta": {"env_name": "tests.policy.envs:Hybrid", "distribution": "beta", "activation": "silu"},
+    "gsde": {"env_name": f"{OURS}:forces", "distribution": "gsde", "activation": "gelu"},
+    "impala": {"env_name": f"{OURS}:steering", "cnn": "impala"},
 }
 
 
@@ -37,6 +42,7 @@ class Moment(NamedTuple):
     observation: object
     mask: object
     action: object
+    value: float = 0.0
 
 
 class Taping(gymnasium.Wrapper):
@@ -68,7 +74,8 @@ def save_policy(path, **settings):
         Taping.tape.clear()
         with torch.no_grad():
             trainer.collector.collect(40)
-        tape = list(Taping.tape)
+        values = learner.player.storage.values[:40, 0].tolist()
+        tape = [each._replace(value=v) for each, v in zip(Taping.tape, values, strict=True)]
         specs = {MAIN_GROUP: make_envs(trainer.config).spec}
         state = policies_state(trainer.config, specs, {MAIN_GROUP: learner.policy})
     path.parent.mkdir(parents=True, exist_ok=True)

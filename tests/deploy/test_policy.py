@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from a2c_ppo_acktr import UsageError, load_policy
 from a2c_ppo_acktr.runs.checkpoints import read_checkpoint, serialise
-from tests.deploy.policies import KINDS, flat
-from tests.support.runs import tiny_run
+from tests.deploy.policies import KINDS, flat, save_policy
+from tests.support.runs import ENVS, tiny_run
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -21,6 +22,64 @@ def test_it_acts_as_the_collector_did(saved, kind):
         action = policy(moment.observation, moment.mask)
         assert space.contains(action)
         np.testing.assert_allclose(flat(space, action), flat(space, moment.action), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["lstm-stack", "cnn-stack", "nested", "beta"])
+def test_each_row_of_a_batch_acts_as_it_would_alone(saved, kind):
+    path, tape = saved(kind)
+    policy = load_policy(path)
+    seen, space = policy.observation_space, policy.action_space
+    starts = [index for index, moment in enumerate(tape) if moment.first][:3]
+    for step, moments in enumerate(zip(*(tape[start:] for start in starts), strict=False)):
+        flags, batch = [each.first for each in moments], [each.observation for each in moments]
+        if step % 2:  # as a vector environment gives it, or else as a list
+            batch = concatenate(seen, batch, create_empty_array(seen, 3))
+        policy.reset(flags if step % 2 else np.flatnonzero(flags))
+        masks = None if tape[0].mask is None else np.array([each.mask for each in moments])
+        assert policy.value(batch).shape == (3,)
+        actions = iterate(batch_space(space, 3), policy.act(batch, masks))
+        for action, moment in zip(actions, moments, strict=True):
+            np.testing.assert_allclose(flat(space, action), flat(space, moment.action), atol=1e-5)
+
+
+def test_values_are_the_collectors_and_need_what_the_critic_sees(tmp_path):
+    settings = {"critic_keys": ["secret"], "frame_stack": 2, "recurrent_policy": True}
+    tape = save_policy(tmp_path / "p.pt", env_name=f"{ENVS}:nested", **settings)
+    policy = load_policy("p.pt")
+    for moment in tape:
+        if moment.first:
+            policy.reset()
+        assert policy.value(moment.observation) == pytest.approx(moment.value, abs=1e-5)
+        policy(moment.observation)
+    public = {key: each for key, each in tape[0].observation.items() if key != "secret"}
+    with pytest.raises(UsageError, match=r"cannot give a value.*'secret'"):
+        policy.value(public)
+    policy(public)
+    with pytest.raises(UsageError, match="came without the entries of --critic-keys"):
+        policy.value(tape[0].observation)
+
+
+def test_a_bad_batch_is_named(saved):
+    policy, plain = load_policy(saved("gru")[0]), load_policy(saved("masks")[0])
+    policy.act(np.zeros((3, 5)))
+    for call, message in [
+        (lambda: policy.act(np.zeros((2, 5))), "remembers 3 episode"),
+        (lambda: policy.reset([True, False]), "a flag for each row"),
+        (lambda: policy.act([]), "empty"),
+        (lambda: policy.act(3), "For a single observation"),
+        (lambda: plain.act(np.zeros((2, 5)), np.ones((3, 4))), "3 action masks for 2"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            call()
+    assert [len(plain.act(np.zeros((n, 5)), np.ones((n, 4)))) for n in (2, 5)] == [2, 5]
+
+
+def test_a_change_to_the_module_counts(saved):
+    policy = load_policy(saved("discrete")[0])
+    for option in range(4):
+        with torch.no_grad():
+            policy.module.actor[-1].bias[option] = 100 * (option + 1)
+        assert policy(np.zeros(5)) == option - 1
 
 
 def test_it_needs_neither_critic_keys_nor_text(saved):

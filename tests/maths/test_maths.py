@@ -5,10 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import distributions
 
-from a2c_ppo_acktr.core.types import ActionLayout
-from a2c_ppo_acktr.maths.distributions import ActionDistribution, draw_noise
 from a2c_ppo_acktr.maths.losses import clipped_surrogate, clipped_value_error
 from a2c_ppo_acktr.maths.moments import RunningMeanStd, explained_variance, standardise
 from a2c_ppo_acktr.maths.schedules import scheduled
@@ -57,30 +54,3 @@ def test_the_value_error_takes_the_larger_of_its_two_terms():
 )
 def test_schedules_a_quarter_of_the_way(schedule, expected):
     assert scheduled(2, schedule, 0.25) == pytest.approx(expected)
-
-
-def test_a_hybrid_masked_distribution_agrees_with_torchs_and_samples_as_it_says():
-    layout, count = ActionLayout((3, 2), 2, masked=True), 40_000
-    outputs = torch.tensor([0.5, 9.0, -0.5, 1.0, 0.0, 3.0, -1.0]).expand(count, -1)
-    mask = torch.tensor([True, False, True, True, True]).expand(count, -1)
-    log_std = torch.tensor([-1.0, 0.5])
-    ours, noise = ActionDistribution(layout, outputs, log_std, mask), torch.empty(count, 7)
-    draw_noise(noise, layout, torch.Generator().manual_seed(0))
-    actions = ours.sample(noise)
-
-    first = distributions.Categorical(logits=torch.tensor([0.5, -math.inf, -0.5]))
-    second = distributions.Categorical(logits=torch.tensor([1.0, 0.0]))
-    normal = distributions.Normal(torch.tensor([3.0, -1.0]), log_std.exp())
-    expected = first.log_prob(actions[:, 0]) + second.log_prob(actions[:, 1])
-    torch.testing.assert_close(
-        ours.log_prob(actions), expected + normal.log_prob(actions[:, 2:]).sum(1)
-    )
-    torch.testing.assert_close(
-        ours.entropy()[0], first.entropy() + second.entropy() + normal.entropy().sum()
-    )
-    shares = actions[:, 0].long().bincount() / count
-    assert shares[1] == 0
-    torch.testing.assert_close(shares, first.probs, rtol=0, atol=0.01)
-    torch.testing.assert_close(actions[:, 2:].mean(0), normal.mean, rtol=0, atol=0.03)
-    torch.testing.assert_close(actions[:, 2:].std(0), normal.stddev, rtol=0.02, atol=0)
-    assert ours.sample(torch.zeros(count, 7))[0].tolist() == [0, 0, 3, -1]

@@ -186,7 +186,7 @@ def test_a_recurrent_policys_first_ratio_is_one(settings):
             for learner in trainer.learners.values():
                 storage, rows = learner.player.storage, 0
                 for batch in storage.minibatches(2, None, trainer.config.chunk_length):
-                    log_probs, _, values = learner.policy.evaluate(batch.inputs, batch.actions)
+                    log_probs, _, values, *_ = learner.policy.evaluate(batch.inputs, batch.actions)
                     live = batch.weights.bool()
                     torch.testing.assert_close(log_probs[live], batch.log_probs[live])
                     torch.testing.assert_close(values[live], batch.values[live])
