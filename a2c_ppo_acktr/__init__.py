@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from a2c_ppo_acktr.algo.base import Algorithm
     from a2c_ppo_acktr.algo.ppo import PPO
     from a2c_ppo_acktr.algo.rewards import RewardTransform
+    from a2c_ppo_acktr.analysis.results import load_results
     from a2c_ppo_acktr.config.files import load_config
     from a2c_ppo_acktr.config.schema import Config
     from a2c_ppo_acktr.core.errors import RunError, UsageError
+    from a2c_ppo_acktr.deploy.evaluate import evaluate
     from a2c_ppo_acktr.deploy.policy import Policy, load_policy
     from a2c_ppo_acktr.policy.actor_critic import ActorCritic
     from a2c_ppo_acktr.training.run import Run, resume, train
@@ -30,8 +32,10 @@ __all__ = [
     "RunError",
     "Summary",
     "UsageError",
+    "evaluate",
     "load_config",
     "load_policy",
+    "load_results",
     "resume",
     "train",
 ]
@@ -53,7 +57,9 @@ _MODULES = {
     "RunError": "core.errors",
     "Summary": "training.summary",
     "UsageError": "core.errors",
+    "evaluate": "deploy.evaluate",
     "load_config": "config.files",
+    "load_results": "analysis.results",
     "load_policy": "deploy.policy",
     "resume": "training.run",
     "train": "training.run",

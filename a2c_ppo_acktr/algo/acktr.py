@@ -7,6 +7,8 @@ import torch
 from a2c_ppo_acktr.algo.a2c import A2C
 from a2c_ppo_acktr.algo.kfac import KFAC, factor_bytes
 from a2c_ppo_acktr.config.algorithms import ACKTRTraits
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.maths.continuous import Normal, SquashedNormal
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, Evaluation
 from a2c_ppo_acktr.rollout.storage import Minibatch
 
@@ -20,7 +22,14 @@ class ACKTR(A2C, ACKTRTraits):
     def optimiser(self) -> KFAC:
         kfac, rows = KFAC(self.policy, self.config), self.storage.row_numbers[:2].flatten()
         with kfac.watching(len(rows)), torch.no_grad():  # refuses an odd encoder before any work
-            self.policy(self.storage.inputs(rows))
+            distribution = self.policy(self.storage.inputs(rows))[0]
+        spread = self.policy.log_std
+        is_stock = type(getattr(distribution, "continuous", None)) in (Normal, SquashedNormal)
+        if spread.numel() and spread.requires_grad and not is_stock:
+            raise UsageError(
+                "ACKTR knows the curvature of log_std only in the stock distributions. Freeze it "
+                "with requires_grad_(False), or use --algo a2c or ppo."
+            )
         return kfac
 
     def evaluate(self, batch: Minibatch) -> Evaluation:

@@ -39,7 +39,7 @@ class Algorithm(Plugin, Traits, ABC):
     ) -> None:
         super().__init__(policy, storage, config, generator)
         self.lr, self.clip_param = config.lr, config.clip_param
-        self._transient |= {"lr", "clip_param"}
+        self._transient |= {"lr", "clip_param", "optimiser"}
         self.value_loss_coef, self.entropy_coef = config.value_loss_coef, config.entropy_coef
 
     @abstractmethod
@@ -73,10 +73,16 @@ class Algorithm(Plugin, Traits, ABC):
 
     def epoch(self) -> Metrics:
         """``step`` on each minibatch of one pass. Returns the means of their metrics."""
-        count, length = self.minibatches(self.config), self.config.chunk_length or 1
-        indices = self.storage.minibatch_indices(count, self.generator, length)
-        steps = [self.step(sequences, real) for sequences, real in indices]
+        steps = [self.step(sequences, real) for sequences, real in self.minibatch_indices()]
         return {name: torch.stack([each[name] for each in steps]).mean() for name in steps[0]}
+
+    def batches(self) -> Iterator[Minibatch]:
+        """The minibatches of one pass, for a phase of one's own. They are copies."""
+        return (self.minibatch(sequences, real) for sequences, real in self.minibatch_indices())
+
+    def minibatch_indices(self) -> Iterator[tuple[Tensor, Tensor]]:
+        count, length = self.minibatches(self.config), self.config.chunk_length or 1
+        return self.storage.minibatch_indices(count, self.generator, length)
 
     def step(self, sequences: Tensor, real: Tensor) -> dict[str, Tensor]:
         """Gather a minibatch and optimise its loss, without waiting for the device."""

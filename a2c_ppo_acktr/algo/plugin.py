@@ -14,7 +14,7 @@ from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 
-_OURS = {"policy", "storage", "config", "generator", "optimiser", "_constants", "_transient"}
+_OURS = {"policy", "storage", "config", "generator", "_constants", "_transient"}
 
 
 class Plugin:
@@ -82,6 +82,20 @@ class Plugin:
             and not any(value is each for each in (self.policy, self.storage, self.config))
             and (isinstance(value, nn.Module) or not callable(value))
         ]
+
+
+def save_part(part: Any) -> State:
+    """A ``state_dict`` of the user's may hold anything plain, and may forget the optimiser."""
+    if type(part).state_dict.__module__.startswith("a2c_ppo_acktr."):
+        return part.state_dict()
+    ours = part.optimiser.state_dict() if hasattr(type(part), "optimiser") else None
+    return {"own": saved_value(part.state_dict(), type(part).__name__), "optimiser": ours}
+
+
+def load_part(part: Any, state: State) -> None:
+    part.load_state_dict(loaded_value(None, state["own"]) if "own" in state else state)
+    if "own" in state and state["optimiser"]:
+        part.optimiser.load_state_dict(state["optimiser"])
 
 
 def _parameters(optimiser: torch.optim.Optimizer) -> Iterator[nn.Parameter]:

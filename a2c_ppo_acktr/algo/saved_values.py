@@ -1,19 +1,36 @@
 """Turns what a plug-in holds into what a checkpoint can, and back."""
 
 import copy
+import sys
 from collections import deque
+from enum import Enum
+from io import IOBase
 from itertools import zip_longest
+from logging import Logger
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import Space
 from torch import Tensor
 
 from a2c_ppo_acktr.core.errors import RunError
 from a2c_ppo_acktr.core.types import PolicyInput
-from a2c_ppo_acktr.rollout.storage import Minibatch
+from a2c_ppo_acktr.rollout.storage import Minibatch, RolloutStorage
 
 SCALARS = (type(None), bool, int, float, str)
+_NOT_STATE = (
+    torch.device,
+    torch.dtype,
+    np.dtype,
+    PathLike,
+    IOBase,
+    Logger,
+    Enum,
+    Space,
+    RolloutStorage,
+)
 _TUPLES = {kind.__name__: kind for kind in (Minibatch, PolicyInput)}
 
 
@@ -33,8 +50,12 @@ def saved_value(value: Any, name: str) -> Any:
         return ["dict", [[saved_value(each, name) for each in pair] for pair in value.items()]]
     if isinstance(value, list | tuple | deque | set):
         return [type(value).__name__, [saved_value(each, name) for each in value]]
-    if callable(value) or isinstance(value, torch.device | torch.dtype):
+    if callable(value) or isinstance(value, _NOT_STATE):
         return ["kept", None]
+    if hasattr(value, "__dict__") and type(value).__module__ not in sys.stdlib_module_names - {
+        "types"
+    }:
+        return ["object", saved_value(vars(value), name)]
     raise RunError(
         f"{name} holds a {type(value).__name__}, which a checkpoint cannot. Give that class, or "
         "the plug-in, state_dict and load_state_dict methods."
@@ -53,9 +74,9 @@ def loaded_value(now: Any, saved: Any, device: torch.device | None = None) -> An
     kind, data = saved
     if kind in ("array", "number"):
         return data.numpy() if kind == "array" else data.numpy()[()]
-    if kind in ("generator", "numpy generator", "stateful", "kept") and now is None:
+    if kind in ("generator", "numpy generator", "stateful", "kept", "object") and now is None:
         raise RunError(
-            "A plug-in made a module, optimiser or generator after its constructor, so a resume "
+            "A plug-in made a module, optimiser or other object after its constructor, so a resume "
             "has nothing to load it into. Make it in __init__."
         )
     if kind == "generator":
@@ -64,6 +85,8 @@ def loaded_value(now: Any, saved: Any, device: torch.device | None = None) -> An
         now.bit_generator.state = loaded_value(None, data)
     elif kind == "stateful":
         now.load_state_dict(loaded_value(None, data))
+    elif kind == "object":
+        vars(now).update(loaded_value(vars(now), data, device))
     elif kind == "dict":
         old = now if isinstance(now, dict) else {}
         pairs = [(loaded_value(None, key), item) for key, item in data]

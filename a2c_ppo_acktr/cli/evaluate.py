@@ -1,13 +1,11 @@
 """``a2c-ppo eval``."""
 
 import json
-import statistics
 from argparse import Namespace
 from typing import Any
 
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, count, given_settings
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.types import Episode
 
 
 def add_arguments(parser: Parser) -> None:
@@ -30,9 +28,8 @@ def add_playing_arguments(parser: Parser) -> None:
     parser.add_argument("--best", action="store_true", help="the best checkpoint, not the latest")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     overridable = ("env_name", "env_kwargs", "env_backend", "wrapper", "seed", "device")
-    add_settings(
-        parser, (*overridable, "num_workers", "env_timeout", "eval_max_steps"), defaults=False
-    )
+    more = ("num_workers", "env_timeout", "eval_max_steps", "eval_env_kwargs", "log_info", "quiet")
+    add_settings(parser, (*overridable, *more), defaults=False)
 
 
 def add_side_arguments(parser: Parser) -> None:
@@ -51,20 +48,12 @@ def matchup(arguments: Namespace, given: dict[str, Any]) -> Any:
 
 
 def run(arguments: Namespace) -> int:
-    from a2c_ppo_acktr.training.evaluation import saved_evaluator, standings
+    from a2c_ppo_acktr.training.evaluation import saved_evaluator
 
     given = settings(arguments)
     sides = matchup(arguments, given)
     with saved_evaluator(arguments.run, arguments.best, given, sides) as evaluator:
-        episodes, group = evaluator.run(), evaluator.group
-    table = standings(evaluator.rounds)
-    more = {"group": group, "win_rate": table[group]["win_rate"], "groups": table} if table else {}
-    print_scores(episodes, arguments.json, more)
-    for name, row in () if arguments.json else table.items():
-        print(
-            f"  {name}: return {row['mean_return']:.2f} an agent, {row['survivors']:.1f} "
-            f"survivors, won {row['win_rate']:.0%} of the rounds"
-        )
+        print_results(evaluator.results(evaluator.run()), arguments.json)
     return 0
 
 
@@ -73,17 +62,19 @@ def settings(arguments: Namespace) -> dict[str, Any]:
     return given_settings(arguments) | own
 
 
-def print_scores(
-    episodes: list[Episode], as_json: bool, more: dict[str, Any] | None = None
-) -> None:
-    returns = [episode.score for episode in episodes]
-    mean, spread = statistics.fmean(returns), statistics.pstdev(returns)
+def print_results(results: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        lengths = [episode.length for episode in episodes]
-        result = {"mean_return": mean, "std_return": spread, "returns": returns, "lengths": lengths}
-        print(json.dumps(result | (more or {})))
-    else:
+        print(json.dumps(results))
+        return
+    returns = results["returns"]
+    print(
+        f"Mean return of {len(returns)} episodes: {results['mean_return']:.2f} (standard "
+        f"deviation {results['std_return']:.2f}, from {min(returns):.2f} to {max(returns):.2f})"
+    )
+    for name in (name for name in results if name.startswith("info/")):
+        print(f"  {name}: {results[name]:.4g}")
+    for name, row in results.get("groups", {}).items():
         print(
-            f"Mean return of {len(returns)} episodes: {mean:.2f} "
-            f"(standard deviation {spread:.2f}, from {min(returns):.2f} to {max(returns):.2f})"
+            f"  {name}: return {row['mean_return']:.2f} an agent, {row['survivors']:.1f} "
+            f"survivors, won {row['win_rate']:.0%} of the rounds"
         )

@@ -73,6 +73,9 @@ def add_files(parser: Parser) -> None:
     parser.add_argument(
         "--config", metavar="F.toml", help="flags beat this file, which beats the preset"
     )
+    parser.add_argument(
+        "--from-zoo", metavar="F.yml", help="RL Zoo's entry for --env-name, above the preset"
+    )
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -81,7 +84,8 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def config_from(arguments: argparse.Namespace) -> Config:
-    return load_config(preset=arguments.preset, file=arguments.config, **given_settings(arguments))
+    files = {"preset": arguments.preset, "file": arguments.config, "from_zoo": arguments.from_zoo}
+    return load_config(**files, **given_settings(arguments))
 
 
 def flags_page() -> str:

@@ -22,7 +22,10 @@ _VERBS = {
     "eval": ("evaluate", "score a run's policy"),
     "enjoy": ("enjoy", "watch a run's policy, in a window or as a video"),
     "export": ("export", "write a run's policy as one ONNX or torch.export file"),
-    "import": ("import_upstream", "make a run folder of an upstream checkpoint"),
+    "import": (
+        "import_upstream",
+        "make a run folder of a Stable-Baselines3 model or an upstream checkpoint",
+    ),
     "record": ("record", "save a run's episodes as demonstrations"),
     "check-env": ("check_env", "step an environment; report its faults and its speed"),
     "plot": ("plot", "draw learning curves, with seeds grouped"),

@@ -14,8 +14,8 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Namespace) -> int:
     from a2c_ppo_acktr.deploy.record import record
 
-    episodes = record(arguments.run, arguments.out, arguments.best, evaluate.settings(arguments))
-    evaluate.print_scores(episodes, arguments.json)
+    results = record(arguments.run, arguments.out, arguments.best, evaluate.settings(arguments))
+    evaluate.print_results(results, arguments.json)
     if not arguments.json:
-        print(f"Wrote {sum(episode.length for episode in episodes):,} steps to {arguments.out}")
+        print(f"Wrote {sum(results['lengths']):,} steps to {arguments.out}")
     return 0

@@ -43,7 +43,8 @@ def _hint_at_a_preset(arguments: Namespace, config: Config) -> None:
         for field in dataclasses.fields(section)
         if section.__doc__ in ("Machine", "Output")
     }
-    if arguments.preset or arguments.config or "env_name" not in given or given - plain:
+    has_files = arguments.preset or arguments.config or arguments.from_zoo
+    if has_files or "env_name" not in given or given - plain:
         return
     if preset := suiting_preset(config.env_name):
         warn(

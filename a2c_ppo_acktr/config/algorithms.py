@@ -61,6 +61,11 @@ class ACKTRTraits(A2CTraits):
                 "--algo acktr cannot train a --recurrent-policy: K-FAC's factors assume that a "
                 "layer's uses are independent, and steps in time are not. Use --algo a2c or ppo."
             )
+        if config.distribution == "gsde":
+            yield (
+                "--algo acktr cannot train --distribution gsde: K-FAC has no curvature for its "
+                "matrix of deviations. Use --algo a2c or ppo."
+            )
         if config.precision == "bf16":
             yield "--algo acktr needs more digits for its curvature than --precision bf16 has."
 

@@ -17,7 +17,6 @@ from a2c_ppo_acktr.config.foreign_names import hint_for
 from a2c_ppo_acktr.config.schema import Config, settings_of, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 from a2c_ppo_acktr.core.files import read_text
-from a2c_ppo_acktr.core.plugins import Reference
 
 _PRESETS = Path(__file__).parents[1] / "presets"
 _FIELDS = {
@@ -34,19 +33,23 @@ _SYNONYMS = (
 
 
 def load_config(
-    *, preset: str | None = None, file: str | os.PathLike[str] | None = None, **settings: Any
+    *,
+    preset: str | None = None,
+    file: str | os.PathLike[str] | None = None,
+    from_zoo: str | os.PathLike[str] | None = None,
+    **settings: Any,
 ) -> Config:
-    """Build a ``Config``. Keyword settings beat the TOML file, which beats the preset."""
+    """Build a ``Config``. Keywords beat the TOML file, then an RL Zoo entry, then the preset."""
     layers = [_checked_layer(settings)]
     if file is not None:
         from_file = read_toml(Path(file))
         named_in_file = from_file.pop("preset", None)
         preset = named_in_file if preset is None else preset
         layers.insert(0, _checked_layer(from_file, f"{file}: "))
+    if from_zoo is not None:
+        layers.insert(0, _read_zoo(from_zoo, _merge(layers)))
     if preset is not None:
-        algo = _merge(layers).get("algo") or ""
-        family = load_traits(algo).family if ":" in algo else algo  # a subclass reads its base's
-        layers.insert(0, _read_preset(preset, family))
+        layers.insert(0, _read_preset(preset, _family(_merge(layers).get("algo"))))
     return Config(**_merge(layers))
 
 
@@ -55,16 +58,20 @@ def override(config: Config, settings: Mapping[str, Any]) -> Config:
     return Config(**_merge([settings_of(config), _checked_layer(settings)]))
 
 
-def with_env(config: Config, env: Any) -> Config:
-    """Return settings whose environment is what ``env`` builds, if it is given."""
+def env_setting(env: Any) -> dict[str, Any]:
+    """The setting that an ``env`` argument stands for, if one was given."""
     if env is None:
-        return config
+        return {}
     if not isinstance(env, str) and (not callable(env) or hasattr(type(env), "step")):
         raise UsageError(
             "env must be a class or a function that builds an environment, since a run needs "
             f"several; not a {type(env).__name__}. Pass its class, or a lambda."
         )
-    return dataclasses.replace(config, env_name=env if isinstance(env, str) else Reference.to(env))
+    return {"env_name": env}
+
+
+def with_env(config: Config, env: Any) -> Config:
+    return dataclasses.replace(config, **env_setting(env))
 
 
 def override_for_play(trained: Config, settings: Mapping[str, Any]) -> Config:
@@ -122,6 +129,20 @@ def _read_preset(name: Any, algo: str | None) -> dict[str, Any]:
     common = {key: value for key, value in preset.items() if not isinstance(value, dict)}
     own = _checked_layer(common | preset.get(algo, {}), f"preset {name}: ")
     return _merge([_read_preset(base, algo), own]) if base else own
+
+
+def _read_zoo(path: str | os.PathLike[str], given: dict[str, Any]) -> dict[str, Any]:
+    from a2c_ppo_acktr.config.zoo import zoo_settings  # --help need not wait for PyYAML
+
+    if "env_name" not in given:
+        raise UsageError("--from-zoo takes the entry for an environment. Add --env-name.")
+    settings = zoo_settings(Path(path), given["env_name"], _family(given.get("algo")))
+    return _checked_layer(settings, f"{path}: ")
+
+
+def _family(algo: str | None) -> str | None:
+    """A subclass takes the settings that were made for its base."""
+    return load_traits(algo).family if algo and ":" in algo else algo
 
 
 def _checked_layer(values: Mapping[str, Any], source: str = "") -> dict[str, Any]:

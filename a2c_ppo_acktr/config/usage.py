@@ -60,8 +60,10 @@ def _by_settings(c: Config) -> Iterator[_Rule]:
     yield ["learn_slots"], c.multi_agent, "without --env-backend magent or pettingzoo"
     played = any(not entry.endswith(("=random", "=still")) for entry in c.group_policy)
     yield ["group_epsilon"], played, "without --group-policy GROUP=RUN"
-    has_layers = c.hidden_sizes or c.critic_hidden_sizes or c.network
-    yield ["activation", "layer_norm"], has_layers, "without hidden layers. Add --hidden-sizes"
+    yield ["log_info"], c.env_backend != "magent", "on MAgent2's games, which have no infos"
+    has_spread = c.distribution != "beta" or c.network
+    yield ["log_std_init", "reset_log_std"], has_spread, "with --distribution beta"
+    yield ["cnn_features"], c.cnn != "none", "with --cnn none"
     yield ["cnn", "cnn_features"], not c.encoder or c.gail or c.critic_keys, "beside --encoder"
     on_gpu = c.device.startswith("cuda")
     yield ["cuda_deterministic", "cuda_graphs"], on_gpu, "on the CPU"
@@ -72,7 +74,12 @@ def _by_spaces(c: Config, specs: Collection[GroupSpec]) -> Iterator[_Rule]:
     parts = [part for spec in specs for part in spec.parts]
     continuous = ["log_std_init", "distribution", "sde_sample_freq", "reset_log_std"]
     yield continuous, any(spec.actions.continuous for spec in specs), "on discrete actions"
-    yield ["cnn", "cnn_features"], any(part.is_image for part in parts), "without images"
+    has_images = any(part.is_image for part in parts)
+    yield ["cnn", "cnn_features"], has_images or c.cnn == "none", "without images"
+    has_layers = c.hidden_sizes or c.critic_hidden_sizes or c.network
+    has_cnn = has_images and c.cnn != "none" and not c.encoder
+    for name, counts in (("activation", has_layers), ("layer_norm", has_layers or has_cnn)):
+        yield [name], counts, "without hidden layers. Add --hidden-sizes"
     has_screens = any(part.is_screen for part in parts)
     yield ["cnn"], has_screens or c.cnn in ("none", "impala"), "on images this small"
     has_statistics = c.normalize_obs and any(part.scale is None for part in parts)

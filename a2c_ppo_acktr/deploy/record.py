@@ -10,7 +10,7 @@ from torch import Tensor
 from a2c_ppo_acktr.algo.gail.recorded import recording
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.seeding import Stream
-from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, Trajectory
+from a2c_ppo_acktr.core.types import MAIN_GROUP, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.runs.checkpoints import serialise
 from a2c_ppo_acktr.runs.outputs import output_path, replacing
@@ -19,7 +19,7 @@ from a2c_ppo_acktr.training.evaluation import saved_evaluator
 
 def record(
     run: str | os.PathLike[str], out: str, best: bool, settings: Mapping[str, Any]
-) -> list[Episode]:
+) -> dict[str, Any]:
     path = output_path(out, "--out", (".pt",))
     chunks: list[list[Tensor]] = []
 
@@ -53,4 +53,4 @@ def record(
         partial.write_bytes(
             serialise(recording(trajectories, spec, config.env_name, config.critic_keys))
         )
-    return episodes
+    return evaluator.results(episodes)

@@ -10,12 +10,13 @@ import torch
 from a2c_ppo_acktr.algo.gail.cloning import clone_behaviour
 from a2c_ppo_acktr.algo.gail.demonstrations import fingerprint, load_demonstrations
 from a2c_ppo_acktr.algo.gail.reward import Discriminator, Gail
+from a2c_ppo_acktr.algo.plugin import save_part
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, Transform
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config, for_one_of
 from a2c_ppo_acktr.config.views import AlgorithmConfig, GailConfig, PolicyConfig, view
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.machine import format_bytes, keep_freed_memory, usable_memory
 from a2c_ppo_acktr.core.plugins import construct
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
@@ -27,6 +28,7 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initial
 from a2c_ppo_acktr.rollout.collector import Collector, GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.rollout.value_checks import ValueChecks
 from a2c_ppo_acktr.runs.trackers import require_trackers
 from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.players import (
@@ -98,14 +100,19 @@ def check(config: Config) -> Config:
     require_trackers(config.trackers)
     planned = plan(config)
     for team in planned.mapping.teams.values():
-        learner = build_learner(planned.config, team.spec, torch.device(planned.config.device))
+        learner = build_learner(
+            planned.config, team.spec, torch.device(planned.config.device), only_check=True
+        )
         if learner.initialise:
             learner.initialise(team.groups[0])
     return dataclasses.replace(planned.config, engine=learner.engine)
 
 
-def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Learner:
-    policy = build_policy(view(config, PolicyConfig), spec).to(device)
+def build_learner(
+    config: Config, spec: GroupSpec, device: torch.device, only_check: bool = False
+) -> Learner:
+    rows = config.rollout_size // config.minibatches if device.type == "cpu" else 2
+    policy = build_policy(view(config, PolicyConfig), spec, rows).to(device)
     _require_room(config, spec, policy, device)
     if spec.has_screens and device.type == "cpu":
         keep_freed_memory()
@@ -127,6 +134,11 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
         if not hasattr(plugin, "storage"):
             raise UsageError(f"{flag}: {kind.__name__}.__init__ must call super().__init__(*args).")
         plugin.finish_building()
+        try:
+            if not kind.__module__.startswith("a2c_ppo_acktr."):
+                save_part(plugin)  # now, and not at the first checkpoint
+        except RunError as error:
+            raise UsageError(f"{flag}: {error}") from None
         return plugin
 
     is_own = ":" in config.algo
@@ -141,8 +153,15 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
     learner = Learner(policy, player, rewards, algorithm, generators)
     if config.gail:
         _add_imitation(learner, view(config, GailConfig), config.seed, spec, device)
-    learner.engine = attach_engine(config, player, algorithm, rewards)
+    learner.engine = attach_engine(config, player, algorithm, rewards, only_check)
     learner.updates_statistics = not config.freeze_obs_stats
+    normalised = [
+        part for part, _ in policy.scaler.normalised_parts() if learner.updates_statistics
+    ]
+    is_raw = not (config.clip_rewards or config.gail or config.reward_transform)
+    learner.check_values = ValueChecks(
+        player.storage, normalised, bool(config.normalize_reward) and is_raw
+    )
     if is_own or config.reward_transform:
         learner.plugin_seed = derive_seed(config.seed, Stream.UPDATE, distributed.rank())
     if config.init_from:
@@ -171,6 +190,7 @@ def _add_imitation(
 def _require_room(
     config: Config, spec: GroupSpec, policy: ActorCritic, device: torch.device
 ) -> None:
+    spec = dataclasses.replace(spec, actions=policy.noise_layout)  # gSDE's is large
     kept, shape = stored_spec(config, spec), (resolved(config.frame_stack), policy.memory_size)
     needed = RolloutStorage.bytes_needed(kept, config.num_steps, *shape)
     if kept.slots < spec.slots:  # the latest step of every agent

@@ -15,6 +15,7 @@ from a2c_ppo_acktr.core.types import State, UpdateResult
 from a2c_ppo_acktr.training.evaluation import Evaluator, info_means
 from a2c_ppo_acktr.training.plugins import user_code
 
+_LONGEST_GAME = 30_000  # steps; Atari's end at 27,000
 _FEWEST_EPISODES = 10  # in a mean that may end a run
 
 
@@ -30,6 +31,25 @@ class Evaluation:
         episodes = self._evaluator.run()
         update.metrics["eval_return"] = statistics.fmean(each.score for each in episodes)
         update.metrics.update({EVAL_PREFIX + k: mean for k, mean in info_means(episodes).items()})
+
+
+class TimeLimitHint:
+    """Says so when no episode ends. A stock environment gets longer, since some games are long."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._is_settled = config, config.multi_agent
+
+    def on_update(self, run: Any, update: UpdateResult) -> None:
+        self._is_settled |= update.metrics["episodes"] > 0
+        steps = update.env_steps // self._config.num_processes
+        is_own = ":" in self._config.env_name
+        if not self._is_settled and (steps > _LONGEST_GAME or (is_own and update.is_last)):
+            self._is_settled = True
+            warn(
+                f"No episode has ended in {steps:,} steps, so there are no returns. If "
+                f"{self._config.env_name} never ends, give it a time limit: --wrapper "
+                """'gymnasium.wrappers:TimeLimit {"max_episode_steps": 1000}'"""
+            )
 
 
 class Goals:

@@ -3,6 +3,8 @@
 import dataclasses
 import os
 import statistics
+import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
@@ -10,7 +12,8 @@ from typing import Any, NamedTuple
 from a2c_ppo_acktr.config.files import override, override_for_play
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.config.views import env_view
-from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
+from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint, warn
+from a2c_ppo_acktr.core.plugins import name_of
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, MultiAgentEpisode, State
 from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
@@ -29,13 +32,16 @@ from a2c_ppo_acktr.training.players import (
     frozen_opponent,
     seeded_generator,
 )
+from a2c_ppo_acktr.training.plugins import require_objects
 from a2c_ppo_acktr.training.policy_mapping import RANDOM, group_policies, require_groups
 
 _MOST_SLOTS = 16
 _STEPS_AT_ONCE = 32
+_SECONDS_BETWEEN_LINES = 5.0
 _FOR_PLAY = {  # in place of the machine and the size of the training run
     **{"device": "cpu", "engine": "torch", "num_workers": None, "num_threads": 1, "num_lanes": 1},
     **{"num_steps": 1, "num_mini_batch": 1, "chunk_length": None, "num_env_steps": 2**62},
+    **{"best_by": None, "stop_at": None},
 }
 
 
@@ -67,12 +73,15 @@ class Evaluator:
         matchup: Matchup = _AS_TRAINED,
         copies: int | None = None,
         stream: Stream = Stream.EVALUATION,
+        first_index: int | None = None,
     ) -> None:
         most = config.num_processes if config.multi_agent else _MOST_SLOTS
         copies = copies or min(config.eval_episodes, most)
         self.config, self._seed = config, derive_seed(config.seed, stream)
         self._device = next(iter(policies.values())).log_std.device
-        self.source = source = make_envs(env_view(config, copies), str(self._device))
+        own = {"env_kwargs": config.env_kwargs | config.eval_env_kwargs}
+        envs = env_view(config, copies, first_env_index=first_index or config.num_processes, **own)
+        self.source = source = make_envs(envs, str(self._device))
         self.group = matchup.group or next(iter(policies))
         require_groups("--group", [self.group, *policies], source.groups)
         for group, policy in policies.items():
@@ -81,7 +90,8 @@ class Evaluator:
         self._quotas = [cut.stop - cut.start for cut in even_slices(config.eval_episodes, copies)]
         self.rounds: list[MultiAgentEpisode] = []  # behind the latest episodes of many agents
         self.as_trained: set[str] = set()  # the groups whose --group-policy still plays
-        self._steps, self._noise = 1 if config.multi_agent else _STEPS_AT_ONCE, None
+        is_watched = config.multi_agent or config.eval_max_steps != Config.eval_max_steps
+        self._steps, self._noise = 1 if is_watched else _STEPS_AT_ONCE, None
         self.players: dict[str, Any]
         if config.multi_agent:
             self.players = self._sides(policies, matchup)
@@ -101,6 +111,7 @@ class Evaluator:
         if self._noise is not None:
             self._noise.manual_seed(self._seed)
         self.collector.reset()
+        next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
         while any(owed):
             if watch and self.config.multi_agent:
                 watch()
@@ -115,14 +126,44 @@ class Evaluator:
             if watch and not self.config.multi_agent:
                 watch()
             yield from self._cut_short(owed, lengths)
+            if any(owed) and time.monotonic() > next_line and not self.config.quiet:
+                next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+                self._show_progress(owed, lengths)
 
     def run(self, watch: Callable[[], None] | None = None) -> list[Episode]:
         """Return a single agent's episodes slot by slot, and rounds as they ended."""
         episodes = list(self.play(watch))
         return episodes if self.rounds else sorted(episodes, key=lambda episode: episode.slot)
 
+    def results(self, episodes: list[Episode]) -> dict[str, Any]:
+        """What ``eval --json`` prints of the latest episodes."""
+        returns = [each.score for each in episodes]
+        results: dict[str, Any] = {
+            "mean_return": statistics.fmean(returns),
+            "std_return": statistics.pstdev(returns),
+            "returns": returns,
+            "lengths": [each.length for each in episodes],
+        }
+        results |= {f"info/{key}": mean for key, mean in info_means(episodes).items()}
+        if table := _standings(self.rounds):
+            results |= {
+                "group": self.group,
+                "win_rate": table[self.group]["win_rate"],
+                "groups": table,
+            }
+        return results
+
     def close(self) -> None:
         self.collector.close()
+
+    def _show_progress(self, owed: list[int], lengths: list[int]) -> None:
+        total, config = sum(self._quotas), self.config
+        if total < sys.maxsize:  # or it is being watched
+            longest = max(length for debt, length in zip(owed, lengths, strict=True) if debt)
+            eprint(
+                f"Evaluating: {total - sum(owed)} of {total} episodes done; one is at step "
+                f"{longest:,}, of at most {config.eval_max_steps:,} (--eval-max-steps)"
+            )
 
     def _cut_short(self, owed: list[int], lengths: list[int]) -> Iterator[Episode]:
         longest = self.config.eval_max_steps
@@ -166,6 +207,31 @@ class Evaluator:
 
 
 @contextmanager
+def evaluating(
+    trained: Config,
+    policies: Mapping[str, ActorCritic],
+    settings: Mapping[str, Any],
+    matchup: Matchup = _AS_TRAINED,
+    **options: Any,
+) -> Iterator[Evaluator]:
+    """By default on the CPU, and in the environment that the training evaluated in."""
+    size: dict[str, Any] = {} if trained.multi_agent else {"num_processes": _MOST_SLOTS}
+    if "env_name" not in settings or settings["env_name"] == trained.env_name:
+        size |= {"env_kwargs": trained.env_kwargs | trained.eval_env_kwargs}
+    elif callable(settings["env_name"]):  # it says itself how it is built
+        same = name_of(settings["env_name"]) == trained.env_name
+        size |= {} if same else {"env_kwargs": {}}
+    played = override(trained, _FOR_PLAY | size | {"eval_env_kwargs": {}})
+    config = override_for_play(played, settings)
+    require_objects(config, ["env_kwargs"])
+    for policy in policies.values():
+        policy.to(pick_device(config))
+    evaluator = Evaluator(config, policies, matchup, first_index=trained.num_processes, **options)
+    with closing(evaluator), repeatable_arithmetic(config):
+        yield evaluator
+
+
+@contextmanager
 def saved_evaluator(
     run: str | os.PathLike[str],
     best: bool,
@@ -173,19 +239,11 @@ def saved_evaluator(
     matchup: Matchup = _AS_TRAINED,
     **options: Any,
 ) -> Iterator[Evaluator]:
-    """For saved policies, by default on the CPU and in the environment that they trained in."""
     state = read_policies(run, best)
     trained = stored_config(state, str(run))
     matchup.require_sides(trained, run)
-    size = {} if trained.multi_agent else {"num_processes": _MOST_SLOTS}
-    config = override_for_play(override(trained, _FOR_PLAY | size), settings)
     policies = _saved_policies(state, str(run), matchup)
-    for policy in policies.values():
-        policy.to(pick_device(config))
-    with (
-        closing(Evaluator(config, policies, matchup, **options)) as evaluator,
-        repeatable_arithmetic(config),
-    ):
+    with evaluating(trained, policies, settings, matchup, **options) as evaluator:
         for group, then in state.get("trainer", {}).get("opponents", {}).items():
             now = evaluator.players[group].weights_sha256
             if group in evaluator.as_trained and now != then["weights_sha256"]:
@@ -205,12 +263,12 @@ def info_means(episodes: list[Episode]) -> dict[str, float]:
     """Each over the episodes that had it."""
     values: dict[str, list[float]] = {}
     for episode in episodes:
-        for key, value in getattr(episode, "infos", {}).items():
+        for key, value in episode.infos.items():
             values.setdefault(key, []).append(value)
     return {key: statistics.fmean(each) for key, each in values.items()}
 
 
-def standings(rounds: list[MultiAgentEpisode]) -> dict[str, dict[str, Any]]:
+def _standings(rounds: list[MultiAgentEpisode]) -> dict[str, dict[str, Any]]:
     """By group. A draw is nobody's win."""
     return {
         group: {

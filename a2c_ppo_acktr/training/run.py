@@ -20,7 +20,7 @@ from a2c_ppo_acktr.runs.manifest import read_manifest, record_repeatability
 from a2c_ppo_acktr.runs.trackers import require_trackers
 from a2c_ppo_acktr.training import data_parallel
 from a2c_ppo_acktr.training.build import assemble
-from a2c_ppo_acktr.training.callbacks import Evaluation, Goals, UserCallbacks
+from a2c_ppo_acktr.training.callbacks import Evaluation, Goals, TimeLimitHint, UserCallbacks
 from a2c_ppo_acktr.training.checkpointer import Checkpointer
 from a2c_ppo_acktr.training.logger import Logger
 from a2c_ppo_acktr.training.metrics import checked_metrics, require_known_goals
@@ -169,7 +169,8 @@ class Run:
         if opened.evaluator and config.eval_interval:
             self._evaluation = Evaluation(opened.evaluator, config.eval_interval)
         users = self._callbacks if self._callbacks.objects else None
-        self._before_the_user: list[Any] = [each for each in (self._evaluation, users) if each]
+        in_order = (TimeLimitHint(config), self._evaluation, users)
+        self._before_the_user: list[Any] = [each for each in in_order if each]
         title = (
             f"{config.algo_name} on {config.num_processes} x {config.env_name}: {config.engine} "
             f"engine on {config.device}, {trainer.collector.envs.workers} worker(s), "

@@ -4,12 +4,13 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
 
 import torch
 
 from a2c_ppo_acktr.algo.base import Algorithm
+from a2c_ppo_acktr.algo.plugin import load_part, save_part
 from a2c_ppo_acktr.algo.rewards import Transform
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
@@ -39,6 +40,7 @@ class Learner:
     engine: Any = "torch"
     initialise: Callable[[str], None] | None = None  # from another run's policy for this group
     updates_statistics: bool = True
+    check_values: Callable[[], None] = field(default=lambda: None)
     plugin_seed: int | None = None  # where the user's code takes part in an update
 
     @property
@@ -48,6 +50,7 @@ class Learner:
     def update(self, progress: float, number: int = 0) -> dict[str, float]:
         metrics: dict[str, SupportsFloat] = {}
         storage = self.player.storage
+        self.check_values()
         if not storage.spec.sparse_live or storage.live[:-1].any():
             with self._seeded(number):
                 for transform in self.rewards:
@@ -68,8 +71,8 @@ class Learner:
         return {
             "data_sha256": self.data_sha256,
             "storage": self.player.state_dict(),
-            "rewards": [transform.state_dict() for transform in self.rewards],
-            "updater": self.algorithm.state_dict(),
+            "rewards": [save_part(transform) for transform in self.rewards],
+            "updater": save_part(self.algorithm),
             "generators": [{each.device.type: each.get_state()} for each in self.generators],
         }
 
@@ -78,8 +81,8 @@ class Learner:
             raise UsageError("The demonstrations have changed since the run began. Put them back.")
         self.player.load_state_dict(state["storage"])
         for transform, saved in zip(self.rewards, state["rewards"], strict=True):
-            transform.load_state_dict(saved)
-        self.algorithm.load_state_dict(state["updater"])
+            load_part(transform, saved)
+        load_part(self.algorithm, state["updater"])
         for generator, saved in zip(self.generators, state["generators"], strict=True):
             if generator.device.type in saved:  # another kind of device has another generator
                 generator.set_state(saved[generator.device.type])
@@ -120,6 +123,7 @@ class Trainer:
             for _ in range(math.ceil(self.config.warmup_steps / self.config.num_steps)):
                 steps += self._collect().steps
                 for learner in learners:
+                    learner.check_values()
                     learner.player.actor.refresh_statistics()
                     learner.player.storage.after_update()
             self.collector.reset()
@@ -163,7 +167,7 @@ class Trainer:
 
     def ask_envs(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
         """Return what a method of the environments gives, on each rank."""
-        return [getattr(self.collector.envs, method, lambda: None)(*arguments, **keywords)]
+        return [getattr(self.collector.envs, method)(*arguments, **keywords)]
 
     def why_unrepeatable(self) -> str | None:
         return next(filter(None, self.ask_envs("why_unrepeatable")), None)
@@ -173,9 +177,11 @@ class Trainer:
 
     def restart_episodes(self) -> None:
         """With new seeds: the old ones would play the run's first episodes over again."""
+        calls = self.collector.envs.calls
         self.collector.close()
         seed = derive_seed(self.config.seed, Stream.RESTART, self.updates)
         self.collector.envs = self._open_envs(seed)
+        self.collector.envs.repeat_calls(calls)
         self.collector.reset()
 
     def state_dict(self) -> State:

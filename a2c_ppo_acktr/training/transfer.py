@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import torch
-
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, Transform
 from a2c_ppo_acktr.config.fields import flag, names_of
 from a2c_ppo_acktr.config.schema import Config
@@ -73,8 +71,7 @@ def initialise(
         )
     policy.load_state_dict(weights)
     if config.reset_log_std:
-        with torch.no_grad():
-            policy.log_std.fill_(config.log_std_init)
+        policy.reset_log_std()
     # The critic's values are in the units of the scaled rewards.
     for transform in rewards:
         if isinstance(transform, ReturnScaling) and (moments := _return_statistics(state, group)):

@@ -1,0 +1,42 @@
+"""``evaluate``: what ``a2c-ppo eval --json`` gives, from Python."""
+
+import os
+from typing import Any
+
+from a2c_ppo_acktr.config.files import env_setting
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.deploy.policy import Policy
+from a2c_ppo_acktr.training.evaluation import evaluating, saved_evaluator
+from a2c_ppo_acktr.training.run import EnvMaker, Run
+
+
+def evaluate(
+    run_or_policy: str | os.PathLike[str] | Run | Policy,
+    episodes: int | None = None,
+    env: EnvMaker | None = None,
+    *,
+    best: bool = False,
+    deterministic: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score a run folder or checkpoint, a loaded ``Policy``, or a ``Run`` as it stands.
+
+    Returns ``mean_return``, ``std_return``, ``returns``, ``lengths`` and each ``info/KEY``.
+    ``env`` builds another environment; ``settings``, such as ``env_kwargs``, replace the run's.
+    """
+    settings |= env_setting(env) | {"eval_deterministic": deterministic}
+    settings |= {} if episodes is None else {"eval_episodes": episodes}
+    if not isinstance(run_or_policy, Run | Policy):
+        opened = saved_evaluator(run_or_policy, best, settings)
+    elif best:
+        raise UsageError("Only a run folder has a best checkpoint. Give the folder.")
+    elif isinstance(run_or_policy, Run):
+        config, policies = run_or_policy.config, run_or_policy._require_open().trainer.policies
+        opened = evaluating(config, policies, {"device": config.device} | settings)
+    elif (config := run_or_policy._saved.config).multi_agent:
+        raise UsageError("This policy plays among many agents. Give its run folder.")
+    else:
+        opened = evaluating(config, {MAIN_GROUP: run_or_policy.module}, settings)
+    with opened as evaluator:
+        return evaluator.results(evaluator.run())

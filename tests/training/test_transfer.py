@@ -1,0 +1,59 @@
+"""``--init-from``."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from a2c_ppo_acktr.runs.policies import read_policies, read_policy
+from a2c_ppo_acktr.training.run import train_until
+from tests.support.runs import read_json, tiny_config, tiny_flags, tiny_run
+
+TASK = {"env_name": "Pendulum-v1"}
+
+
+@pytest.mark.parametrize("engine", ["torch", "fused"])
+def test_it_starts_from_the_weights_statistics_and_network(engine, caplog):
+    source = tiny_run("source", hidden_sizes=(8,), activation="relu", **TASK)
+    own = {"lr": 0, "freeze_obs_stats": True, "seed": 5, "algo": "a2c", "engine": engine}
+    summary = tiny_run("run", init_from="source", **own, **TASK)
+    assert summary.weights_sha256 == source.weights_sha256
+    assert "Taking --activation relu" in caplog.text
+    (scaling,) = read_policies("run")["trainer"]["learners"]["agent"]["rewards"]
+    assert scaling["moments"]["count"].item() == pytest.approx(512)
+
+
+def test_statistics_move_on_and_exploration_can_start_again():
+    tiny_run("source", **TASK)
+    tiny_run("run", init_from="source", lr=0, reset_log_std=True, log_std_init=-2, **TASK)
+    then, now = read_policy("source").weights, read_policy("run").weights
+    assert now["log_std"].tolist() == [-2] and torch.equal(
+        now["actor.0.weight"], then["actor.0.weight"]
+    )
+    assert now["scaler.moments.0.count"] == pytest.approx(then["scaler.moments.0.count"] + 256)
+
+
+def test_it_resumes_without_its_source():
+    tiny_run("source", hidden_sizes=(8,), activation="relu")
+    unbroken = tiny_run("whole", init_from="source").weights_sha256
+    train_until(tiny_config(log_dir="run", init_from="source"), 128)
+    shutil.rmtree("source")
+    assert tiny_run("run", init_from="source", resume=True).weights_sha256 == unbroken
+    assert read_json("run/run.json")["resumes"][0]["exact"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"hidden_sizes": "64,32"}, "actor.2.weight: (64, 64) there, (32, 64) here"),
+        ({"env_name": "Acrobot-v1"}, "critic.0.weight: (64, 4) there, (64, 6) here"),
+        ({"init_from": "nowhere"}, "--init-from: There is no run folder"),
+    ],
+)
+def test_what_does_not_fit_is_listed(cli, settings, said):
+    tiny_run("source")
+    status, _, err = cli(
+        "train", *tiny_flags(**{"log_dir": "run", "init_from": "source"} | settings)
+    )
+    assert status == 2 and said in err and not Path("run").exists()
