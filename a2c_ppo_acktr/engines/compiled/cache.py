@@ -123,8 +123,7 @@ def _build(tape: Tape, threads: int, entry: Path, name: str) -> None:
             pass_fds=[lock.fileno()],  # if we are killed, it holds the lock until it has ended
             check=False,
         )
-        if not os.environ.get("KEEPWORK"):
-            shutil.rmtree(entry / "work", ignore_errors=True)
+        shutil.rmtree(entry / "work", ignore_errors=True)
         if done.returncode:
             (entry / "log.txt").write_bytes(done.stdout)
             raise Untraceable(f"torch failed to compile {name}; {entry / 'log.txt'} says why")
