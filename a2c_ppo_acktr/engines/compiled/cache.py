@@ -36,7 +36,7 @@ def load(tapes: Mapping[str, Tape]) -> list[Callable[[list[Tensor]], list[Tensor
     """Compile those that the cache lacks. The names are for the notice."""
     entries = {name: cache_folder() / _key(tape) for name, tape in tapes.items()}
     if missing := [name for name, entry in entries.items() if not _is_whole(entry)]:
-        notice = f"Compiling {' and '.join(missing)}. This takes up to a minute or two"
+        notice = f"Compiling {', '.join(missing)}. This takes up to a minute or two"
         if _is_writable(cache_folder()):
             warn(f"{notice}, the first time only.")
         else:

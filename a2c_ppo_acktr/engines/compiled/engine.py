@@ -10,7 +10,7 @@ from torch import Tensor
 
 from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.gail.reward import Gail
-from a2c_ppo_acktr.algo.rewards import Transform
+from a2c_ppo_acktr.algo.rewards import ReturnScaling, Transform
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.engines.compiled import cache
@@ -19,7 +19,7 @@ from a2c_ppo_acktr.engines.compiled.recorder import Undo
 from a2c_ppo_acktr.engines.compiled.scan import scanning
 from a2c_ppo_acktr.engines.compiled.sources import Untraceable
 from a2c_ppo_acktr.engines.compiled.stand_in import StandIn
-from a2c_ppo_acktr.engines.compiled.support import compiles_steps
+from a2c_ppo_acktr.engines.compiled.support import compiles_bookkeeping, compiles_steps
 from a2c_ppo_acktr.engines.compiled.tape import Tape
 from a2c_ppo_acktr.engines.compiled.tracing import Subject
 from a2c_ppo_acktr.engines.compiled.watch import Watch
@@ -45,6 +45,9 @@ def attach_compiled(
         replacements = _acting(player, resolved(config.num_lanes), tapes)
         if compiles_steps(config):
             replacements += _stepping(algorithm, tapes)
+        if compiles_bookkeeping(config) and not player.storage.spec.sparse_live:
+            with suppress(Untraceable):  # it is no reason to give up the rest
+                replacements += _bookkeeping(player, algorithm, rewards, tapes)
         for each in rewards:
             replacements += _discriminating(each, tapes) if isinstance(each, Gail) else []
         if not only_check:
@@ -103,6 +106,37 @@ def _stepping(algorithm: Algorithm, tapes: dict[str, Tape]) -> _Replacements:
             is_checked = False
 
     return [(algorithm, "step", checked_step), (algorithm, "epoch", checked_epoch)]
+
+
+def _bookkeeping(
+    player: RolloutPlayer,
+    algorithm: Algorithm,
+    rewards: Sequence[Transform],
+    tapes: dict[str, Tape],
+) -> _Replacements:
+    def compiled(name: str, owner: Any, method: str) -> Callable[..., Any]:
+        stand_in = StandIn(name, Subject(getattr(owner, method), owner))
+        _rehearse(stand_in, tapes)
+        return _checking(stand_in, stand_in)
+
+    eager, storage = algorithm.estimate_advantages, algorithm.storage
+    valuing = compiled("valuing", algorithm, "estimate_advantages")
+
+    def estimate_advantages(*args: Any, **kwargs: Any) -> Any:
+        """The number of final observations varies, and few short rollouts have any."""
+        is_usual = not (any(args) or any(kwargs.values()) or storage.final_records())
+        return valuing() if is_usual else eager(*args, **kwargs)
+
+    statistics = compiled("the statistics", player.actor, "refresh_statistics")
+    return [
+        (algorithm, "estimate_advantages", estimate_advantages),
+        (player.actor, "refresh_statistics", statistics),
+        *(
+            (each, "apply", compiled("reward scaling", each, "apply"))
+            for each in rewards
+            if type(each) is ReturnScaling
+        ),
+    ]
 
 
 def _discriminating(gail: Gail, tapes: dict[str, Tape]) -> _Replacements:

@@ -14,6 +14,7 @@ from a2c_ppo_acktr.core.types import GroupSpec
 _SAVED_BY_ACTING = 2e-4
 _SAVED_BY_A_STEP = 2e-3
 _SAVED_BY_A_RECURRENT_ROW = 2e-4
+_SHORT_UPDATE = 7e-3
 _SECONDS_TO_COMPILE = 45
 
 
@@ -37,13 +38,21 @@ def compiles_steps(config: Config) -> bool:
     return config.traits.optimiser_kind != "kfac"
 
 
+def compiles_bookkeeping(config: Config) -> bool:
+    """The last values, the returns and the running statistics matter only in short updates."""
+    return _saved_by_an_update(config) < _SHORT_UPDATE
+
+
+def _saved_by_an_update(config: Config) -> float:
+    steps = config.traits.epochs(config) * config.minibatches * compiles_steps(config)
+    per_step = _SAVED_BY_A_STEP + _SAVED_BY_A_RECURRENT_ROW * (config.chunk_length or 0)
+    return config.num_steps * _SAVED_BY_ACTING + steps * per_step
+
+
 def why_not_worth_compiling(config: Config, spec: GroupSpec) -> str | None:
     if spec.has_images:
         return "the time of a network for images goes into torch's own kernels"
-    steps = config.traits.epochs(config) * config.minibatches * compiles_steps(config)
-    per_step = _SAVED_BY_A_STEP + _SAVED_BY_A_RECURRENT_ROW * (config.chunk_length or 0)
-    per_update = config.num_steps * _SAVED_BY_ACTING + steps * per_step
-    least = round(_SECONDS_TO_COMPILE / per_update) * config.num_steps * spec.slots
+    least = round(_SECONDS_TO_COMPILE / _saved_by_an_update(config)) * config.num_steps * spec.slots
     if config.num_env_steps < least:
         return f"under {least:,} steps would not repay a compile"
     return None

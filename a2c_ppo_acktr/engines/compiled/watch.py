@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from operator import getitem, is_
+from operator import attrgetter, getitem, is_
 from types import (
     CellType,
     CodeType,
@@ -40,7 +40,8 @@ from a2c_ppo_acktr.engines.compiled.sources import (
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _MOST_ITEMS = 4096  # of a longer list or array, only the length is noted
-_UNSEEN = ("torch.utils", "torch._", "torch.autograd", "dis", "contextlib", "inspect", "linecache")
+_REQUIRES_GRAD = attrgetter("requires_grad")
+_UNSEEN = ("torch.utils", "torch._", "torch.autograd", "contextlib")
 _EFFECTS: dict[Any, str] = {print: "it prints", open: "it opens a file"} | dict.fromkeys(
     (time.time, time.perf_counter, time.monotonic, time.process_time), "it reads the clock"
 )
@@ -65,7 +66,8 @@ class Watch:
         self._items: dict[tuple[int, Any], tuple[Any, Any, Any, str]] = {}
         self._summaries: list[_Summary] = []
         self._tensors: list[Tensor] = []
-        self._layouts: list[tuple[int, bool, torch.Size]] = []
+        self._addresses: list[int] = []
+        self._require_grad: list[bool] = []
         self._names: set[str] = set()
         self._entered: dict[tuple[CodeType, int], Any] = {}  # and each `self`, to hold its id
         self._lines: dict[str, tuple[bool, Line]] = {}
@@ -90,13 +92,17 @@ class Watch:
 
     def changed(self) -> str | None:
         """Return the name of something that is no longer as it was."""
-        if not self._columns:
-            self._columns = (*zip(*self._items.values(), strict=True),) or ((),) * 4
-        holders, keys, values, names = self._columns
-        for holder, copy, name in self._copies:
-            if len(holder) != len(copy):
-                added = holder.keys() - copy.keys() if isinstance(holder, dict) else ()
-                return f"{name}.{min(map(str, added))}" if added else name
+        if not self._columns:  # this runs for every epoch, so its loops are left to C
+            self._columns = (
+                *([each[i] for each in self._items.values()] for i in range(4)),
+                [holder for holder, _, _ in self._copies],
+                [len(copy) for _, copy, _ in self._copies],
+            )
+        holders, keys, values, names, containers, lengths = self._columns
+        if list(map(len, containers)) != lengths:
+            holder, copy, name = next(x for x in self._copies if len(x[0]) != len(x[1]))
+            added = holder.keys() - copy if isinstance(holder, dict) else ()
+            return f"{name}.{min(map(str, added))}" if added else name
         try:
             now = list(map(getitem, holders, keys))
         except KeyError as error:
@@ -105,8 +111,10 @@ class Watch:
             for new, old, name in zip(now, values, names, strict=True):
                 if new is not old and not (type(new) is type(old) in _PLAIN and new == old):
                     return name
-        if list(map(_layout, self._tensors)) != self._layouts:
-            return "a tensor's memory or requires_grad"
+        if list(map(Tensor.data_ptr, self._tensors)) != self._addresses:
+            return "a tensor's data"
+        if list(map(_REQUIRES_GRAD, self._tensors)) != self._require_grad:
+            return "requires_grad"
         return next((each.name for each in self._summaries if each.read() != each.value), None)
 
     def restore(self) -> None:
@@ -141,11 +149,12 @@ class Watch:
     def reach(self, value: Any, name: str) -> None:
         if type(value) in _PLAIN or id(value) in self._reached:
             return
-        self._reached[id(value)] = value
+        self._reached[id(value)], self._columns = value, ()
         if isinstance(value, Tensor):
             if value.layout == torch.strided:
                 self._tensors.append(value)
-                self._layouts.append(_layout(value))
+                self._addresses.append(value.data_ptr())
+                self._require_grad.append(value.requires_grad)
         elif isinstance(value, dict | list | deque):
             self._reach_items(value, name)
         elif isinstance(value, tuple):
@@ -291,10 +300,6 @@ unwatched = partial(_profiling, None)
 
 def _title(owner: Any) -> str:
     return owner.__name__ if isinstance(owner, type | ModuleType) else type(owner).__name__
-
-
-def _layout(tensor: Tensor) -> tuple[int, bool, torch.Size]:
-    return tensor.data_ptr(), tensor.requires_grad, tensor.shape
 
 
 def _numpy_state(bits: np.random.BitGenerator) -> bytes:

@@ -24,7 +24,7 @@ COVERED = {
     "masks": {"env_name": f"{ENVS}:vectors", "env_kwargs": {"masked": True}, "frame_stack": 3},
     "hybrid": {"env_name": f"{ENVS}:nested", "critic_keys": ("secret",), "num_lanes": 2},
     "images": {"env_name": f"{ENVS}:pixels", "env_kwargs": {"shape": (8, 8, 3)}},
-    "a2c": {"algo": "a2c", "env_name": "Pendulum-v1", "lr_schedule": "linear"},
+    "a2c": {"algo": "a2c", "env_name": "Pendulum-v1", "num_steps": 5, "lr_schedule": "linear"},
     "acktr": {"algo": "acktr", "lr": 0.01},
     "uneven": {"num_mini_batch": 3, "advantage_norm": "minibatch", "clip_schedule": "linear"},
     "adaptive": {"lr_schedule": "adaptive", "surrogate": "spo", "recompute_advantages": True},

@@ -18,7 +18,7 @@ from tests.support.runs import tiny_run
 pytestmark = pytest.mark.usefixtures("replayed")
 
 FACTOR = 1.0
-SMALL = {"hidden_sizes": (), "ppo_epoch": 1}
+SMALL = {"hidden_sizes": (), "ppo_epoch": 1, "num_steps": 32, "num_processes": 2}
 
 
 class Reading(a2c.PPO):
