@@ -28,6 +28,8 @@ _CHECKSUM = "sha256"
 
 
 def cache_folder() -> Path:
+    if given := os.environ.get("A2C_PPO_CACHE_DIR"):
+        return Path(given).resolve()
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(home) / "a2c-ppo" / "compiled"
 
@@ -42,7 +44,7 @@ def load(tapes: Mapping[str, Tape]) -> list[Callable[[list[Tensor]], list[Tensor
         else:
             warn(
                 f"{notice} at every start, since {cache_folder()} cannot be written. Set "
-                "XDG_CACHE_HOME to a folder that can."
+                "A2C_PPO_CACHE_DIR to a folder that can."
             )
             entries |= {name: Path(_scratch().name) / entries[name].name for name in missing}
         threads = torch.get_num_threads()
@@ -88,7 +90,7 @@ def _is_whole(entry: Path) -> bool:
 def _is_writable(folder: Path) -> bool:
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-    return os.access(folder, os.W_OK)
+    return folder.is_dir() and os.access(folder, os.W_OK)
 
 
 @cache

@@ -160,7 +160,9 @@ class Recorder(Undo):
 
     def _record(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
         targets = list(_written(func, args, kwargs))
-        self._targets += [each for each in targets if not self.made(each) and each.numel()]
+        if targets and not any(each.numel() for each in targets):
+            return
+        self._targets += [each for each in targets if not self.made(each)]
         if func is _aten.index_copy_.default and not self.made(args[0]):
             # Inductor writes in place only to an input. Behind a view it would copy all of it.
             self._add_input(args[0])

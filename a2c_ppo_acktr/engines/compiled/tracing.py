@@ -89,13 +89,15 @@ def _trace(
         causes.append(watch.blame(f"it changes {changed}", changed))
         watch.restore()
     for key, (leaf, before) in recorder.leaves.items():
-        if leaf.grad is not before and key not in stepped and not recorder.made(leaf):
-            causes.append("it leaves a gradient on a tensor that it does not optimise")
+        is_left = leaf.grad is not before and key not in stepped
+        if is_left and leaf.numel() and not recorder.made(leaf):
+            cause = f"it leaves a gradient on {watch.name_of(leaf)}, which it does not optimise"
+            causes.append(cause)
     held = [each.detach() for each in recorder.inputs.values()][len(arguments) :]
     held.append(torch.tensor(recorder.numbers, dtype=torch.float64))
-    cause = causes[0] if causes else None
+    first = causes[0] if causes else None
     return Trace(
-        watch, cause, tape, held, recorder.draws, leaves, structure, recorder.read_coefficients
+        watch, first, tape, held, recorder.draws, leaves, structure, recorder.read_coefficients
     )
 
 

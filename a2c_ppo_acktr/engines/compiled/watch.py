@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from a2c_ppo_acktr.engines.compiled.sources import (
     Line,
@@ -140,6 +140,14 @@ class Watch:
         for key in keys:
             self._items.pop((id(holder), key), None)
         self._columns = ()
+
+    def name_of(self, tensor: Tensor) -> str:
+        for _, _, value, name in self._items.values():
+            inner = value.named_parameters(name) if isinstance(value, nn.Module) else ()
+            for path, each in (*inner, (name, value)):
+                if each is tensor:
+                    return path
+        return f"a tensor of shape {tuple(tensor.shape)}"
 
     def blame(self, cause: str, name: str) -> str:
         """Add the user's line that assigns this, or else one that names it."""

@@ -29,6 +29,11 @@ COVERED = {
     "uneven": {"num_mini_batch": 3, "advantage_norm": "minibatch", "clip_schedule": "linear"},
     "adaptive": {"lr_schedule": "adaptive", "surrogate": "spo", "recompute_advantages": True},
     "muon": {"optimiser": "muon", "weight_decay": 0.1, "lr_schedule": "linear"},
+    "layers": {"activation": "elu", "layer_norm": True, "critic_hidden_sizes": (5,)},
+    **{
+        name: {"env_name": "Pendulum-v1", "distribution": name, "hidden_sizes": (8,)}
+        for name in ("state-std", "tanh", "beta", "gsde")
+    },
     "lstm": LSTM | {"chunk_length": 5},
     "gru": {"recurrent_policy": True, "recurrent_size": 8},
     "tensor": {"env_backend": "tensor"},
@@ -126,7 +131,7 @@ class Weighted(a2c.PPO):
 
     def loss(self, batch):
         loss, metrics = super().loss(batch)
-        return self.weight * loss, metrics
+        return loss + self.weight * sum(p.sum() for p in self.policy.parameters()), metrics
 
 
 def test_a_sweep_compiles_once(replayed):

@@ -26,7 +26,7 @@ def compiles(monkeypatch, tmp_path):
         return subprocess.CompletedProcess(command, 0)
 
     cache._setting()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("A2C_PPO_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(subprocess, "run", run)
     monkeypatch.setattr(aot, "load", lambda folder: (folder / aot.LIBRARY).read_text())
     return folders
@@ -61,9 +61,9 @@ def test_another_processor_gets_another_entry(compiles, monkeypatch):
 
 def test_it_compiles_elsewhere_if_its_folder_cannot_be_made(compiles, monkeypatch, caplog):
     Path("file").touch()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("file").resolve()))
+    monkeypatch.setenv("A2C_PPO_CACHE_DIR", str(Path("file").resolve()))
     assert cache.load(TAPE) == ["whole"]
-    assert "cannot be written. Set XDG_CACHE_HOME" in caplog.text
+    assert "cannot be written. Set A2C_PPO_CACHE_DIR" in caplog.text
 
 
 def test_a_failed_compile_names_its_log_and_is_not_kept(compiles, monkeypatch):

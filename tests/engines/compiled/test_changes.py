@@ -197,7 +197,7 @@ def test_a_gradient_that_outlasts_the_step_is_not_lost():
             loss.backward()
             return {name: value.detach() for name, value in metrics.items()}
 
-    with pytest.raises(a2c.UsageError, match="leaves a gradient"):
+    with pytest.raises(a2c.UsageError, match=r"leaves a gradient on Accumulating\.policy\.actor"):
         outcome("compiled", algo=Accumulating, **SMALL)
 
 
