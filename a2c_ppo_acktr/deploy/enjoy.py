@@ -69,7 +69,7 @@ def _episodes(
 ) -> Generator[Episode, None, None]:
     factory, spec = _make_env(config, saved)
     noise_seed = derive_seed(config.seed, Stream.NOISE)
-    policy = Policy(saved._replace(spec=spec), not options.sample, noise_seed)
+    policy = Policy(saved, not options.sample, noise_seed, spec)
     count = options.episodes or (1 if video else None)
     with closing(rendering.make_rendering(factory)) as env:
         speed = options.fps or rendering.steps_per_second(env)

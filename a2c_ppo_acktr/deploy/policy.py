@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.core.types import PolicyInput
+from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput
 from a2c_ppo_acktr.deploy.acting import ActingNetwork
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.casts import BadValue
@@ -34,9 +34,18 @@ class _History(NamedTuple):
 class Policy:
     """Acts in one environment or in a batch of them, on the CPU. ``load_policy`` makes one."""
 
-    def __init__(self, saved: SavedPolicy, deterministic: bool, seed: int | None) -> None:
-        self.observation_space = saved.spec.observation_space
-        self.action_space = saved.spec.action_space
+    def __init__(
+        self,
+        saved: SavedPolicy,
+        deterministic: bool,
+        seed: int | None,
+        task: GroupSpec | None = None,
+    ) -> None:
+        """``task`` is another environment's, with spaces of the same form."""
+        task = task or saved.spec
+        self.observation_space, self.action_space = task.observation_space, task.action_space
+        # The network keeps the bounds that it was trained with, and the task's clip its actions.
+        saved = saved._replace(spec=dataclasses.replace(task, action_space=saved.spec.action_space))
         self._saved, self._network = saved, ActingNetwork(saved)
         self._actions = ActionCodec(self.action_space, saved.spec.actions.masked)
         layout = self.module.noise_layout

@@ -68,6 +68,12 @@ class Paying(Painter):
         return observation, float(action), *rest
 
 
+class Pushing(Paying):
+    def __init__(self, render_mode=None, high=1.0):
+        super().__init__(render_mode)
+        self.action_space = spaces.Box(0, high, ())
+
+
 def unseen():
     return Painter()
 

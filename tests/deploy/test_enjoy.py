@@ -141,3 +141,9 @@ def test_upstreams_command_films_mujoco_without_a_display(cli):
     assert len(found) == 3 and found[0].std() > 10
     status, _, error = cli("enjoy", "trained_models", "--env-name", "Reacher-v2")
     assert status == 2 and "There are: trained_models/ppo/Reacher-v4.pt" in error
+
+
+def test_a_squashed_policy_keeps_its_bounds_in_a_wider_task(cli):
+    save_policy(Path("p.pt"), env_name=f"{OURS}:Pushing", distribution="tanh", actor_gain=0.0)
+    status, out, _ = cli("enjoy", "p.pt", "--video", "v.gif", "--env-kwargs", '{"high": 100}')
+    assert status == 0 and "return 3.00" in out  # 6 steps of 0.5

@@ -1,12 +1,14 @@
 """Each distribution, on a hybrid masked task with a memory, through all that a run can do."""
 
 import copy
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_map
 
 from a2c_ppo_acktr import UsageError, load_policy, resume
 from a2c_ppo_acktr.core.types import MAIN_GROUP
@@ -49,6 +51,19 @@ def test_the_first_ratio_is_one_and_the_loss_traces(kind):
     traced = make_fx(work)(one.inputs, one.actions, noise[:32])
     later = other.inputs, other.actions, noise[32:]
     torch.testing.assert_close(traced(*later), work(*later))
+
+
+@each_kind
+def test_it_works_in_bfloat16_and_stays_on_its_device(kind):
+    with tiny_trainer(precision="bf16", **HYBRID | kind) as trainer:
+        learner = trainer.learners[MAIN_GROUP]
+        storage = learner.player.storage
+    inputs, noise = storage.inputs(torch.arange(4)), storage.noise[0]
+    assert {each.dtype for each in learner.policy.act(inputs, noise)} == {torch.float32}
+    policy = learner.policy.to("meta")
+    policy.config = dataclasses.replace(policy.config, precision="float32")
+    inputs, noise = tree_map(lambda tensor: tensor.to("meta"), (inputs, noise))
+    assert policy.evaluate(inputs, policy.act(inputs, noise).actions).entropy.is_meta
 
 
 @each_kind

@@ -11,11 +11,12 @@ from a2c_ppo_acktr import UsageError, load_policy
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.deploy import rendering
 from a2c_ppo_acktr.envs.backends import make_envs
+from a2c_ppo_acktr.runs.policies import weights_sha256
 from a2c_ppo_acktr.training.players import build_opponent
 from tests.deploy.test_export import open_exported
 from tests.policy import networks
 from tests.support.games import GAMES
-from tests.support.runs import ENVS, tiny_flags, tiny_run, tiny_trainer
+from tests.support.runs import ENVS, ROOT, tiny_flags, tiny_run, tiny_trainer
 
 OURS = "tests.policy.networks"
 
@@ -99,6 +100,19 @@ def test_the_class_itself_trains_as_its_name_does():
         for folder, network in (("a", f"{OURS}:Own"), ("b", networks.Own))
     )
     assert by_name == itself and type(load_policy("b").module) is networks.Own
+
+
+def test_the_manuals_networks_train():
+    names = {"__name__": __name__}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/networks.md").read_text(), re.S):
+        exec(block, names)
+    for name, keywords in (("WideCritic", {"width": 7}), ("HeavyTailed", {})):
+        own = {"network": names[name], "network_kwargs": keywords, "env_name": "Pendulum-v1"}
+        with tiny_trainer(engine="torch", **own) as trainer:
+            trainer.start()
+            before = weights_sha256(trainer.policies)
+            trainer.update()
+            assert weights_sha256(trainer.policies) != before
 
 
 def test_what_a_run_cannot_store_is_asked_for_and_given_again():
