@@ -1,10 +1,9 @@
 """Writes run folders by hand, so that every figure is known."""
 
-import dataclasses
 import json
 from pathlib import Path
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.schema import Config, stored_settings
 
 
 def monitor(path, returns, env="Task-v0", length=10, start=100.0, times=None):
@@ -18,7 +17,7 @@ def monitor(path, returns, env="Task-v0", length=10, start=100.0, times=None):
 
 def run_folder(folder, returns, status="finished", progress=None, **settings):
     folder = Path(folder)
-    config = dataclasses.asdict(Config(**{"env_name": "Task-v0", "algo": "ppo"} | settings))
+    config = stored_settings(Config(**{"env_name": "Task-v0", "algo": "ppo"} | settings))
     monitor(folder / "0.monitor.csv", returns, config["env_name"])
     (folder / "run.json").write_text(json.dumps({"format_version": 1, "config": config}))
     if status:
