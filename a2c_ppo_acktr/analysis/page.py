@@ -111,6 +111,8 @@ class Page:
         letters, title = self._letters[0], self._look.title
         labels = [_wrapped(label, letters - 8) for label in styles]
         across = max(1, min(len(labels), int(letters // (max(map(cell_len, labels)) + 8))))
+        if sum(cell_len(label) + 8 for label in labels) <= letters:
+            across = len(labels)
         legend = self.figure.legend(
             [Line2D([], [], **style) for style in styles.values()],
             ["x"] * len(labels),  # it would hide a label that starts with an underscore

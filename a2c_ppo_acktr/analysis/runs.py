@@ -20,6 +20,7 @@ TRIAL = "cell.json"
 EVALUATION = "evaluation.json"
 INFO = "info/"
 _MONITOR = "monitor.csv"
+_MADE_ABSOLUTE = ("init_from", "group_policy")  # paths, which a run spells otherwise than a suite
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Run:
         ran, asked = self.manifest.get("config", {}), self.trial.get("config")
         if not asked:
             return dict(ran)
+        ran = {name: value for name, value in ran.items() if name not in _MADE_ABSOLUTE}
         return {name: None if v is None else ran.get(name, v) for name, v in asked.items()}
 
     @property

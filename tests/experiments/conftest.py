@@ -1,0 +1,67 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from a2c_ppo_acktr.core.errors import RunError, UsageError
+from a2c_ppo_acktr.experiments import launcher, work
+from a2c_ppo_acktr.experiments.jobs import Outcome
+
+OWN_METHOD = """
+import os
+import gymnasium
+import a2c_ppo_acktr as a2c
+
+class Decayed(a2c.PPO):
+    defaults = a2c.PPO.defaults | {"lr": 0.003}
+
+    def __init__(self, *arguments, decay=0.0):
+        super().__init__(*arguments)
+        self.decay = decay
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        size = sum(p.square().sum() for p in self.policy.parameters())
+        return loss + self.decay * size, metrics | {"size": size.detach()}
+
+class Infos(gymnasium.Wrapper):
+    def step(self, action):
+        *rest, info = self.env.step(action)
+        return *rest, {"is_success": True, "gpus": os.environ.get("CUDA_VISIBLE_DEVICES") != ""}
+
+class Shrink:
+    def on_update(self, run, update):
+        if "eval_return" in update.metrics:
+            next(run.policy.actor.parameters()).data.mul_(0.5)
+"""
+
+
+class InProcess:
+    """A job without the seconds that a process takes to start."""
+
+    def __init__(self, spec):
+        self.outcome = Outcome(0, None)
+        try:
+            work.perform(spec.task, spec.arguments)
+        except (UsageError, RunError) as error:
+            self.outcome = Outcome(2 if isinstance(error, UsageError) else 1, str(error))
+
+    def poll(self):
+        return self.outcome
+
+    stop = kill = poll
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr(launcher, "LocalJob", InProcess)
+    monkeypatch.setattr("a2c_ppo_acktr.training.summary.draw_learning_curve", lambda *_: None)
+
+
+@pytest.fixture
+def own_method(monkeypatch):
+    """The user's module ``mine``, in the working folder."""
+    Path("mine.py").write_text(OWN_METHOD)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("mine", None)
