@@ -1,0 +1,187 @@
+"""Runs a search's candidates, stage by stage, and keeps ``search.json`` up to date."""
+
+import dataclasses
+import json
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from a2c_ppo_acktr.analysis.runs import Run, read_run
+from a2c_ppo_acktr.analysis.scores import gist, require_metric, split_metric
+from a2c_ppo_acktr.analysis.settings import show_setting
+from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
+from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.types import FORMAT_VERSION
+from a2c_ppo_acktr.experiments import grid
+from a2c_ppo_acktr.experiments.grid import Trial
+from a2c_ppo_acktr.experiments.launcher import Stretch
+from a2c_ppo_acktr.experiments.space import Space
+from a2c_ppo_acktr.experiments.study import Candidate, Scores, Study
+from a2c_ppo_acktr.experiments.suite_file import SuiteFile
+from a2c_ppo_acktr.runs.files import require_known_format, write_json
+
+STATE = "search.json"
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    """All that a search's scores depend on."""
+
+    file: SuiteFile
+    metric: str
+    prune_at: Sequence[float]  # shares of the budget
+    seed: int
+
+    def as_json(self) -> dict[str, Any]:
+        flags = {"--metric": self.metric, "--prune-at": self.prune_at, "--seed": self.seed}
+        return dict(json.loads(json.dumps(dataclasses.asdict(self.file) | flags)))
+
+
+class Search:
+    """The launcher calls ``next_stretch`` and ``conclude``."""
+
+    def __init__(self, plan: SearchPlan, space: Space, out: Path, count: int) -> None:
+        self.plan, self.out, self._count = plan, out, count
+        self.metric, sign = split_metric(plan.metric)
+        self.study = Study(space, sign, plan.seed, self._stored())
+        self._waiting: deque[Stretch] = deque()
+        self._owed: dict[str, set[Path]] = {}  # the runs that each candidate's stage still needs
+        self._unused: set[str] = set()
+
+    @property
+    def has_work(self) -> bool:
+        candidates = self.study.candidates
+        return len(candidates) < self._count or any(c.state == "running" for c in candidates)
+
+    def runs_of(self, candidate: Candidate) -> list[Trial]:
+        variant = [(candidate.name, candidate.settings)]
+        return grid.trials_of(self.plan.file, variant, self.plan.file.seeds, self.out / "trials")
+
+    def next_stretch(self) -> Stretch | None:
+        candidates = self.study.candidates
+        while not self._waiting:
+            cut = [c for c in candidates if c.state == "running" and c.name not in self._owed]
+            if cut:
+                self._begin_stage(cut[0])
+            elif len(candidates) >= self._count:
+                return None
+            elif (settings := self.study.suggest()) is None:
+                warn(f"The search has tried all {len(candidates)} points that it could find.")
+                self._count = len(candidates)
+            else:
+                candidates.append(Candidate(len(candidates) + 1, settings))
+                self._save()
+        return self._waiting.popleft()
+
+    def conclude(self, trial: Trial, error: str | None) -> None:
+        candidate = next(each for each in self.study.candidates if each.name == trial.variant)
+        if candidate.state != "running":  # another of its runs has failed
+            return
+        if error is not None:
+            self._end(candidate, "failed", f"{gist(error)} See {trial.folder / grid.OUTPUT}")
+            return
+        self._owed[candidate.name].remove(trial.folder)
+        if not self._owed[candidate.name]:
+            self._end_stage(candidate)
+
+    def scores_of(self, trials: Sequence[Trial]) -> Scores | None:
+        """None unless every run has one."""
+        scores: Scores = {}
+        for trial in trials:
+            run = read_run(trial.folder)
+            score = run.score(self.metric) if run and run.status != "failed" else None
+            if score is None or not math.isfinite(score):
+                return None
+            scores.setdefault(trial.config.env_name, []).append(score)
+        return scores
+
+    def _begin_stage(self, candidate: Candidate) -> None:
+        try:
+            trials = self.runs_of(candidate)
+        except UsageError as error:  # the sampled settings contradict each other
+            self._end(candidate, "failed", " ".join(str(error).split()))
+            return
+        share = [*self.plan.prune_at, None][len(candidate.stages)]
+        self._owed[candidate.name] = {trial.folder for trial in trials}
+        for trial in trials:
+            until = math.ceil(share * trial.config.total_steps) if share else None
+            self._waiting.append((trial, until))
+
+    def _end_stage(self, candidate: Candidate) -> None:
+        trials = self.runs_of(candidate)
+        runs = [run for trial in trials if (run := read_run(trial.folder))]
+        self._notice_unused(candidate, runs)
+        scores = self.scores_of(trials)
+        is_last = len(candidate.stages) == len(self.plan.prune_at)
+        if is_last and scores is None:
+            if not any(any(each.stages) for each in self.study.candidates):
+                self._refuse_metric(runs)
+            self._end(candidate, "failed", f"A run has no value of {self.metric}.")
+            return
+        candidate.stages.append(scores)
+        del self._owed[candidate.name]
+        if is_last:
+            self._end(candidate, "complete")
+        elif self.study.should_prune(candidate):
+            self._end(candidate, "pruned")
+        else:
+            self._save()
+
+    def _end(self, candidate: Candidate, state: Any, error: str | None = None) -> None:
+        candidate.state, candidate.error = state, error
+        self._waiting = deque(each for each in self._waiting if each[0].variant != candidate.name)
+        self._save()
+        ended = sum(each.state != "running" for each in self.study.candidates)
+        settings = ", ".join(show_setting(*each) for each in candidate.settings.items())
+        scores = {} if error else candidate.stages[-1] or {}
+        means = ", ".join(f"{env} {sum(each) / len(each):.5g}" for env, each in scores.items())
+        if state == "pruned":
+            state = f"pruned at {self.plan.prune_at[len(candidate.stages) - 1]:.0%}"
+        total = max(self._count, ended)
+        eprint(f"[{ended}/{total}] {candidate.name} ({settings}): {state}. {error or means}")
+
+    def _refuse_metric(self, runs: Sequence[Run]) -> None:
+        """A plug-in's metrics are known only once it has run. Every trial would be lost."""
+        require_metric(runs, self.metric)
+        if all(run.score(self.metric) is None for run in runs):
+            raise UsageError(
+                f"--metric {self.metric} has no value at the end of the first trial. Choose "
+                "another, or give the runs the settings or the steps that it needs."
+            )
+
+    def _notice_unused(self, candidate: Candidate, runs: Sequence[Run]) -> None:
+        for key in candidate.settings.keys() - self._unused:
+            if all(key.partition(".")[0] in run.unused_settings for run in runs):
+                self._unused.add(key)
+                warn(f"[search] {key} has no effect in {candidate.name}. Its output.log says why.")
+
+    def _stored(self) -> list[Candidate]:
+        path = self.out / STATE
+        if not (state := read_json(path, missing_ok=True)):
+            for name in ("best.toml", "trials", "final", "report.md", "trials.csv"):
+                if (self.out / name).exists():
+                    raise UsageError(f"{self.out} has {name}, but no search. Choose another --out.")
+            return []
+        require_known_format(state, path)
+        try:
+            before, candidates = (
+                dict(state["plan"]),
+                [Candidate(**each) for each in state["trials"]],
+            )
+        except (KeyError, TypeError, ValueError):
+            raise UsageError(f"{path} is damaged. Restore it, or choose another --out.") from None
+        changed = [name for name, value in self.plan.as_json().items() if before.get(name) != value]
+        is_unscored = not any(any(each.stages) for each in candidates)  # as after a misspelt metric
+        if changed and not (changed == ["--metric"] and is_unscored):
+            raise UsageError(
+                f"The search in {self.out} had other {', '.join(changed)}, so its scores do not "
+                "compare. Put those back, or choose another --out."
+            )
+        return candidates
+
+    def _save(self) -> None:
+        state = {"plan": self.plan.as_json(), "trials": self.study.as_json()}
+        write_json(self.out / STATE, {"format_version": FORMAT_VERSION} | state)

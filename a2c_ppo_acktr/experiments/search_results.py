@@ -1,0 +1,173 @@
+"""What a search ends with: the best settings, its tables, and a plot of what mattered."""
+
+import json
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tomli_w
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from a2c_ppo_acktr.analysis.formats import render, to_csv
+from a2c_ppo_acktr.analysis.page import COLOURS, Look, Page, Style, picture
+from a2c_ppo_acktr.analysis.report import Column, Report, Row, Section
+from a2c_ppo_acktr.analysis.settings import show_setting
+from a2c_ppo_acktr.core.errors import eprint
+from a2c_ppo_acktr.experiments.grid import folder_name
+from a2c_ppo_acktr.experiments.search import Search
+from a2c_ppo_acktr.experiments.study import Candidate, Scores, Study
+from a2c_ppo_acktr.runs.files import write_atomically
+
+_MARKS: dict[str, Style] = {
+    "best on fresh seeds": {"marker": "*", "color": COLOURS[1], "markersize": 11},
+    "complete": {"marker": "o", "color": COLOURS[0], "markersize": 4},
+    "pruned": {"marker": "o", "color": "#999999", "markersize": 4, "fillstyle": "none"},
+    "failed": {"marker": "x", "color": "#000000", "markersize": 4},
+}
+_FEW_TRIALS = 20  # of which importances say little
+
+
+class Finalist(NamedTuple):
+    candidate: Candidate
+    scores: Scores | None  # on the fresh seeds; None if one of those runs failed
+    scaled: float | None
+
+
+def write_trials(search: Search) -> None:
+    """Best first. A pruned trial has the scores that it was pruned with."""
+    shares, study, rows = [*search.plan.prune_at, 1.0], search.study, []
+    scaled = [study.scaled_at(stage) for stage in range(len(shares))]
+    for each in study.ranked():
+        stage = None if each.state == "failed" else len(each.stages) - 1
+        row: Row = {"trial": each.number, "state": each.state}
+        row["budget_share"] = None if stage is None else shares[stage]
+        row["score"] = None if stage is None else round(scaled[stage][each.number], 4)
+        row |= _means(search, None if stage is None else each.stages[stage])
+        for key, value in each.settings.items():
+            row[key] = json.dumps(value) if isinstance(value, list | dict) else value
+        rows.append(row | {"error": each.error})
+    write_atomically(search.out / "trials.csv", to_csv(rows).encode())
+
+
+def write_search_results(search: Search, finalists: Sequence[Finalist], seeds: list[int]) -> str:
+    """Returns the report."""
+    best, importances = finalists[0].candidate, search.study.importances()
+    report = _report(search, finalists, seeds, importances)
+    figure = _draw(search.study, best, importances)
+    files = _best_files(search, best) | {"report.md": render(report, "markdown").encode()}
+    files |= {f"importance.{kind}": picture(figure, kind) for kind in ("png", "pdf")}
+    for name, data in files.items():
+        write_atomically(search.out / name, data)
+    eprint(f"Wrote {', '.join(files)}, trials.csv in {search.out}")
+    return render(report, "text")
+
+
+def _best_files(search: Search, best: Candidate) -> dict[str, bytes]:
+    """With several tasks, ``best.toml`` names none, and one with overrides gets its own file."""
+    file = search.plan.file
+    tasks: dict[str, str | None] = {"best.toml": file.environments[0]}
+    if len(file.environments) > 1:
+        tasks = {"best.toml": None} | {
+            f"best-{folder_name(env)}.toml": env for env in file.overrides
+        }
+    files = {}
+    for name, env_name in tasks.items():
+        settings = ({"env_name": env_name} if env_name else {}) | file.layered(
+            env_name, best.settings
+        )
+        files[name] = f"# The settings of {best.name}.\n{tomli_w.dumps(settings)}".encode()
+    return files
+
+
+def _report(
+    search: Search,
+    finalists: Sequence[Finalist],
+    seeds: list[int],
+    importances: Mapping[str, float],
+) -> Report:
+    study, envs = search.study, search.plan.file.environments
+    rows = [
+        {"trial": candidate.name, "score": scaled}
+        | _means(search, scores)
+        | {key: _shown(value) for key, value in candidate.settings.items()}
+        for candidate, scores, scaled in finalists
+    ]
+    columns = [Column("Trial", ("trial",), is_text=True), Column("Score", ("score",))]
+    columns += [Column(env, (env,)) for env in envs]
+    columns += [Column(key, (key,), is_text=True) for key in study.space]
+    title = (
+        f"The best trials on fresh seeds ({', '.join(map(str, seeds))}), by {search.plan.metric}"
+    )
+    sections = [Section(title, columns, rows)]
+    states: Counter[str] = Counter(each.state for each in study.candidates)
+    counts = ", ".join(f"{states[state]} {state}" for state in _MARKS if states[state])
+    notes = [f"Of {len(study.candidates)} trial(s): {counts}."]
+    if importances:
+        columns = [Column("Setting", ("setting",), is_text=True), Column("Importance", ("share",))]
+        shares = [{"setting": key, "share": float(share)} for key, share in importances.items()]
+        sections.append(Section("What mattered", columns, shares))
+        if len(study.candidates) < _FEW_TRIALS:
+            notes.append(f"With fewer than {_FEW_TRIALS} trials, the importances are mostly noise.")
+    for candidate, scores, _ in finalists:
+        if scores is None:
+            notes.append(
+                f"{candidate.name} has no score: a run on a fresh seed failed or had none."
+            )
+    if finalists[0].scores is None:
+        notes.append("So best.toml rests on the search's own seeds alone.")
+    return Report(sections, notes)
+
+
+def _means(search: Search, scores: Scores | None) -> Row:
+    envs = search.plan.file.environments
+    return {env: round(statistics.fmean(scores[env]), 6) if scores else None for env in envs}
+
+
+def _shown(value: Any) -> str:
+    return show_setting("", value)[1:]
+
+
+def _draw(study: Study, best: Candidate, importances: Mapping[str, float]) -> Figure:
+    """Ranks, since the scores of trials that stopped at different stages do not compare."""
+    ranked, keys = study.ranked(), list({**importances, **study.space})
+    kinds = [next(iter(_MARKS)) if each is best else each.state for each in ranked]
+    styles: dict[str, Style] = {
+        kind: _MARKS[kind] | {"linestyle": ""} for kind in _MARKS if kind in kinds
+    }
+    with Page(Look(), bool(importances) + len(keys)) as page:
+        panels = iter(page.axes)
+        if importances:
+            axes = next(panels)
+            axes.barh(range(len(importances)), list(importances.values()), color=COLOURS[0])
+            axes.set_yticks(range(len(importances)), list(importances))
+            axes.invert_yaxis()
+            axes.yaxis.grid(False)
+            page.describe(axes, "What mattered", "importance", "")
+        for key, axes in zip(keys, panels, strict=True):
+            dimension = study.space[key]
+            for rank, (each, kind) in enumerate(zip(ranked, kinds, strict=True), 1):
+                axes.plot(dimension.sampled(each.settings[key]), rank, **styles[kind])
+            _scale(axes, dimension.choices, getattr(dimension.distribution, "log", False))
+            page.describe(axes, key, "", "rank in the search")
+        page.finish(styles)
+    return page.figure
+
+
+def _scale(axes: Axes, choices: list[Any] | None, is_log: bool) -> None:
+    axes.invert_yaxis()
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    if choices:
+        labels = [_shown(choice) for choice in choices]
+        slant: Style = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 30 else {}
+        axes.set_xticks(range(len(choices)), labels, **slant)
+        axes.set_xlim(-0.5, len(choices) - 0.5)
+    elif is_log:
+        axes.set_xscale("log")
+        low, high = axes.get_xlim()
+        if high < 30 * low:  # too few powers of ten to label
+            axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_formatter("{x:g}")  # the usual one writes TeX, which is off
+        axes.tick_params(axis="x", which="minor", labelbottom=False)

@@ -1,0 +1,111 @@
+"""``tune`` from start to end: the checks, the search, and the best few on fresh seeds."""
+
+from pathlib import Path
+
+from a2c_ppo_acktr.analysis.runs import is_final
+from a2c_ppo_acktr.analysis.scores import split_metric
+from a2c_ppo_acktr.config.goals import Goal
+from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint
+from a2c_ppo_acktr.experiments import grid
+from a2c_ppo_acktr.experiments.grid import Trial
+from a2c_ppo_acktr.experiments.launcher import Launcher, launching
+from a2c_ppo_acktr.experiments.runner import run_trials, stale_trials
+from a2c_ppo_acktr.experiments.search import Search, SearchPlan
+from a2c_ppo_acktr.experiments.search_results import Finalist, write_search_results, write_trials
+from a2c_ppo_acktr.experiments.space import Space, read_space
+from a2c_ppo_acktr.experiments.study import Candidate, Study, scaled_scores
+from a2c_ppo_acktr.experiments.suite_file import naming
+
+_SAMPLES = 30  # drawn to find settings that do not contradict each other
+_MOST_CHECKED = 5
+_LEAST_FINAL_SEEDS = 3
+
+
+def tune(
+    plan: SearchPlan,
+    source: Path,
+    out: Path,
+    trials: int,
+    finalists: int,
+    final_seeds: int | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+) -> str:
+    """Take the search in ``out`` to this many trials. Returns its report."""
+    file = plan.file
+    with naming(source):
+        space = read_space(file)
+        samples = _samples(plan, space, out)
+    _require_evaluations(plan, samples)
+    with launching(out, ray, file.evaluation_episodes) as launcher:
+        search = Search(plan, space, out, trials)
+        jobs = jobs or launcher.capacity(samples)
+        if search.has_work:
+            firsts = [
+                trial.config for trial in samples if trial.config.seed == samples[0].config.seed
+            ]
+            launcher.check(
+                {env: [c for c in firsts if c.env_name == env] for env in file.environments}
+            )
+            runs = len(file.environments) * len(file.seeds)
+            eprint(
+                f"Searching: {trials} trials of {runs} run(s), {jobs} run(s) at a time, in {out}"
+            )
+            launcher.run(search.next_stretch, search.conclude, jobs)
+        write_trials(search)
+        best = [each for each in search.study.ranked() if each.state == "complete"][:finalists]
+        if not best:
+            error = next(each.error for each in search.study.candidates if each.error)
+            raise RunError(
+                f"No trial came to its end; see {out / 'trials.csv'}. The first failure: {error}"
+            )
+        first = 1 + max(trial.config.seed for trial in samples)
+        count = final_seeds or max(len(file.seeds), _LEAST_FINAL_SEEDS)
+        seeds = list(range(first, first + count))
+        return write_search_results(search, _finals(search, best, seeds, launcher, jobs), seeds)
+
+
+def _samples(plan: SearchPlan, space: Space, out: Path) -> list[Trial]:
+    """The runs of a few points. A fault that all of them have is the file's, and not a trial's."""
+    study = Study(space, 1, plan.seed, [])
+    refusals: list[UsageError] = []
+    found: list[list[Trial]] = []
+    while len(found) < _MOST_CHECKED and len(refusals) < _SAMPLES and (settings := study.suggest()):
+        study.candidates.append(Candidate(len(study.candidates), settings))
+        try:
+            found.append(grid.trials_of(plan.file, [("", settings)], plan.file.seeds, out))
+        except UsageError as error:
+            refusals.append(error)
+    if not found:
+        raise refusals[0]
+    return [trial for trials in found for trial in trials]
+
+
+def _require_evaluations(plan: SearchPlan, samples: list[Trial]) -> None:
+    name, _ = split_metric(plan.metric)
+    if is_final(name) and not plan.file.evaluation_episodes:
+        raise UsageError(f"--metric {name} needs final_evaluation_episodes in the suite. Add it.")
+    if Goal(name).is_evaluated and not any(trial.config.eval_interval for trial in samples):
+        raise UsageError(f"--metric {name} needs eval_interval under [settings]. Add it.")
+
+
+def _finals(
+    search: Search, best: list[Candidate], seeds: list[int], launcher: Launcher, jobs: int
+) -> list[Finalist]:
+    """Best first. The search's own scores flatter its winners, since they chose them."""
+    file, study = search.plan.file, search.study
+    variants = [(each.name, each.settings) for each in best]
+    trials = grid.trials_of(file, variants, seeds, search.out / "final")
+    stale_trials(trials, overwrite=False)
+    if due := [trial for trial in trials if not grid.is_done(trial, file.evaluation_episodes)]:
+        eprint(f"Running the best {len(best)} on {len(seeds)} fresh seed(s)")
+        run_trials(due, launcher, jobs)
+    scores = {
+        each.number: found
+        for each in best
+        if (found := search.scores_of([t for t in trials if t.variant == each.name]))
+    }
+    searched = study.scores_at(len(search.plan.prune_at)).values()
+    scaled = scaled_scores(scores, study.sign, searched)
+    finalists = [Finalist(each, scores.get(each.number), scaled.get(each.number)) for each in best]
+    return sorted(finalists, key=lambda each: (each.scaled is None, -(each.scaled or 0)))
