@@ -75,6 +75,6 @@ def _try_compiled(
 
 def _use_torch(config: Config, player: RolloutPlayer, algorithm: Algorithm) -> str | None:
     _ = algorithm.optimiser  # now, since it may refuse the network
-    if player.device.type == "cuda" and config.cuda_graphs and not player.storage.spec.sparse_live:
+    if player.device.type == "cuda" and config.cuda_graphs:
         use_graphs(player, algorithm)
     return None

@@ -1,7 +1,9 @@
 """Fills the storages: for each step and lane in a fixed order, receive, record, act and send."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -21,6 +23,47 @@ class _OnDevice(Protocol):
 
 
 Member = TypeVar("Member", bound=_OnDevice)
+
+
+class _Floor:
+    """Groups work side by side, until one needs the whole process to itself."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._working: set[int] = set()  # threads
+        self._is_taken = False
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_taken)
+            self._working.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._working.discard(threading.get_ident())
+                self._changed.notify_all()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Wait until every other group is done, or is waiting here too."""
+        with self._changed:
+            own = self._working & {threading.get_ident()}
+            self._working -= own
+            self._changed.wait_for(lambda: not (self._working or self._is_taken))
+            self._is_taken = True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._is_taken = False
+                self._working |= own
+                self._changed.notify_all()
+
+
+_FLOOR = _Floor()
+alone = _FLOOR.alone  # a CUDA capture changes settings that every thread shares
 
 
 class GroupExecutor:
@@ -43,8 +86,12 @@ class GroupExecutor:
 
     def _do(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:
         device = member.device
-        if device.type != "cuda":
-            return task(member)
+        with _FLOOR.shared():
+            return self._do_on_gpu(task, index, member) if device.type == "cuda" else task(member)
+
+    def _do_on_gpu(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:
+        device = member.device
+        torch.cuda.set_device(device)  # each thread has its own, and starts on GPU 0
         if (index, device) not in self._streams:
             self._streams[index, device] = torch.cuda.Stream(device)
         stream = self._streams[index, device]
@@ -111,7 +158,7 @@ class Collector:
     def map_groups(
         self, task: Callable[[Member], _Result], members: Sequence[Member]
     ) -> list[_Result]:
-        """Run a task for each member: at the same time, where there is a crew."""
+        """Run a task for each member: at the same time, where there is an executor."""
         return (
             self._executor.map(task, members)
             if self._executor

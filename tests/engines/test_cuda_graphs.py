@@ -1,22 +1,54 @@
 """CUDA graphs: on a stand-in that replays torch's operators, and for real where there is a GPU."""
 
-from contextlib import nullcontext
+import threading
+import time
+from contextlib import closing, nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from a2c_ppo_acktr import UsageError, load_policy, resume
+from a2c_ppo_acktr import PPO, UsageError, load_policy, resume
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.engines import cuda_graphs
+from a2c_ppo_acktr.engines.graph_state import Held
+from a2c_ppo_acktr.rollout.collector import GroupExecutor, alone
 from tests.support.runs import ENVS, tiny_config, tiny_run, tiny_trainer
 
+
+class Predicting(PPO):
+    """It has a module, noise, a tensor that it replaces, and a whole number that it changes."""
+
+    def __init__(self, *parts):
+        super().__init__(*parts)
+        self.head, self.average, self.power = torch.nn.Linear(1, 1), torch.zeros(()), 1
+
+    def schedule(self, progress):
+        super().schedule(progress)
+        self.power = 1 + int(3 * progress)
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        values = self.policy.value(batch.inputs)[:, None]
+        noise = torch.randn(values.shape, generator=self.generator, device=values.device)
+        error = (self.head(values) - noise - torch.rand_like(noise)).abs().pow(self.power).mean()
+        self.average = 0.9 * self.average + error.detach()
+        return loss + error * self.average, metrics | {"error": error}
+
+
+FARM = {"env_backend": "pettingzoo", "env_name": "tests.support.games:Farm", "num_lanes": 1}
+FARM |= {"num_processes": 3, "num_steps": 5, "num_env_steps": 300}
 DECAYING = {"lr_schedule": "linear", "lr": 3e-3, "engine": "torch", "num_lanes": 2}
 CASES = {
     "ppo": {"clip_schedule": "linear", "clip_param": 0.02, "num_mini_batch": 3},
     "a2c": {"algo": "a2c", "env_name": "Pendulum-v1", "frame_stack": 2},
     "pixels": {"env_name": f"{ENVS}:pixels", "recurrent_policy": True, "recurrent_size": 8},
+    "own": {"algo": Predicting},
+    "tensor": {"env_backend": "tensor", "num_lanes": 1},
+    "agents": FARM,
+    "subset": FARM | {"learn_slots": 5, "recurrent_policy": True, "recurrent_size": 8},
 }
 
 
@@ -46,45 +78,95 @@ class Tape(TorchDispatchMode):
 
 @pytest.fixture
 def taped(monkeypatch):
-    def record(call, device):
+    """Lists the captures that were started."""
+    captures = []
+
+    def record(call, device, generators):
+        captures.append(generators)
         with Tape() as tape:
             return tape.replay, call()
 
     monkeypatch.setattr(cuda_graphs, "record", record)
+    monkeypatch.setattr(cuda_graphs, "refusing_waits", Tape)
     monkeypatch.setattr(cuda_graphs, "side_stream", lambda device: nullcontext())
     for module in ("adam", "rmsprop"):
         optimiser = __import__(f"torch.optim.{module}", fromlist=["_"])
         monkeypatch.setattr(optimiser, "_get_capturable_supported_devices", lambda **_: ["cpu"])
+    return captures
 
 
-def trained(device, case, graphed):
-    with tiny_trainer(device, cuda_graphs=graphed, **DECAYING, **CASES[case]) as trainer:
-        learner = trainer.learners[MAIN_GROUP]
-        optimiser = learner.algorithm.optimiser._optimisers[0]
-        if device == "cpu" and case == "a2c":  # the form of RMSprop that a GPU gets
-            optimiser.param_groups[0]["foreach"] = True
+def trained(device, settings, graphed):
+    with tiny_trainer(device, cuda_graphs=graphed, **DECAYING | settings) as trainer:
+        learners = list(trainer.learners.values())
+        for learner in learners if device == "cpu" else ():
+            if settings.get("algo") == "a2c":  # the form of RMSprop that a GPU gets
+                learner.algorithm.optimiser._optimisers[0].param_groups[0]["foreach"] = True
+            if graphed:
+                cuda_graphs.use_graphs(learner.player, learner.algorithm)
         if graphed and device == "cpu":
-            cuda_graphs.use_graphs(learner.player, learner.algorithm)
+            cuda_graphs.use_env_graph(trainer.collector.envs)
         trainer.start()
-        metrics = [report.metrics["value_loss"] for report in trainer.run()]
-        if graphed:
-            assert (
-                not learner.player.actor.choose.fell_back and not learner.algorithm.step.fell_back
-            )
-        return metrics, learner.algorithm.state_dict()["steps"], learner.policy.state_dict()
+        losses = []
+        for report in trainer.run():
+            losses += [report.metrics["value_loss"], len(report.episodes)]
+            if trainer.config.env_backend == "tensor" and report.update == 2:
+                trainer.collector.envs.env.time_limit = 5
+        states = [each.algorithm.state_dict() for each in learners]
+        own = [each.get("attributes", {}).get("average") for each in states]
+        return losses, states[0]["steps"], [own, [each.policy.state_dict() for each in learners]]
 
 
-def require_same_training(device, case):
-    losses, steps, weights = trained(device, case, graphed=True)
-    eager_losses, eager_steps, eager_weights = trained(device, case, graphed=False)
+def require_same_training(device, settings):
+    losses, steps, weights = trained(device, settings, graphed=True)
+    eager_losses, eager_steps, eager_weights = trained(device, settings, graphed=False)
     assert steps == eager_steps > 0
     assert losses == pytest.approx(eager_losses, rel=1e-3)
     torch.testing.assert_close(weights, eager_weights, atol=2e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_replays_follow_new_data_and_the_schedules(taped, case):
-    require_same_training("cpu", case)
+def test_replays_follow_new_data_and_the_schedules(taped, case, caplog, monkeypatch):
+    if case == "tensor":  # as on a GPU, where nothing is a numpy array
+        monkeypatch.setattr("a2c_ppo_acktr.transport.device._has_numpy_view", lambda _: False)
+    require_same_training("cpu", CASES[case])
+    assert "Not using a CUDA graph" not in caplog.text
+    # Acting, the step, and those that follow a change or a new size.
+    assert len(taped) >= {"own": 4, "tensor": 4, "agents": 5, "subset": 4}.get(case, 2)
+
+
+class Counting(PPO):
+    calls = 0
+
+    def loss(self, batch):
+        self.calls += 1
+        loss, metrics = super().loss(batch)
+        return loss / self.calls, metrics
+
+
+class Annealing(PPO):
+    def loss(self, batch):
+        self.entropy_coef *= 2
+        return super().loss(batch)
+
+
+class TwoOptimisers(PPO):
+    def __init__(self, *parts):
+        super().__init__(*parts)
+        self.own = torch.optim.SGD(self.policy.critic.parameters(), 0.1)
+
+    def optimise(self, loss, metrics):
+        metrics = super().optimise(loss, metrics)
+        self.own.step()
+        return metrics
+
+
+@pytest.mark.parametrize(
+    ("algo", "reason"),
+    [(Counting, "Counting.calls"), (Annealing, "entropy_coef"), (TwoOptimisers, "of its own")],
+)
+def test_a_step_that_a_replay_would_get_wrong_stays_eager(taped, caplog, algo, reason):
+    require_same_training("cpu", {"algo": algo, "num_env_steps": 128})
+    assert reason in caplog.text and len(taped) == 1  # acting's
 
 
 @pytest.mark.parametrize(
@@ -94,14 +176,35 @@ def test_a_bad_capture_falls_back_with_a_notice_and_leaves_no_trace(taped, caplo
     total, calls = torch.zeros(1), []
 
     def add(amount):
-        calls.append(None)
         if fault == "syncs":
             return total.add_(amount.item())
-        return total.add_(amount * (2 if len(calls) == 4 else 1))  # the call that is captured
+        calls.append(None)
+        return total.add_(amount * (2 if len(calls) == 5 else 1))  # the call that is captured
 
-    graphed = cuda_graphs.Graphed("adding", add, lambda: [total])
-    assert [graphed(torch.tensor(each)).item() for each in (1.0, 2.0)] == [1, 3]
+    graphed = cuda_graphs.Graphed("adding", add, Held(more=lambda: [total]), total.device)
+    assert [graphed(torch.tensor(each)).item() for each in (1.0, 2.0, 3.0)] == [1, 3, 6]
     assert graphed.fell_back and "adding" in caplog.text and reason in caplog.text
+    assert len(taped) == (fault == "drifts")  # a capture that would fail is never started
+
+
+def test_a_group_captures_while_no_other_works():
+    working, seen, both = set(), [], threading.Barrier(2)
+
+    def task(member):
+        working.add(member.name)
+        both.wait()
+        working.remove(member.name) if member.name == "waits" else time.sleep(0.05)
+        if member.name == "waits":
+            with alone():
+                seen.append(set(working))
+        working.discard(member.name)
+
+    members = [
+        SimpleNamespace(name=name, device=torch.device("cpu")) for name in ("waits", "other")
+    ]
+    with closing(GroupExecutor(2, 1)) as executor:
+        executor.map(task, members)
+    assert seen == [set()]
 
 
 def test_bf16_rounds_the_networks_and_keeps_the_weights_whole():
@@ -121,8 +224,11 @@ def test_bf16_rounds_the_networks_and_keeps_the_weights_whole():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("case", CASES)
-def test_cuda_graphs_train_as_eager_execution_does(case):
-    require_same_training("cuda", case)
+def test_cuda_graphs_train_as_eager_execution_does(case, caplog):
+    if CASES[case].get("env_backend") == "pettingzoo":
+        pytest.importorskip("pettingzoo")
+    require_same_training("cuda", CASES[case])
+    assert "Not using a CUDA graph" not in caplog.text
 
 
 @pytest.mark.cuda
@@ -139,8 +245,7 @@ def test_cuda_graphs_resume_exactly(tmp_path, precision, caplog):
 @pytest.mark.cuda
 def test_cuda_goes_on_eagerly_after_a_capture_that_fails(caplog):
     total = torch.zeros(1, device="cuda")
-    graphed = cuda_graphs.Graphed(
-        "adding", lambda amount: total.add_(amount.item()), lambda: [total]
-    )
+    held = Held(more=lambda: [total])
+    graphed = cuda_graphs.Graphed("adding", lambda x: total.add_(x.item()), held, total.device)
     assert [graphed(torch.tensor(each, device="cuda")).item() for each in (1.0, 2.0)] == [1, 3]
     assert graphed.fell_back and torch.rand(1, device="cuda").item() < 1

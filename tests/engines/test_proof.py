@@ -136,7 +136,7 @@ def test_a_clamp_on_the_log_std_is_noticed(monkeypatch):
         lambda policy: policy.actor.__setitem__(2, nn.Linear(64, 64, bias=False)),
         lambda policy: policy.actor[0].requires_grad_(False),
         lambda policy: setattr(policy, "head", nn.Linear(2, 2)),
-        lambda policy: policy.actor.register_forward_hook(lambda _, __, out: 1.001 * out),
+        lambda policy: policy.actor[0].register_forward_hook(lambda _, __, out: 1.001 * out),
     ],
 )
 def test_an_edit_to_the_network_is_noticed(edit):

@@ -36,7 +36,7 @@ def bind_network(policy: ActorCritic) -> Network:
         [
             [
                 (layer.in_features, layer.out_features, layer.weight.storage_offset())
-                for layer in tower
+                for layer in tower.modules()
                 if isinstance(layer, nn.Linear)
             ]
             for tower in (policy.actor, policy.critic)
@@ -51,7 +51,7 @@ def bind_network(policy: ActorCritic) -> Network:
         log_std=int(policy.log_std.storage_offset()),
         continuous=policy.layout.continuous,
         masked=policy.layout.masked,
-        relu=any(isinstance(layer, nn.ReLU) for layer in policy.actor),
+        relu=any(isinstance(layer, nn.ReLU) for layer in policy.actor.modules()),
     )
 
 

@@ -68,7 +68,7 @@ def _is_two_mlps(policy: ActorCritic) -> bool:
         expected.append(("log_std", (policy.layout.continuous,)))
     activations: set[type] = set()
     for name, (tower, inputs, outputs) in towers.items():
-        if type(tower) is not nn.Sequential or len(tower) != len(policy.actor):
+        if type(tower) is not nn.Sequential or len(tower) != len(towers["actor"][0]):
             return False
         layers: list[Any] = list(tower)
         if len(layers) % 2 == 0 or any(type(each) is not nn.Linear for each in layers[::2]):

@@ -110,7 +110,7 @@ class Trial:
         for parameter in policy.parameters():
             spread = parameter.shape[1] ** -0.5 if parameter.dim() == 2 else 0.3
             parameter.copy_(spread * self._normal(*parameter.shape))
-        for parameter in policy.critic[-1].parameters():
+        for parameter in list(policy.critic.parameters())[-2:]:  # its last layer
             parameter.mul_(self._scale)
         for _, moments in policy.scaler.normalised_parts():
             self._make_up_moments(moments)
