@@ -131,6 +131,12 @@ def test_acktr_moves_the_policy_towards_the_reward(name):
     assert forces[:, 0].mean() > 0.1  # it starts at 0 or below
 
 
+@pytest.mark.parametrize("name", ["gsde", "own"])
+def test_acktr_refuses_a_spread_whose_curvature_it_does_not_know(name):
+    with pytest.raises(UsageError, match="(?i)acktr.*(gsde|log_std)"):
+        tiny_run("run", algo="acktr", **HYBRID | KINDS[name])
+
+
 def test_the_spread_of_state_std_can_be_reset():
     with tiny_trainer(distribution="state-std", log_std_init=-1, **HYBRID) as trainer:
         trainer.start()
