@@ -90,6 +90,7 @@ def rejax(config: Any, seconds: float) -> float:
     """Its training iterations in one compiled loop, without its evaluations or compilation."""
     import gymnax
     import jax
+    import numpy as np
     from rejax import PPO
 
     env, parameters = gymnax.make(config.env_name)
@@ -118,7 +119,11 @@ def rejax(config: Any, seconds: float) -> float:
     def train(state: Any) -> Any:
         return jax.lax.fori_loop(0, count, lambda _, each: agent.train_iteration(each), state)
 
-    state = jax.block_until_ready(train(train(agent.init_state(jax.random.PRNGKey(config.seed)))))
+    state = agent.init_state(jax.random.PRNGKey(config.seed))
+    # Python's numbers come back as arrays, for which it would be compiled a second time.
+    later = jax.eval_shape(agent.train_iteration, state)
+    state = jax.tree.map(lambda now, then: np.asarray(now, then.dtype), state, later)
+    state = jax.block_until_ready(train(train(state)))
     calls, start = 0, time.perf_counter()
     while not calls or time.perf_counter() - start < seconds:
         state, calls = jax.block_until_ready(train(state)), calls + 1

@@ -116,7 +116,7 @@ def peer_settings(config: Config) -> dict[str, Any]:
 
 def run_trial(kind: str, config: Config, seconds: float, python: str = sys.executable) -> Trial:
     """One timed run, in a fresh process."""
-    variables = dict(os.environ)
+    variables = os.environ | {"JAX_TRACEBACK_FILTERING": "off"}  # so that an error comes last
     if kind in ("sb3", *JAX_PEERS):
         program, settings = ["-P", str(Path(__file__).with_name("peer.py"))], "trial.json"
         text = json.dumps(peer_settings(config))
