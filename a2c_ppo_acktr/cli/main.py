@@ -31,6 +31,7 @@ _VERBS = {
     "plot": ("plot", "draw learning curves, with seeds grouped"),
     "report": ("report", "compare groups of runs, with confidence intervals"),
     "reproduce": ("reproduce", "train a run again, and compare the weights"),
+    "tune": ("tune", "search for the best settings, on several seeds and tasks"),
     "bench": ("bench", "run a suite of experiments, or measure speed and memory"),
 }
 

@@ -23,6 +23,7 @@ from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
 from a2c_ppo_acktr.engines.choice import attach_engine
+from a2c_ppo_acktr.engines.cuda_graphs import use_env_graph
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising
 from a2c_ppo_acktr.rollout.collector import Collector, GroupExecutor
@@ -73,7 +74,10 @@ def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) 
 
     def open_envs(seed: int) -> EnvBatch:
         own = derive_seed(seed, Stream.RANK, distributed.rank()) if distributed.rank() else seed
-        return source.open(own, resolved(config.num_lanes))
+        envs = source.open(own, resolved(config.num_lanes))
+        if config.device.startswith("cuda") and config.cuda_graphs:
+            use_env_graph(envs)
+        return envs
 
     collector = Collector(open_envs(config.seed), players | opponents, executor)
     stack.callback(collector.close)
