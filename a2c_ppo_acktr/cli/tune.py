@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> int:
         )
     if arguments.seed < 0:
         raise UsageError(f"--seed must be at least 0, not {arguments.seed}.")
-    if not find_spec("optuna"):
+    if not (find_spec("optuna") and find_spec("sklearn")):
         raise missing_extra("tune", "tune")
     from a2c_ppo_acktr.experiments.search import SearchPlan
     from a2c_ppo_acktr.experiments.suite_file import read_suite_file

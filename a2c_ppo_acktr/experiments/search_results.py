@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tomli_w
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from a2c_ppo_acktr.analysis.formats import render, to_csv
 from a2c_ppo_acktr.analysis.page import COLOURS, Look, Page, Style, picture
@@ -106,8 +106,14 @@ def _report(
     counts = ", ".join(f"{states[state]} {state}" for state in _MARKS if states[state])
     notes = [f"Of {len(study.candidates)} trial(s): {counts}."]
     if importances:
-        columns = [Column("Setting", ("setting",), is_text=True), Column("Importance", ("share",))]
-        shares = [{"setting": key, "share": float(share)} for key, share in importances.items()]
+        columns = [
+            Column("Setting", ("setting",), is_text=True),
+            Column("Importance (%)", ("share",)),
+        ]
+        shares = [
+            {"setting": key, "share": round(100 * float(share))}
+            for key, share in importances.items()
+        ]
         sections.append(Section("What mattered", columns, shares))
         if len(study.candidates) < _FEW_TRIALS:
             notes.append(f"With fewer than {_FEW_TRIALS} trials, the importances are mostly noise.")
@@ -168,6 +174,8 @@ def _scale(axes: Axes, choices: list[Any] | None, is_log: bool) -> None:
         axes.set_xscale("log")
         low, high = axes.get_xlim()
         if high < 30 * low:  # too few powers of ten to label
-            axes.xaxis.set_major_locator(MaxNLocator(4))
+            axes.xaxis.set_major_locator(
+                LogLocator(subs=(1, 2, 5)) if high > 4 * low else MaxNLocator(3)
+            )
         axes.xaxis.set_major_formatter("{x:g}")  # the usual one writes TeX, which is off
         axes.tick_params(axis="x", which="minor", labelbottom=False)

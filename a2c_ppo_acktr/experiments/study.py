@@ -5,7 +5,6 @@ raw scores are therefore what is stored, and Optuna gets a new study for every q
 """
 
 import dataclasses
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -121,12 +120,19 @@ class Study:
         return None
 
     def importances(self) -> Mapping[str, float]:
-        """By PED-ANOVA: each setting's share in telling the best quarter from the rest."""
+        """Each setting's share in a random forest's account of the candidates' ranks.
+
+        Optuna's default, PED-ANOVA, credits any setting on which the sampler happened to settle.
+        """
         if len(set(self.values().values())) < 2:
             return {}
-        with warnings.catch_warnings(action="ignore"):  # of settings with one choice, and so on
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-            return optuna.importance.get_param_importances(self._for_optuna(), evaluator=evaluator)
+        study = self._for_optuna()
+        values = np.sort(list(self.values().values()))
+        return optuna.importance.get_param_importances(
+            study,
+            evaluator=optuna.importance.MeanDecreaseImpurityImportanceEvaluator(seed=0),
+            target=lambda trial: float(values.searchsorted(trial.values[0])),
+        )
 
     def as_json(self) -> list[dict[str, Any]]:
         return [dataclasses.asdict(each) for each in self.candidates]
