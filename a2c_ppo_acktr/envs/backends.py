@@ -4,13 +4,12 @@ import dataclasses
 from functools import partial
 
 from a2c_ppo_acktr.config.views import EnvConfig
-from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.envs.infos import info_keys
-from a2c_ppo_acktr.envs.pool.pool import EnvPool, WorkerLayout
+from a2c_ppo_acktr.envs.pool.pool import EnvPool, plan_workers
 from a2c_ppo_acktr.envs.single.factory import make_factory
-from a2c_ppo_acktr.envs.single.probe import probe
+from a2c_ppo_acktr.envs.single.probe import examine
 from a2c_ppo_acktr.envs.vector.ale import make_ale
 from a2c_ppo_acktr.envs.vector.batch import VectorBatch
 from a2c_ppo_acktr.envs.vector.envpool import make_envpool
@@ -45,14 +44,10 @@ def make_envs(config: EnvConfig, device: str = "cpu") -> EnvSource:
 
 
 def _make_pool(config: EnvConfig) -> EnvSource:
-    factory = make_factory(config)
-    automatic = config.num_workers is None and config.num_processes > 1
-    spec, step_seconds = probe(factory, config.num_processes, config.env_timeout, timed=automatic)
-    spec = dataclasses.replace(spec, info_keys=info_keys(config))
-    if step_seconds is None:
-        layout = WorkerLayout.exactly(config.num_workers or 0)
-    else:
-        layout = WorkerLayout.automatic(spec.slots, step_seconds, usable_cores())
+    examination = examine(make_factory(config), config.num_processes, config.env_timeout)
+    layout = plan_workers(examination, config)
+    factory = examination.factory
+    spec = dataclasses.replace(examination.spec, info_keys=info_keys(config))
 
     def open_pool(seed: int, lanes: int) -> EnvBatch:
         return EnvPool(

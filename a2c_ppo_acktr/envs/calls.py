@@ -7,14 +7,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+import cloudpickle
+
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
-from a2c_ppo_acktr.envs.plain_data import NotPlain, decode, encode
+from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored, decode, encode
 
 _MISSING = object()
 
 
 class NoSuchAttribute(UsageError, AttributeError):
     """Neither the environment nor a wrapper has it. Nothing has been changed."""
+
+
+class Failure(NamedTuple):
+    """In place of one environment's answer."""
+
+    error: Exception
 
 
 class Request(NamedTuple):
@@ -50,13 +58,21 @@ class Request(NamedTuple):
         with suppress(Exception):  # the caller heard of it the first time
             self.answer(layers)
 
+    def require_copyable(self) -> None:
+        try:
+            cloudpickle.dumps(copy.deepcopy((self.args, self.kwargs)))
+        except Exception as error:
+            raise self.cannot_travel(error) from None
+
     def cannot_travel(self, error: Exception) -> UsageError:
         return UsageError(f"{self}: a value cannot be copied ({error}). Pass data, not handles.")
 
     def _layer(self, layers: Sequence[Any]) -> Any:
         # Some wrappers forward reads but keep writes, so ``hasattr`` would pick the wrong layer.
         for layer in layers:
-            if inspect.getattr_static(layer, self.name, _MISSING) is not _MISSING:
+            found = inspect.getattr_static(layer, self.name, _MISSING)
+            only_reads = isinstance(found, property) and found.fset is None
+            if found is not _MISSING and not (only_reads and self.verb == "set"):
                 return layer
         if hasattr(layers[-1], self.name):
             return layers[-1]
@@ -88,10 +104,12 @@ class CallLog:
 
     def requests(self) -> list[Request | None]:
         """None stands for one whose arguments could not be stored."""
-        return [
-            Request(verb, name, *decode(json.loads(text))) if text else None
-            for verb, name, text in self.entries
-        ]
+        found: list[Request | None] = []
+        for verb, name, text in self.entries:
+            found.append(None)
+            with suppress(NotRestored):  # it held an object of a class that is gone
+                found[-1] = text and Request(verb, name, *decode(json.loads(text)))
+        return found
 
     def compact(self, keep: int) -> None:
         """Before the last ``keep``, drop each value that was set again before any call."""
@@ -108,8 +126,8 @@ class CallLog:
         self.entries[:split] = reversed(kept)
 
     def why_incomplete(self) -> str | None:
-        for verb, name, text in self.entries:
-            if text is None:
+        for (verb, name, _), request in zip(self.entries, self.requests(), strict=True):
+            if request is None:
                 return (
                     f"{Request(verb, name)} was given a value that a checkpoint cannot hold, so "
                     "it was not repeated. Pass numbers, text, arrays and containers of them"

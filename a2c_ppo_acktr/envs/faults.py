@@ -1,6 +1,8 @@
 """Names the environment that cannot be built, raises, returns nonsense or stops answering."""
 
+import errno
 import os
+import reprlib
 import signal
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +19,10 @@ from a2c_ppo_acktr.envs.observations import BadValue
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 POLL_SECONDS = 0.1
+COLLISION = (
+    "\nIf each copy needs a port or a file of its own, give the environment an argument for its "
+    "number, and name that with --env-index-kwarg."
+)
 _GRACE_SECONDS = 5.0
 # A real signal, because only that ends a sleep or a blocked read. Programs rarely use this one.
 _INTERRUPT = signal.SIGURG
@@ -219,6 +225,23 @@ def explaining_failure(name: str, kwargs: Mapping[str, Any], backend: str = "") 
             raise missing_extra(name, "mujoco") from None
         raise UsageError(f"{name} cannot be built: {error}") from None
     except Exception as error:
-        given = f" with --env-kwargs {kwargs}" if kwargs else ""
+        given = f" with --env-kwargs {in_brief(kwargs)}" if kwargs else ""
         given += f" on --env-backend {backend}" if backend else ""
-        raise UsageError(f"{name} cannot be built{given}.\n{user_traceback(error)}") from None
+        hint = COLLISION if getattr(error, "errno", None) == errno.EADDRINUSE else ""
+        raise UsageError(f"{name} cannot be built{given}.\n{user_traceback(error)}{hint}") from None
+
+
+def in_brief(value: Any) -> str:
+    """As ``repr``, but an array or a table shows only its type and shape."""
+    return _Brief().repr(value)
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxdict, self.maxstring, self.maxother = 3, 20, 80, 80
+
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(shape := getattr(x, "shape", None), tuple) and shape:
+            return f"<{type(x).__name__} {'x'.join(map(str, shape))}>"
+        return super().repr1(x, level)

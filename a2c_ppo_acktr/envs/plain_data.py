@@ -1,8 +1,13 @@
 """Writes Python and numpy values as JSON data and reads them back exactly, without pickle."""
 
 import base64
+import json
 import random
-from collections import deque
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from contextlib import suppress
+from enum import Enum
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +16,9 @@ import numpy as np
 _AnyGenerator = np.random.Generator | np.random.RandomState | random.Random
 
 _SCALARS = (type(None), bool, int, float, str)
-_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple)}
+_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, OrderedDict)}
+_DEFAULTS: dict[str, Any] = {kind.__name__: kind for kind in (int, float, list, dict, set)}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 }
@@ -28,6 +35,11 @@ class NotRestored(Exception):
 def is_seeded_generator(value: Any) -> bool:
     """The system's entropy passes for a generator, but has no state to save."""
     return isinstance(value, _AnyGenerator) and not isinstance(value, random.SystemRandom)
+
+
+def is_tensor(value: Any) -> bool:
+    """Without importing torch: if nobody has, there is no tensor."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def generator_state(generator: _AnyGenerator) -> Any:
@@ -65,19 +77,39 @@ def encode(value: Any, limit: float = float("inf")) -> Any:
             return [kind.__name__, list(map(visit, item))]
         if kind is deque:
             return ["deque", list(map(visit, item)), item.maxlen]
-        if kind is dict:
-            return ["dict", [[visit(key), visit(entry)] for key, entry in item.items()]]
+        if kind in (set, frozenset):  # in an order that does not depend on its past
+            return [kind.__name__, sorted(map(visit, item), key=json.dumps)]
+        if kind in (dict, Counter, OrderedDict):
+            return [kind.__name__, [[visit(key), visit(entry)] for key, entry in item.items()]]
+        if kind is defaultdict and item.default_factory in _DEFAULTS.values():
+            return ["defaultdict", item.default_factory.__name__, visit(dict(item))]
+        if isinstance(item, Enum):
+            return ["enum", kind.__module__, kind.__qualname__, visit(item.value)]
+        if isinstance(item, tuple) and hasattr(kind, "_fields"):
+            return ["record", kind.__module__, kind.__qualname__, visit(tuple(item))]
+        if kind is complex:
+            return ["complex", item.real, item.imag]
+        if kind is range:
+            return ["range", item.start, item.stop, item.step]
         if kind is type(Path()):
             return ["path", str(item)]
-        if kind is bytes:
-            return ["bytes", base64.b64encode(item).decode()]
-        if (kind is np.ndarray or isinstance(item, np.generic)) and item.dtype.kind in "biufc":
+        if kind in (bytes, bytearray):
+            return [kind.__name__, base64.b64encode(item).decode()]
+        if kind is np.ndarray and item.flags.fnc:  # the layout decides how sums are rounded
+            return ["transposed", visit(item.T)]
+        is_numpy = kind is np.ndarray or isinstance(item, np.generic)
+        if is_numpy and item.dtype.kind in "biufcUSmM" and item.itemsize:
             shape = list(item.shape) if kind is np.ndarray else None
             return ["array", item.dtype.str, shape, base64.b64encode(item.tobytes()).decode()]
         if kind is np.random.Generator and type(item.bit_generator) in _BIT_GENERATORS.values():
             return ["Generator", visit(generator_state(item))]
         if kind in (np.random.RandomState, random.Random):
             return [kind.__name__, visit(generator_state(item))]
+        if is_tensor(item):
+            with suppress(TypeError, RuntimeError):  # numpy lacks its type or its layout
+                return ["tensor", visit(item.detach().cpu().numpy())]
+        if kind is getattr(sys.modules.get("torch"), "Generator", None):
+            return ["torch.Generator", str(item.device), visit(item.get_state())]
         raise NotPlain(kind.__name__)
 
     try:
@@ -88,12 +120,30 @@ def encode(value: Any, limit: float = float("inf")) -> Any:
 
 def decode(data: Any) -> Any:
     match data:
-        case ["list" | "tuple" as kind, items]:
+        case ["list" | "tuple" | "set" | "frozenset" as kind, items]:
             return _COLLECTIONS[kind](map(decode, items))
         case ["deque", items, longest]:
             return deque(map(decode, items), longest)
-        case ["dict", pairs]:
-            return {decode(key): decode(entry) for key, entry in pairs}
+        case ["dict" | "Counter" | "OrderedDict" as kind, pairs]:
+            return _MAPPINGS[kind]({decode(key): decode(entry) for key, entry in pairs})
+        case ["defaultdict", default, entries]:
+            return defaultdict(_DEFAULTS[default], decode(entries))
+        case ["enum", module, name, value]:
+            return _subclass(Enum, module, name)(decode(value))
+        case ["record", module, name, items]:
+            return tuple.__new__(_subclass(tuple, module, name), decode(items))
+        case ["complex", real, imaginary]:
+            return complex(real, imaginary)
+        case ["range", start, stop, step]:
+            return range(start, stop, step)
+        case ["bytearray", text]:
+            return bytearray(base64.b64decode(text))
+        case ["transposed", array]:
+            return decode(array).T.copy(order="F")
+        case ["tensor", array]:
+            return import_module("torch").tensor(decode(array))
+        case ["torch.Generator", device, state]:
+            return import_module("torch").Generator(device).set_state(decode(state))
         case ["path", text]:
             return Path(text)
         case ["bytes", text]:
@@ -109,3 +159,15 @@ def decode(data: Any) -> Any:
             set_generator_state(generator, state)
             return generator
     return data
+
+
+def _subclass(base: type, module: str, name: str) -> Any:
+    """Among the classes that exist, so that nothing is imported. The latest definition counts."""
+    found, waiting = None, [base]
+    for kind in waiting:
+        waiting += type.__subclasses__(kind)
+        if (kind.__module__, kind.__qualname__) == (module, name):
+            found = kind
+    if found is None:
+        raise NotRestored(f"held a {name}, which {module} no longer defines")
+    return found

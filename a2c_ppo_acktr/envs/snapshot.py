@@ -1,4 +1,4 @@
-"""Saves an environment's state as plain data.
+"""Saves the state of a stock environment, or of one that saves itself, as plain data.
 
 Pickle would run code on loading, and silently drops a simulator's state. Instead we keep what
 Python can see, the attributes, and enough to play the current game again: the generators'
@@ -18,6 +18,7 @@ import numpy as np
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import Env, layers
+from a2c_ppo_acktr.envs.handles import is_handle
 from a2c_ppo_acktr.envs.plain_data import (
     NotPlain,
     NotRestored,
@@ -58,12 +59,7 @@ class GameLog:
     def rewind(self, env: Env, origin: str | None) -> bool:
         """Call after a seeded reset. Returns whether another reset must follow."""
         self._clear()
-        self._generators = {
-            f"{path}.{name}": (holder, name)
-            for path, holder, names in _holders(env)
-            for name in names
-            if is_seeded_generator(getattr(holder, name))
-        }
+        self._generators = _generators(env)
         self._origin = None if origin is None else decode(json.loads(origin))
         for (holder, name), state in zip(
             self._generators.values(), self._origin or (), strict=False
@@ -71,18 +67,18 @@ class GameLog:
             set_generator_state(getattr(holder, name), state)
         return origin is not None
 
-    def trim(self) -> None:
+    def save(self, with_actions: bool) -> State:
         if len(self.actions) > _LONGEST_LOG:
             self.actions.clear()
             self._complete = False
-
-    def save(self, with_actions: bool) -> State:
         return {
             "origin": None if self._origin is None else json.dumps(encode(self._origin)),
             "actions": self.actions.hex() if with_actions and self._complete else None,
         }
 
-    def load(self, state: State) -> None:
+    def load(self, state: State, env: Env) -> None:
+        found = _generators(env)  # a restore may have replaced the objects that hold them
+        self._generators = {key: found.get(key, old) for key, old in self._generators.items()}
         self.actions = bytearray.fromhex(state["actions"] or "")
         self._complete = state["actions"] is not None
         self._origin = state["origin"] and decode(json.loads(state["origin"]))
@@ -92,18 +88,26 @@ class GameLog:
         self._complete = True
 
 
+def _generators(env: Env) -> dict[str, tuple[Any, str]]:
+    return {
+        f"{path}.{name}": (holder, name)
+        for path, holder, names in _holders(env)
+        for name in names
+        if is_seeded_generator(getattr(holder, name))
+    }
+
+
 def save_game(env: Env, log: GameLog) -> State:
     """Return the attributes and, unless the environment saves itself, the way to replay it."""
     attributes, opaque = save_attributes(env)
-    log.trim()
-    return log.save(with_actions=bool(opaque) or not _saves_itself(env)) | {
+    return log.save(with_actions=bool(opaque) or not any(map(saves_itself, layers(env)))) | {
         "attributes": attributes,
         "opaque": opaque[0] if opaque else None,
     }
 
 
-def _saves_itself(env: Env) -> bool:
-    return any(_OWN_STATE in names for _, _, names in _holders(env, with_own_state=True))
+def saves_itself(layer: Any) -> bool:
+    return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
 
 
 def save_attributes(env: Env) -> tuple[str, list[str]]:
@@ -157,7 +161,13 @@ def load_attributes(env: Env, text: str) -> bool:
     for holder, name, data in wanted:
         if name != _OWN_STATE and not _already_holds(holder, name, data):
             vars(holder)[name] = decode(data)
-    return not saved
+    handles = tuple(  # older checkpoints hold the insides of these, from a process that is gone
+        f"{path}.{name}:"
+        for path, holder, names in holders
+        for name in names
+        if is_handle(vars(holder).get(name))
+    )
+    return all(path.startswith(handles) for path in saved)
 
 
 def finish_restoring(env: Env, state: State, repeated: bool) -> str | None:
@@ -201,7 +211,7 @@ def _holders(env: Env, with_own_state: bool = False) -> Iterator[tuple[str, Any,
     chain = [layer for layer in layers(env) if hasattr(layer, "__dict__")]
     seen = set(map(id, chain))
     for depth, layer in enumerate(chain):
-        if hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict"):
+        if saves_itself(layer):
             if with_own_state:  # it answers for itself and for all that it wraps
                 yield str(depth), layer, [_OWN_STATE]
             return
@@ -232,4 +242,5 @@ def _is_python_object(value: Any) -> bool:
         kind.__new__ is object.__new__
         and hasattr(value, "__dict__")
         and not getattr(kind, "__slots__", ())
+        and not is_handle(value)
     )

@@ -1,4 +1,5 @@
 import json
+import random
 
 import gymnasium
 import numpy as np
@@ -16,7 +17,7 @@ class Sloppy(gymnasium.Env):
         return np.zeros(1), {}
 
     def step(self, action):
-        return 5 + np.random.default_rng().random(1), 0.0, False, False, {}
+        return 5.0 + np.array([random.SystemRandom().random()]), 0.0, False, False, {}
 
 
 class Secretive(Faulty):

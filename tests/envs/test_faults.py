@@ -126,8 +126,11 @@ def test_too_little_shared_memory_is_a_message(cli, monkeypatch, claim):
     assert status == 2 and "/dev/shm" in error and "--shm-size" in error
 
 
-def test_a_script_without_a_main_guard_is_told_to_add_one():
-    Path("script.py").write_text("from tests.support.runs import *\ntiny_run('run', num_workers=1)")
+def test_a_script_that_fails_when_a_worker_imports_it_is_a_message():
+    Path("script.py").write_text(
+        "import pathlib\npathlib.Path('once').mkdir()\nfrom tests.support.runs import *\n"
+        "if __name__ == '__main__':\n    tiny_run('run', num_workers=1)"
+    )
     result = run_python("script.py")
     assert result.returncode == 1 and 'if __name__ == "__main__"' in result.stderr
 

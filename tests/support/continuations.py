@@ -28,10 +28,10 @@ def play(envs, steps, seed=0):
 
 
 def resume_outcome(source, before, after):
-    """Returns "exact", "wrong", or the reason that the restore gave for refusing."""
+    """Returns "exact", "wrong", or the reason that the restore gave for refusing or doubting."""
     with closing(source.open(1, 1)) as original, closing(source.open(1, 1)) as restored:
         original.reset()
         play(original, before)
-        if reason := restored.load_state_dict(original.state_dict()):
+        if reason := restored.load_state_dict(original.state_dict()) or restored.why_inexact():
             return reason
         return "exact" if play(original, after, 1) == play(restored, after, 1) else "wrong"

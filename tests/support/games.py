@@ -1,8 +1,8 @@
 """PettingZoo games whose every step is known in advance."""
 
+import itertools
 import os
 import time
-from collections import OrderedDict
 
 import numpy as np
 from gymnasium import spaces
@@ -168,14 +168,15 @@ class Seasons(Farm):
 
     def __init__(self, hidden=False):
         super().__init__()
-        self.calendar = (OrderedDict if hidden else dict)(rounds=0)
+        self.calendar = itertools.count(1) if hidden else None
+        self.rounds = 0
 
     def reset(self, seed=None, options=None):
-        self.calendar["rounds"] += 1
+        self.rounds = next(self.calendar) if self.calendar else self.rounds + 1
         return super().reset(seed)
 
     def _reward(self, agent, action):
-        return float(self.calendar["rounds"])
+        return float(self.rounds)
 
 
 class Doubled(BaseParallelWrapper):

@@ -1,33 +1,32 @@
 """Checks a PettingZoo game on one throw-away instance, and offers pools of it."""
 
+import dataclasses
 import math
 import time
-from collections.abc import Iterator
-from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MultiAgentEpisode, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
-from a2c_ppo_acktr.envs.faults import Heartbeat, probing
+from a2c_ppo_acktr.envs.faults import Heartbeat
 from a2c_ppo_acktr.envs.infos import InfoReader, info_keys
+from a2c_ppo_acktr.envs.instance.instance import Instance
 from a2c_ppo_acktr.envs.pettingzoo.factory import GameFactory, make_game_factory, make_groups
 from a2c_ppo_acktr.envs.pettingzoo.stepper import Worlds, WorldStepper
 from a2c_ppo_acktr.envs.pettingzoo.world import begin_round, stats_width
-from a2c_ppo_acktr.envs.pool.pool import Pool, WorkerLayout
-from a2c_ppo_acktr.envs.single.probe import noticing_global_randomness, typical_seconds
+from a2c_ppo_acktr.envs.pool.pool import Pool, plan_workers
+from a2c_ppo_acktr.envs.single.habits import Course, Examination
 
 
 class WorldPool(Pool):
     def __init__(self, work: Worlds, **options: Any) -> None:
         self._infos = InfoReader(work.info_keys)
         super().__init__(work, **options)
-        self._name = work.factory.name
         self._rounds: list[MultiAgentEpisode] = []
 
     def finished_rounds(self) -> list[MultiAgentEpisode]:
@@ -85,42 +84,36 @@ def _read_round(world: int, groups: list[str], episode_stats: np.ndarray) -> Mul
 
 
 def make_pettingzoo(config: EnvConfig) -> EnvSource:
-    factory, timeout = make_game_factory(config), config.env_timeout
-    layout = WorkerLayout.exactly(config.num_workers or 0)
-    with (
-        closing(factory.make_or_explain()) as env,
-        probing(factory.name, timeout, noun=Worlds.noun) as heartbeat,
-        noticing_global_randomness(factory.name),
-    ):
-        work = _describe(factory, env, config)
-        if config.num_workers is None and work.count > 1:
-            seconds = typical_seconds(_random_steps(work, env, heartbeat))
-            layout = WorkerLayout.automatic(work.count, seconds, usable_cores())
+    timeout, describe = config.env_timeout, partial(_describe, config)
+    examination = Examination(make_game_factory(config), timeout, describe, _play, Worlds.noun)
+    layout = plan_workers(examination, config)
+    work = dataclasses.replace(examination.spec, factory=examination.factory)
 
     def open_pool(seed: int, lanes: int) -> EnvBatch:
         return WorldPool(work, seed=seed, layout=layout, lanes=lanes, timeout=timeout)
 
-    return EnvSource(factory.name, work.groups, open_pool)
+    return EnvSource(work.factory.name, work.groups, open_pool)
 
 
-def _describe(factory: GameFactory, env: Any, config: EnvConfig) -> Worlds:
+def _describe(config: EnvConfig, factory: GameFactory, instance: Instance) -> Worlds:
     count, keys = config.num_processes, info_keys(config)
-    groups = make_groups(factory, env, begin_round(env, 0)[1], count)
+    groups = make_groups(factory, instance.env, begin_round(instance, 0)[1], count)
     specs = {name: group.spec for name, group in groups.items()}
     width = stats_width(len(groups), len(keys))
     return Worlds(factory, specs, count, width, keys, agent_groups=groups)
 
 
-def _random_steps(work: Worlds, env: Any, heartbeat: Heartbeat) -> Iterator[float]:
-    """Step one world, and yield each step's seconds."""
+def _play(factory: GameFactory, work: Worlds, instance: Instance, heartbeat: Heartbeat) -> Course:
+    """Step one world with the same random actions every time."""
     buffers = work.buffers(1, bytearray(work.bytes_needed(1)))
-    stepper = WorldStepper(work, buffers, range(1), 0, heartbeat, [env])
+    stepper = WorldStepper(work, buffers, range(1), 0, heartbeat, [instance])
     codecs = {n: ActionCodec(s.action_space, s.actions.masked) for n, s in work.groups.items()}
-    generator = np.random.default_rng(0)
-    stepper.reset()
+    generator, advance = np.random.default_rng(0), stepper.reset
     while True:
+        start = time.perf_counter()
+        advance()
+        seconds = time.perf_counter() - start
+        yield seconds, b"".join(packet.records.tobytes() for packet in buffers.packets.values())
         for name, packet in buffers.packets.items():
             packet.actions[:] = [codecs[name].random_row(generator, m) for m in packet.action_mask]
-        start = time.perf_counter()
-        stepper.step()
-        yield time.perf_counter() - start
+        advance = stepper.step

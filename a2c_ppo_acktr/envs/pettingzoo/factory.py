@@ -15,7 +15,7 @@ from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, missing_extra, warn
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
-from a2c_ppo_acktr.envs.single.factory import EnvFactory
+from a2c_ppo_acktr.envs.single.factory import EnvFactory, numbering, wrapper_label
 from a2c_ppo_acktr.envs.single.probe import describe
 
 _IN_THE_EXTRA = ("pettingzoo", "mpe2")
@@ -28,10 +28,10 @@ OWN_VIEW = "observation"  # beside the global state, the key of an observation t
 class GameFactory(EnvFactory):
     critic_state: bool = False
 
-    def make(self, **extra_kwargs: Any) -> Any:
-        env = _parallel(self.entry_point(**self.kwargs | extra_kwargs), self.name)
+    def make(self, number: int = 0, /, **extra_kwargs: Any) -> Any:
+        env = _parallel(self.entry_point(**self.keywords(number) | extra_kwargs), self.name)
         for wrapper in self.wrappers:
-            env = _parallel(wrapper(env), f"--wrapper {getattr(wrapper, '__name__', wrapper)}")
+            env = _parallel(wrapper(env), wrapper_label(wrapper))
         return env
 
 
@@ -46,13 +46,14 @@ def make_game_factory(config: EnvConfig) -> GameFactory:
     if (package := module.partition(".")[0]) in _IN_THE_EXTRA and not find_spec(package):
         raise missing_extra(name, "pettingzoo")
     return GameFactory(
-        name,
+        str(name),
         load_reference(name, "--env-name"),
         config.env_kwargs,
         tuple(load_reference(reference, "--wrapper") for reference in config.wrapper),
         config.private_keys,
         config.action_masks,
         critic_state=config.critic_state,
+        **numbering(config),
     )
 
 

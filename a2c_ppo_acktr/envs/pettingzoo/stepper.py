@@ -9,11 +9,13 @@ import numpy as np
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import InfoKey, State
 from a2c_ppo_acktr.envs.faults import Heartbeat, env_error
+from a2c_ppo_acktr.envs.instance.instance import Instance
 from a2c_ppo_acktr.envs.observations import find_non_finite
 from a2c_ppo_acktr.envs.pettingzoo.factory import AgentGroup, GameFactory
-from a2c_ppo_acktr.envs.pettingzoo.world import AgentSlot, BadAgent, GroupWriter, World
+from a2c_ppo_acktr.envs.pettingzoo.slots import AgentSlot, GroupWriter
+from a2c_ppo_acktr.envs.pettingzoo.world import BadAgent, World
 from a2c_ppo_acktr.envs.pool.shard import LaneBuffers, PoolSpec
-from a2c_ppo_acktr.envs.single.stepper import BaseStepper
+from a2c_ppo_acktr.envs.single.base_stepper import BaseStepper, Calls
 
 
 class WorldStepper(BaseStepper):
@@ -26,10 +28,10 @@ class WorldStepper(BaseStepper):
         owned: range,
         seed: int,
         heartbeat: Heartbeat,
-        envs: list[Any] | None = None,
+        instances: list[Instance] | None = None,
         place: str = "",
     ) -> None:
-        super().__init__(work.factory, owned, seed, heartbeat, envs, place)
+        super().__init__(work.factory, owned, seed, heartbeat, instances, place)
         self._writers = [
             GroupWriter(work.factory, work.agent_groups[n], p) for n, p in buffers.packets.items()
         ]
@@ -37,7 +39,7 @@ class WorldStepper(BaseStepper):
         self._info_keys = work.info_keys
         self._worlds: dict[int, World] = {}
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         self._in_turn(World.reset)
 
     def step(self) -> None:
@@ -67,7 +69,7 @@ class WorldStepper(BaseStepper):
                 for writer in self._writers
             ]
             self._worlds[row] = World(
-                self._envs[row],
+                self._instances[row],
                 groups,
                 self._episode_stats[row],
                 self._seeds[row],
@@ -82,15 +84,19 @@ class WorldStepper(BaseStepper):
             self._heartbeat.enter(self._slots[row])
             raise BadAgent(group.agents[index], found[1])
 
-    def _save_slot(self, row: int) -> State:
+    def _steps_played(self, row: int) -> int:
+        return self._world(row).length
+
+    def _save_game(self, row: int) -> State:
         return self._world(row).save()
 
-    def _restore_slot(self, row: int, state: State) -> str | None:
+    def _restore_slot(self, row: int, state: State, calls: Calls) -> str | None:
         def on_step() -> None:
             self._heartbeat.leave()
             self._heartbeat.enter(self._slots[row])
 
-        return self._world(row).restore(state, on_step)
+        self._world(row).seed = self._seeds[row]
+        return self._world(row).restore(state, calls, on_step)
 
     def _env_error(self, error: BaseException) -> EnvError:
         if not isinstance(error, BadAgent):

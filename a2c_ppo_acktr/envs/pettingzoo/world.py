@@ -6,94 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.config.sections import GLOBAL_STATE
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import InfoKey, State
-from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import checked_reward, not_five_values
 from a2c_ppo_acktr.envs.infos import ABSENT, InfoTotals, mean_over_agents
-from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
-from a2c_ppo_acktr.envs.pettingzoo.factory import MASK, OWN_VIEW, AgentGroup, GameFactory
-from a2c_ppo_acktr.envs.snapshot import GameLog, finish_restoring, save_game
-from a2c_ppo_acktr.transport.packet import HEADER, Packet
+from a2c_ppo_acktr.envs.instance.instance import Instance
+from a2c_ppo_acktr.envs.observations import BadValue
+from a2c_ppo_acktr.envs.pettingzoo.slots import AgentSlot
+from a2c_ppo_acktr.envs.single.base_stepper import Calls
+from a2c_ppo_acktr.envs.snapshot import GameLog
+from a2c_ppo_acktr.transport.packet import HEADER
 
 _ByAgent = Mapping[Hashable, Any]
-
-
-class GroupWriter:
-    """What the slots of one group share: their rows of its packet, and the codecs."""
-
-    def __init__(self, factory: GameFactory, group: AgentGroup, packet: Packet) -> None:
-        self.factory, self.group, self.packet = factory, group, packet
-        observations = ObservationCodec(group.spec.observation_space, factory.critic_keys)
-        self.write = observations.writer(packet.obs)
-        self.write_final = observations.writer(packet.final_obs)
-        self.actions = ActionCodec(group.spec.action_space, group.spec.actions.masked)
-        self.bytes = packet.records.reshape(-1).data
-
-
-class AgentSlot:
-    def __init__(self, agent: Hashable, writer: GroupWriter, row: int) -> None:
-        self.agent, self._writer, self._row = agent, writer, row
-        self.record, self.action = writer.packet.records[row], writer.packet.actions[row]
-        self.live = False
-        self.score, self.steps = 0.0, 0
-        self.reward, self.terminated, self.truncated = 0.0, False, False  # of the last step
-
-    def decode_action(self) -> Any:
-        return self._writer.actions.decode(self.action[None])[0]
-
-    def may_act(self) -> bool:
-        codec, mask = self._writer.actions, self._writer.packet.action_mask[self._row]
-        return not codec.layout.masked or codec.allows(mask, self.action)
-
-    def show(self, observation: Any, info: Any, state: Any, first: bool) -> None:
-        """Write the record of an agent that acts next."""
-        self._writer.write(self._row, self._joined(observation, state))
-        self._write_mask(observation, info)
-        self.live = True
-        self._write_header(first)
-
-    def show_final(self, observation: Any, state: Any) -> None:
-        """A game may keep its last observations to itself; then the previous one stands in."""
-        if observation is None:
-            self._writer.packet.final_records[self._row] = self.record
-        else:
-            self._writer.write_final(self._row, self._joined(observation, state))
-
-    def vacate(self) -> None:
-        """Write the record of an agent that is out of the game."""
-        if self.live:
-            self.record[:] = 0
-            self._writer.packet.action_mask[self._row] = True  # so that a softmax stays finite
-            self.live = False
-        self._write_header(first=False)
-
-    def _joined(self, observation: Any, state: Any) -> Any:
-        if not self._writer.factory.critic_state:
-            return observation
-        is_dict = self._writer.group.is_dict and isinstance(observation, Mapping)
-        return {**(observation if is_dict else {OWN_VIEW: observation}), GLOBAL_STATE: state}
-
-    def _write_mask(self, observation: Any, info: Any) -> None:
-        writer, layout = self._writer, self._writer.actions.layout
-        source = observation if writer.group.observes_mask else info
-        mask = source.get(MASK) if isinstance(source, Mapping) else None
-        if layout.masked:
-            flat = True if mask is None else writer.actions.flat_mask(mask)
-            writer.packet.action_mask[self._row] = flat
-        elif mask is not None and layout.choices and writer.factory.use_masks:
-            raise BadValue(
-                "gave an action mask now, but none at its first reset. Give one there too"
-            )
-
-    def _write_header(self, first: bool) -> None:
-        # Never ``game_over``: a round is reported for its world, not for each agent.
-        HEADER.pack_into(
-            self._writer.bytes, self._row * self._writer.packet.layout.size,
-            self.score, self.steps, self.reward, self.terminated, self.truncated,
-            False, first, self.live,
-        )  # fmt: skip
 
 
 class BadAgent(BadValue):
@@ -109,13 +33,13 @@ def stats_width(groups: int, infos: int) -> int:
     return 1 + 3 * groups + infos
 
 
-def begin_round(env: Any, seed: int) -> tuple[_ByAgent, _ByAgent]:
-    result = env.reset(seed=seed)
+def begin_round(instance: Instance, seed: int) -> tuple[_ByAgent, _ByAgent]:
+    result = instance.reset(seed)
     if not (isinstance(result, tuple) and len(result) == 2 and _all_by_agent(result)):
         raise BadValue(
             f"must return (observations, infos) from reset, each by agent, not {result!r:.80}"
         )
-    if not len(getattr(env, "agents", ())):
+    if not len(getattr(instance.env, "agents", ())):
         raise BadValue("has no agents after reset. List those that are in play in its agents")
     return result
 
@@ -125,22 +49,22 @@ class World:
 
     def __init__(
         self,
-        env: Any,
+        instance: Instance,
         groups: list[list[AgentSlot]],
         episode_stats: np.ndarray,
         seed: int,
         with_state: bool,
         info_keys: Sequence[InfoKey],
     ) -> None:
-        self._env, self._groups, self._episode_stats = env, groups, episode_stats
-        self._seed, self._with_state = seed, with_state
+        self._instance, self._groups, self._episode_stats = instance, groups, episode_stats
+        self._env = env = instance.env
+        self.seed, self._with_state = seed, with_state
         by_agent = {slot.agent: slot for group in groups for slot in group}
         if set(env.possible_agents) != set(by_agent):
             raise BadValue("has other possible_agents than its first instance had")
         self.slots = [by_agent[agent] for agent in env.possible_agents]
         self._known = set(by_agent)
-        self._round = self._length = 0
-        self._log = GameLog()
+        self._round = self.length = 0
         self._info_keys = info_keys
         self._totals = {slot: InfoTotals(info_keys) for slot in self.slots}
         self._sums_infos = self._totals[self.slots[0]].is_running
@@ -156,8 +80,8 @@ class World:
     def step(self) -> None:
         """Take the live agents' actions. If that ends the round, begin the next."""
         acting = [slot for slot in self.slots if slot.live]
-        self._log.actions += b"".join([slot.action.tobytes() for slot in acting])
-        result = self._env.step({slot.agent: slot.decode_action() for slot in acting})
+        self._instance.log.actions += b"".join([slot.action.tobytes() for slot in acting])
+        result = self._instance.step({slot.agent: slot.decode_action() for slot in acting})
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise not_five_values(result)
         if not _all_by_agent(result):
@@ -168,7 +92,7 @@ class World:
             for agent in self._present()
             if not (terminations.get(agent) or truncations.get(agent))
         }
-        self._length += 1
+        self.length += 1
         self._episode_stats[0] = 0
         for slot in self.slots:
             slot.reward, slot.terminated, slot.truncated = 0.0, False, False
@@ -177,7 +101,7 @@ class World:
                 is_cut = truncations.get(slot.agent) and not terminations.get(slot.agent)
                 slot.terminated, slot.truncated = not is_cut, bool(is_cut)
         is_watched = staying or any(slot.truncated for slot in acting)
-        state = self._env.state() if self._with_state and is_watched else None
+        state = self._state() if self._with_state and is_watched else None
         for slot in acting:
             try:
                 slot.reward = checked_reward(rewards.get(slot.agent, 0.0))
@@ -198,23 +122,23 @@ class World:
             self._begin(self._round + 1)
 
     def save(self) -> State:
-        return save_game(self._env, self._log) | {
+        return self._instance.save() | {
             "round": self._round,
-            "length": self._length,
+            "length": self.length,
             "seats": [[s.live, s.score, s.steps, s.record.tobytes()] for s in self.slots],
             "infos": [self._save_infos(slot) for slot in self.slots],
         }
 
-    def restore(self, state: State, on_step: Callable[[], None]) -> str | None:
+    def restore(self, state: State, calls: Calls, on_step: Callable[[], None]) -> str | None:
         """``on_step`` is told of each step of the replay, which may outlast the time-out."""
         if len(state["seats"]) != len(self.slots):
             return f"had {len(state['seats'])} possible agents, and now has {len(self.slots)}"
+        self._instance.prepare(state, calls, self._round_seed(0), is_later=state["round"] > 0)
         self.reset(state["round"])
         repeated = state["actions"] is not None and self._replay(state, on_step)
-        if reason := finish_restoring(self._env, state, repeated):
+        if reason := self._instance.finish_restoring(state, repeated):
             return reason
-        self._log.load(state)
-        self._round, self._length = state["round"], state["length"]
+        self._round, self.length = state["round"], state["length"]
         for slot, (live, score, steps, record) in zip(self.slots, state["seats"], strict=True):
             slot.live, slot.score, slot.steps = live, score, steps
             slot.record[:] = np.frombuffer(record, np.uint8)
@@ -232,15 +156,20 @@ class World:
         self._ended[slot] = [saved["ended"].get(key.name, ABSENT) for key in self._info_keys]
 
     def _begin(self, round_number: int) -> None:
-        self._round, self._length, self._log = round_number, 0, GameLog()
-        seed = derive_seed(self._seed, Stream.ENVIRONMENT, round_number)
-        observations, infos = begin_round(self._env, seed)
+        self._round, self.length, self._instance.log = round_number, 0, GameLog()
+        observations, infos = begin_round(self._instance, self._round_seed(round_number))
         for slot in self.slots:
             slot.score, slot.steps = 0.0, 0
             self._totals[slot].clear()
         self._ended.clear()
-        state = self._env.state() if self._with_state else None
+        state = self._state() if self._with_state else None
         self._show(self._present(), observations, infos, state, all_first=True)
+
+    def _round_seed(self, round_number: int) -> int:
+        return derive_seed(self.seed, Stream.ENVIRONMENT, round_number)
+
+    def _state(self) -> Any:
+        return self._instance.isolated(self._env.state)()
 
     def _present(self) -> set[Hashable]:
         present = set(self._env.agents)
@@ -264,7 +193,7 @@ class World:
                     raise BadAgent(slot.agent, problem) from None
 
     def _count_round(self) -> None:
-        self._episode_stats[0] = self._length
+        self._episode_stats[0] = self.length
         _, by_group, infos = np.split(self._episode_stats, [1, stats_width(len(self._groups), 0)])
         infos[:] = mean_over_agents(self._ended[s] for s in self.slots if s in self._ended)
         for figures, group in zip(by_group.reshape(-1, 3), self._groups, strict=True):
@@ -277,7 +206,8 @@ class World:
 
     def _replay(self, state: State, on_step: Callable[[], None]) -> bool:
         actions = np.frombuffer(bytes.fromhex(state["actions"]), np.float32)
-        for _ in range(state["length"]):
+        for step in range(state["length"]):
+            self._instance.repeat_calls(step)
             for slot in self.slots:
                 if slot.live:
                     if len(actions) < len(slot.action):

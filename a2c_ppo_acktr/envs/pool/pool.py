@@ -5,13 +5,18 @@ import mmap
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from a2c_ppo_acktr.config.views import EnvConfig
+from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
+from a2c_ppo_acktr.envs.calls import Failure, Request
 from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog
-from a2c_ppo_acktr.envs.pool.shard import LanePlan, PoolSpec, Shard, ShardPlan
+from a2c_ppo_acktr.envs.pool.shard import LanePlan, PoolSpec, Shard, ShardPlan, first
+from a2c_ppo_acktr.envs.pool.spawning import CannotTravel, pack
 from a2c_ppo_acktr.envs.pool.worker import CONTROL_BYTES, Worker
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
+from a2c_ppo_acktr.envs.single.habits import Examination
 from a2c_ppo_acktr.transport.packet import round_up
 from a2c_ppo_acktr.transport.shared import SharedBlock, Signal, no_shared_memory
 
@@ -40,6 +45,22 @@ class WorkerLayout(NamedTuple):
         return cls(-(-slots // busiest), learner_steps=False)
 
 
+def plan_workers(examination: Examination[Any, Any], config: EnvConfig) -> WorkerLayout:
+    """Run the examination, which times the environment if the layout is left to us."""
+    is_automatic = config.num_workers is None and config.num_processes > 1
+    seconds = examination.run(is_automatic, config.num_workers)
+    if seconds is None:
+        return WorkerLayout.exactly(config.num_workers or 0)
+    layout = WorkerLayout.automatic(config.num_processes, seconds, usable_cores())
+    try:
+        if layout.workers:
+            pack(examination.factory, examination.factory.name)
+    except CannotTravel as error:
+        warn(f"Using no workers. {error}")
+        return WorkerLayout.exactly(0)
+    return layout
+
+
 class Pool(CheckedBatch):
     """With no workers it is the in-process mode: the same steppers, over private memory."""
 
@@ -53,6 +74,9 @@ class Pool(CheckedBatch):
         timeout: float = 0.0,
     ) -> None:
         self.workers = layout.workers
+        self._name, self._habits = work.factory.name, work.factory.habits
+        self._unrepeatable, self._has_warned = self._habits.why_unrepeatable, False
+        self._doubts: list[str | None] = []  # about the latest restore
         columns = even_slices(work.count, lanes)
         counts = [lane.stop - lane.start for lane in columns]
         *offsets, size = accumulate(
@@ -93,6 +117,18 @@ class Pool(CheckedBatch):
         ]
         atexit.register(self.close)  # Python would otherwise wait for the workers for ever
 
+    def why_inexact(self) -> str | None:
+        return "; ".join(filter(None, [super().why_inexact(), *self._doubts])) or None
+
+    def why_unrepeatable(self) -> str | None:
+        if not (self._unrepeatable or self._closed):
+            self._require_idle("why_unrepeatable")
+            self._unrepeatable = first(self._call_all("why_unrepeatable"))
+        if self._unrepeatable and not self._has_warned:
+            self._has_warned = True
+            warn(self._unrepeatable)
+        return self._unrepeatable
+
     def _start_workers(self, plans: list[ShardPlan], size: int, timeout: float) -> mmap.mmap:
         if not plans:
             return mmap.mmap(-1, size)
@@ -124,11 +160,36 @@ class Pool(CheckedBatch):
             worker.wait_for_step(lane)
 
     def _save(self) -> State:
-        states = {slot: state for shard in self._call_all("save") for slot, state in shard.items()}
-        return {"slots": [states[slot] for slot in sorted(states)]}
+        states = _in_order(self._call_all("save"))
+        self.calls.compact(keep=max(len(state["calls_at"]) for state in states))
+        return {
+            "slots": states,
+            "fingerprints": self._habits.fingerprints,
+            "unrepeatable": self.why_unrepeatable(),
+        }
 
     def _restore(self, state: State) -> str | None:
-        return next(filter(None, self._call_all("restore", dict(enumerate(state["slots"])))), None)
+        self._doubts = []
+        if reason := first(self._call_all("restore", dict(enumerate(state["slots"])), self.calls)):
+            return reason
+        now, then = self._habits.fingerprints, state.get("fingerprints", {})
+        if edited := [name for name in then if now.get(name, then[name]) != then[name]]:
+            self._doubts.append(f"{', '.join(edited[:3])} has changed since the run was saved")
+        self._doubts.append(first(self._call_all("doubt")))
+        self._unrepeatable = self._unrepeatable or state.get("unrepeatable")
+        self._doubts.append(self._unrepeatable and f"{self._name} does not repeat")
+        return None
+
+    def _check(self, request: Request) -> None:
+        request.require_copyable()
+        super()._check(request)
+
+    def _ask(self, request: Request) -> list[Any]:
+        answers = _in_order(self._call_all("ask", request))
+        for answer in answers:
+            if isinstance(answer, Failure):
+                raise answer.error
+        return answers
 
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
         for worker in self._workers:
@@ -153,6 +214,11 @@ class EnvPool(Pool):
 
     def __init__(self, factory: EnvFactory, spec: GroupSpec, **options: Any) -> None:
         super().__init__(PoolSpec(factory, {MAIN_GROUP: spec}, spec.slots), **options)
+
+
+def _in_order(shards: list[dict[int, Any]]) -> list[Any]:
+    by_slot = {slot: value for shard in shards for slot, value in shard.items()}
+    return [by_slot[slot] for slot in sorted(by_slot)]
 
 
 def _share_out(lanes: list[slice], processes: int) -> list[list[range]]:

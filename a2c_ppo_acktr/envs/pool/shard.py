@@ -1,15 +1,19 @@
 """The environments that one process steps, whether it is a worker or the learner."""
 
 import mmap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
+from a2c_ppo_acktr.envs.calls import CallLog, Request
 from a2c_ppo_acktr.envs.faults import Heartbeat
+from a2c_ppo_acktr.envs.instance.streams import global_states, sources_used_since
+from a2c_ppo_acktr.envs.single.base_stepper import BaseStepper
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.single.stepper import BaseStepper, Stepper
+from a2c_ppo_acktr.envs.single.stepper import Stepper
 from a2c_ppo_acktr.transport.packet import Packet, round_up
 
 
@@ -81,6 +85,8 @@ class Shard:
     """A stepper for each lane in which this process has environments."""
 
     def __init__(self, plan: ShardPlan, memory: Any, heartbeat: Heartbeat, place: str = "") -> None:
+        self._name, self._is_alone = plan.work.factory.name, bool(place)  # in a worker
+        self._generators: dict[str, Any] = {}
         self.steppers: dict[int, BaseStepper] = {}
         for lane, (offset, members, owned) in enumerate(plan.lanes):
             if owned:
@@ -95,6 +101,7 @@ class Shard:
     def reset(self) -> None:
         for stepper in self.steppers.values():
             stepper.reset()
+        self._note_generators()
 
     def save(self) -> dict[int, State]:
         return {
@@ -103,9 +110,40 @@ class Shard:
             for slot, state in stepper.save().items()
         }
 
-    def restore(self, states: dict[int, State]) -> str | None:
-        return next(filter(None, (each.restore(states) for each in self.steppers.values())), None)
+    def restore(self, states: dict[int, State], calls: CallLog) -> str | None:
+        requests = calls.requests()
+        reason = first(each.restore(states, requests) for each in self.steppers.values())
+        self._note_generators()
+        return reason
+
+    def doubt(self) -> str | None:
+        return first(each.doubt for each in self.steppers.values())
+
+    def ask(self, request: Request) -> dict[int, Any]:
+        return {
+            slot: answer
+            for stepper in self.steppers.values()
+            for slot, answer in stepper.ask(request).items()
+        }
+
+    def why_unrepeatable(self) -> str | None:
+        if self._generators and (used := sources_used_since(self._generators)):
+            return (
+                f"{self._name} draws from the global generator of {min(used)}, which did not show "
+                "in its code or its first steps, so this run cannot be repeated. Draw from "
+                "self.np_random."
+            )
+        return first(each.why_unrepeatable() for each in self.steppers.values())
 
     def close(self) -> None:
         for stepper in self.steppers.values():
             stepper.close()
+
+    def _note_generators(self) -> None:
+        """In the learner's process, the user's own loop may draw from them."""
+        if self._is_alone and not self._generators:
+            self._generators = global_states()
+
+
+def first(reasons: Iterable[str | None]) -> str | None:
+    return next(filter(None, reasons), None)

@@ -5,6 +5,7 @@ import ctypes
 import faulthandler
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -15,9 +16,11 @@ from typing import Any
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from a2c_ppo_acktr.core.errors import EnvError, UsageError
+from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.envs.calls import Failure
 from a2c_ppo_acktr.envs.faults import POLL_SECONDS, Heartbeat, StallTimer, timed_out
 from a2c_ppo_acktr.envs.pool.shard import Shard, ShardPlan
+from a2c_ppo_acktr.envs.pool.spawning import hiding_an_unsafe_main, pack, unpack
 from a2c_ppo_acktr.transport.shared import SharedBlock, Signal
 
 CONTROL_BYTES = 2 * Heartbeat.BYTES  # a worker's heartbeat, then its queue of orders
@@ -66,7 +69,7 @@ class Worker:
     ) -> None:
         self._index, self._env_name, self._timeout = index, plan.work.factory.name, timeout
         self._noun = plan.work.noun
-        self._plan = _pickled(plan)  # first, so that a refusal leaves no process behind
+        self._plan = pack(plan, self._env_name)  # first, so that a refusal leaves no process behind
         self._channel = _Channel(block, index * CONTROL_BYTES, signals[0], signals[1:], spin)
         self._heartbeat, self._queue = self._channel.heartbeat(), self._channel.queue()
         self._orders = 0
@@ -82,7 +85,8 @@ class Worker:
         # The child inherits the mask, so Ctrl-C cannot interrupt it before it has its handlers.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
-            self._process.start()
+            with hiding_an_unsafe_main():
+                self._process.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         far_end.close()
@@ -93,7 +97,7 @@ class Worker:
             self.reply(_STARTUP_SECONDS)
         except EnvError as error:
             raise EnvError(
-                f"{error} It had not finished importing the main script. Put that script's work "
+                f"{error} It had not finished importing the main script. Put all of its work "
                 'under `if __name__ == "__main__":`, or use --num-workers 0.'
             ) from None
         self._channel.seal()
@@ -121,9 +125,10 @@ class Worker:
 
     def call(self, method: str, *arguments: Any) -> None:
         """Start one of ``Shard``'s methods; ``reply`` returns its result."""
+        message = cloudpickle.dumps((method, arguments))
         self.order(_CALL)
         with contextlib.suppress(ConnectionError):  # ``reply`` says how it died
-            self._pipe.send((method, arguments))
+            self._pipe.send_bytes(message)
 
     def reply(self, timeout: float | None = None) -> Any:
         timer = StallTimer(self._heartbeat)
@@ -174,16 +179,6 @@ class Worker:
         return EnvError(f"{self._culprit()} died: the process {fate}.")
 
 
-def _pickled(plan: ShardPlan) -> bytes:
-    try:
-        return cloudpickle.dumps(plan)
-    except Exception as error:
-        raise UsageError(
-            f"{plan.work.factory.name} cannot be sent to a worker process: {error}. Make that "
-            "object inside the environment, or use --num-workers 0."
-        ) from None
-
-
 def _serve(index: int, channel: _Channel, pipe: Connection, from_main_thread: bool) -> None:
     """The whole life of a worker process."""
     # Ctrl-C and schedulers signal the whole process group; the learner decides when we stop.
@@ -196,17 +191,21 @@ def _serve(index: int, channel: _Channel, pipe: Connection, from_main_thread: bo
     channel.block.seal()
     with contextlib.suppress(EOFError, ConnectionError):  # the learner has stopped listening
         pipe.send(None)
-        plan = cloudpickle.loads(pipe.recv_bytes())
-        shard = Shard(plan, channel.block.memory, channel.heartbeat(), f" in worker {index}")
+        shard = None
         try:
+            plan = unpack(pipe.recv_bytes())
+            shard = Shard(plan, channel.block.memory, channel.heartbeat(), f" in worker {index}")
             shard.build()
+            if torch := sys.modules.get("torch"):  # the environment's; as it has in the learner
+                torch.set_num_threads(1)
             pipe.send(None)
             with threadpool_limits(1, "blas"):
                 _obey(shard, channel, pipe)
         except EnvError as error:
             pipe.send(error)
         finally:
-            shard.close()
+            if shard:
+                shard.close()
 
 
 def _obey(shard: Shard, channel: _Channel, pipe: Connection) -> None:
@@ -217,11 +216,20 @@ def _obey(shard: Shard, channel: _Channel, pipe: Connection) -> None:
         if order == _CLOSE:
             return
         if order == _CALL:
-            method, arguments = pipe.recv()
-            pipe.send(getattr(shard, method)(*arguments))
+            pipe.send_bytes(_answer(shard, *pipe.recv()))
         else:
             shard.steppers[order].step()
             channel.stepped[order].post()
+
+
+def _answer(shard: Shard, method: str, arguments: tuple[Any, ...]) -> bytes:
+    result = getattr(shard, method)(*arguments)
+    try:
+        return bytes(cloudpickle.dumps(result))
+    except Exception as error:
+        if method != "ask":
+            raise
+        return pickle.dumps(dict.fromkeys(result, Failure(arguments[0].cannot_travel(error))))
 
 
 def _die_with_parent(from_main_thread: bool) -> None:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
@@ -14,9 +15,11 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from a2c_ppo_acktr.config.files import preset_names
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
-from a2c_ppo_acktr.core.plugins import import_user_module, load_reference
-from a2c_ppo_acktr.envs.base import Env
+from a2c_ppo_acktr.core.plugins import given_object, import_user_module, is_local, load_reference
+from a2c_ppo_acktr.envs.base import Env, layers
 from a2c_ppo_acktr.envs.faults import explaining_failure
+from a2c_ppo_acktr.envs.instance.instance import Instance
+from a2c_ppo_acktr.envs.instance.own_code import OwnCode
 from a2c_ppo_acktr.envs.single import legacy_gym
 from a2c_ppo_acktr.envs.single.families import (
     ATARI,
@@ -31,6 +34,15 @@ from a2c_ppo_acktr.envs.single.simulators import route_mujoco_warnings
 _NEAR_ENOUGH = 0.9  # a likeness to a known id that makes importing more families pointless
 
 
+class Habits(NamedTuple):
+    """What a probe has learned of an environment's code."""
+
+    is_stock: bool = False  # none of it is the user's
+    sources: frozenset[str] = frozenset()  # the global generators that it draws from
+    fingerprints: dict[str, str] = {}  # noqa: RUF012 - never changed
+    why_unrepeatable: str | None = None
+
+
 @dataclass(frozen=True)
 class EnvFactory:
     """Builds one environment. It travels to the workers, by value where it has to."""
@@ -42,19 +54,34 @@ class EnvFactory:
     critic_keys: tuple[str, ...] = ()
     use_masks: bool = True
     atari: bool = False
+    index_kwarg: str | None = None
+    first_index: int = 0
+    habits: Habits = Habits()  # noqa: RUF009 - a tuple
 
-    def make(self, **extra_kwargs: Any) -> Env:
+    def keywords(self, number: int = 0) -> dict[str, Any]:
+        """The arguments of the copy with this number in its batch."""
+        index = {self.index_kwarg: self.first_index + number} if self.index_kwarg else {}
+        return self.kwargs | index
+
+    def make(self, number: int = 0, /, **extra_kwargs: Any) -> Env:
         route_mujoco_warnings()  # the user's own environment may be built on MuJoCo
-        env = legacy_gym.build(self.entry_point, self.kwargs | extra_kwargs, self.name)
+        env = legacy_gym.build(self.entry_point, self.keywords(number) | extra_kwargs, self.name)
         route_mujoco_warnings()
         for wrapper in self.wrappers:
-            label = f"--wrapper {getattr(wrapper, '__name__', wrapper)}"
-            env = legacy_gym.as_gymnasium(wrapper(env), label)
+            env = legacy_gym.as_gymnasium(wrapper(env), wrapper_label(wrapper))
         return env
+
+    def instance(self, number: int, seed: int) -> Instance:
+        return Instance(partial(self.make, number), seed, self.habits.sources, self.habits.is_stock)
+
+    def own_code(self, env: Any = None) -> OwnCode:
+        """``env`` is one that it has made, whose classes may not show in the entry point."""
+        classes = [] if env is None else map(type, layers(env))
+        return OwnCode([self.entry_point, *self.wrappers, *classes], self.kwargs)
 
     def make_or_explain(self, **extra_kwargs: Any) -> Env:
         """Build the first instance. If that fails, the cause is in what the user asked for."""
-        with explaining_failure(self.name, self.kwargs):
+        with explaining_failure(self.name, self.keywords()):
             env = self.make(**extra_kwargs)
         if legacy_gym.is_unseedable(env):
             warn(
@@ -75,11 +102,28 @@ def make_factory(config: EnvConfig) -> EnvFactory:
         config.critic_keys,
         config.action_masks,
         atari=family is ATARI,
+        **numbering(config),
     )
+
+
+def numbering(config: EnvConfig) -> dict[str, Any]:
+    """The fields of a factory that ``--env-index-kwarg`` sets."""
+    name = config.env_index_kwarg
+    return {"index_kwarg": name, "first_index": config.first_env_index} if name else {}
+
+
+def wrapper_label(wrapper: Any) -> str:
+    """A partial's own text would show its arguments, which may be large."""
+    wrapper = getattr(wrapper, "func", wrapper)
+    return f"--wrapper {getattr(wrapper, '__name__', type(wrapper).__name__)}"
 
 
 def _look_up_entry_point(name: str) -> tuple[str, Callable[..., Any], Family | None]:
     module_name, _, env_id = name.rpartition(":")
+    is_nested = "." in env_id and bool(module_name) and env_id.replace(".", "_").isidentifier()
+    is_id = env_id in gymnasium.registry
+    if given_object(name) is not None or ((is_local(name) or is_nested) and not is_id):
+        return str(name), load_reference(name, "--env-name"), None
     own_names = []
     if module_name:
         module = import_user_module(module_name, "--env-name")

@@ -2,22 +2,30 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from a2c_ppo_acktr.core.errors import UsageError, missing_extra
 from a2c_ppo_acktr.core.plugins import user_traceback
 from a2c_ppo_acktr.envs.single import simulators
 
 
+def by_value(spec: EnvSpec) -> EnvSpec:
+    """A worker may have no way to import what a script or a notebook names as text."""
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        entry_point: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=entry_point)
+    return spec
+
+
 def plain_factory(spec: EnvSpec) -> Callable[..., Any]:
     # The spec, not the id: a worker has not run the code that registered it.
-    return partial(gymnasium.make, spec, disable_env_checker=True)
+    return partial(gymnasium.make, by_value(spec), disable_env_checker=True)
 
 
 def _through(build: Callable[..., Any]) -> Callable[[EnvSpec], Callable[..., Any]]:

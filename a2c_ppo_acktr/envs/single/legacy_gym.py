@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from typing import Any
 
 import gymnasium
@@ -45,10 +46,21 @@ def as_gymnasium(env: Any, name: str, render_mode: str | None = None) -> Env:
             f"{name} returned {env!r:.80}, which is not an environment: "
             f"it has no {', '.join(missing)}."
         )
+    _adapt_inside(env)
     own_spaces = (env.observation_space, env.action_space)
     if isinstance(env, gymnasium.Env) and _takes_seed(env) and not any(map(_is_old, own_spaces)):
         return env
     return LegacyEnv(env, render_mode)
+
+
+def _adapt_inside(env: Any) -> None:
+    """Gymnasium's wrappers hand on a seed and options, which an old ``reset`` does not take."""
+    for outer, inner in pairwise(layers(env)):
+        keywords = _keywords(inner.reset)
+        if not isinstance(outer, gymnasium.Wrapper) or "**" in keywords:
+            continue
+        if outer.reset.__module__.startswith("gymnasium.") and {"seed", "options"} - keywords:
+            outer.env = LegacyEnv(inner)
 
 
 class LegacyEnv(gymnasium.Env[Any, Any]):
@@ -65,6 +77,10 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         for layer in layers(env):
             if type(layer).__name__ == "PassiveEnvChecker":  # gym's fails on numpy 2
                 layer.checked_reset = layer.checked_step = layer.checked_render = True
+
+    @property
+    def unwrapped(self) -> Env:
+        return self.env.unwrapped if isinstance(self.env, gymnasium.Env) else self
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None and self._seeds_in_reset:

@@ -215,7 +215,7 @@ def test_a_restore_that_would_be_wrong_is_refused():
     source = game("Seasons", {"hidden": True})
     with closing(source.open(1, 1)) as original, closing(source.open(1, 1)) as restored:
         original.reset()
-        play(original, 9)
+        play(original, 15)
         reason = restored.load_state_dict(original.state_dict())
         assert "world 0 keeps state in Seasons.calendar" in reason
 

@@ -1,0 +1,1 @@
+"""One environment as its author wrote it: its code, its randomness and its state."""

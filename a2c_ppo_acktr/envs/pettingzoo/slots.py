@@ -1,0 +1,86 @@
+"""Writes each agent's record."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from a2c_ppo_acktr.config.sections import GLOBAL_STATE
+from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
+from a2c_ppo_acktr.envs.pettingzoo.factory import MASK, OWN_VIEW, AgentGroup, GameFactory
+from a2c_ppo_acktr.transport.packet import HEADER, Packet
+
+
+class GroupWriter:
+    """What the slots of one group share: their rows of its packet, and the codecs."""
+
+    def __init__(self, factory: GameFactory, group: AgentGroup, packet: Packet) -> None:
+        self.factory, self.group, self.packet = factory, group, packet
+        observations = ObservationCodec(group.spec.observation_space, factory.critic_keys)
+        self.write = observations.writer(packet.obs)
+        self.write_final = observations.writer(packet.final_obs)
+        self.actions = ActionCodec(group.spec.action_space, group.spec.actions.masked)
+        self.bytes = packet.records.reshape(-1).data
+
+
+class AgentSlot:
+    def __init__(self, agent: Hashable, writer: GroupWriter, row: int) -> None:
+        self.agent, self._writer, self._row = agent, writer, row
+        self.record, self.action = writer.packet.records[row], writer.packet.actions[row]
+        self.live = False
+        self.score, self.steps = 0.0, 0
+        self.reward, self.terminated, self.truncated = 0.0, False, False  # of the last step
+
+    def decode_action(self) -> Any:
+        return self._writer.actions.decode(self.action[None])[0]
+
+    def may_act(self) -> bool:
+        codec, mask = self._writer.actions, self._writer.packet.action_mask[self._row]
+        return not codec.layout.masked or codec.allows(mask, self.action)
+
+    def show(self, observation: Any, info: Any, state: Any, first: bool) -> None:
+        """Write the record of an agent that acts next."""
+        self._writer.write(self._row, self._joined(observation, state))
+        self._write_mask(observation, info)
+        self.live = True
+        self._write_header(first)
+
+    def show_final(self, observation: Any, state: Any) -> None:
+        """A game may keep its last observations to itself; then the previous one stands in."""
+        if observation is None:
+            self._writer.packet.final_records[self._row] = self.record
+        else:
+            self._writer.write_final(self._row, self._joined(observation, state))
+
+    def vacate(self) -> None:
+        """Write the record of an agent that is out of the game."""
+        if self.live:
+            self.record[:] = 0
+            self._writer.packet.action_mask[self._row] = True  # so that a softmax stays finite
+            self.live = False
+        self._write_header(first=False)
+
+    def _joined(self, observation: Any, state: Any) -> Any:
+        if not self._writer.factory.critic_state:
+            return observation
+        is_dict = self._writer.group.is_dict and isinstance(observation, Mapping)
+        return {**(observation if is_dict else {OWN_VIEW: observation}), GLOBAL_STATE: state}
+
+    def _write_mask(self, observation: Any, info: Any) -> None:
+        writer, layout = self._writer, self._writer.actions.layout
+        source = observation if writer.group.observes_mask else info
+        mask = source.get(MASK) if isinstance(source, Mapping) else None
+        if layout.masked:
+            flat = True if mask is None else writer.actions.flat_mask(mask)
+            writer.packet.action_mask[self._row] = flat
+        elif mask is not None and layout.choices and writer.factory.use_masks:
+            raise BadValue(
+                "gave an action mask now, but none at its first reset. Give one there too"
+            )
+
+    def _write_header(self, first: bool) -> None:
+        # Never ``game_over``: a round is reported for its world, not for each agent.
+        HEADER.pack_into(
+            self._writer.bytes, self._row * self._writer.packet.layout.size,
+            self.score, self.steps, self.reward, self.terminated, self.truncated,
+            False, first, self.live,
+        )  # fmt: skip

@@ -1,0 +1,132 @@
+"""Learns from throw-away instances what an environment needs in order to repeat."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.envs.faults import Heartbeat, explaining_failure, probing
+from a2c_ppo_acktr.envs.instance.instance import Instance
+from a2c_ppo_acktr.envs.instance.own_code import is_stock
+from a2c_ppo_acktr.envs.instance.streams import NUMPY, global_states, sources_used_since
+from a2c_ppo_acktr.envs.single.factory import EnvFactory, Habits
+
+_STEPS = 8
+_STEP_SECONDS = 0.05  # for all of them
+_TOO_SLOW_TO_REPEAT = 5.0  # seconds
+
+_Factory = TypeVar("_Factory", bound=EnvFactory)
+_Spec = TypeVar("_Spec")
+Course = Iterator[tuple[float, bytes]]  # the seconds and the records of a reset, then of each step
+
+
+class _Trial(NamedTuple):
+    habits: Habits
+    seconds: list[float]
+    records: list[bytes]
+    shared: dict[str, str]  # digests of what the copies share, afterwards
+    is_slow: bool = False
+
+
+@dataclass
+class Examination(Generic[_Factory, _Spec]):
+    """``describe`` resets an instance with the seed 0. ``play`` then steps it as training would."""
+
+    factory: _Factory
+    timeout: float
+    describe: Callable[[_Factory, Instance], _Spec]
+    play: Callable[[_Factory, _Spec, Instance, Heartbeat], Course]
+    noun: str = "Environment"
+    spec: _Spec = dataclasses.field(init=False)
+
+    def run(self, timed: bool, workers: int | None, compare: bool = True) -> float | None:
+        """Set ``spec`` and the factory's habits. If ``timed``, return the seconds of a step.
+
+        Workers that the user asked for are there to take the crashes, so then it takes no step.
+        """
+        code, module = self.factory.own_code(), self.factory.name.rpartition(":")[0]
+        is_own = bool(code.definitions or (module and not is_stock(module)))
+        guess = Habits(not is_own, frozenset(code.sources))
+        self._adopt(guess)
+        steps = _STEPS if timed or (compare and is_own and not workers) else 0
+        first = reference = self._try(steps, must_work=timed)
+        self._adopt(habits := first.habits)
+        if compare and not (habits.is_stock or first.is_slow) and first.records:
+            steps = len(first.records) - 1
+            if habits.sources - guess.sources - {NUMPY} or guess.is_stock:
+                reference = self._try(steps)
+            self._adopt(habits._replace(why_unrepeatable=self._fault(reference, self._try(steps))))
+        return statistics.median(first.seconds[1:]) if timed else None
+
+    def _adopt(self, habits: Habits) -> None:
+        self.factory = dataclasses.replace(self.factory, habits=habits)
+
+    def _try(self, steps: int, must_work: bool = False) -> _Trial:
+        factory, habits, started = self.factory, self.factory.habits, time.perf_counter()
+        before, is_first = global_states(), not hasattr(self, "spec")
+        with explaining_failure(factory.name, factory.keywords()):
+            instance = factory.instance(0, seed=0)
+        if habits.is_stock:  # what its imports draw is no matter
+            before = global_states()
+        seconds, records = [], []
+        with (
+            closing(instance.env),
+            probing(factory.name, self.timeout, noun=self.noun) as heartbeat,
+        ):
+            if is_first:
+                self.spec = self.describe(factory, instance)
+            else:
+                instance.reset(0)
+            code = factory.own_code(instance.env)
+            is_own = bool(code.definitions) or not habits.is_stock
+            fingerprints = code.fingerprints() if is_own and is_first else {}
+            course = self.play(factory, self.spec, instance, heartbeat)
+            try:
+                for elapsed, record in course if steps or is_own else ():
+                    seconds.append(elapsed)
+                    records.append(record)
+                    if len(seconds) > steps or sum(seconds[1:]) > _STEP_SECONDS:
+                        break
+            except EnvError:
+                if must_work:
+                    raise
+                records.clear()  # the run will come to it, and say where
+            if instance.snapshot:
+                code.follow(instance.snapshot.table(code))
+        sources = habits.sources | code.sources | sources_used_since(before)
+        if instance.streams and instance.streams.has_drawn_from_numpy():
+            sources |= {NUMPY}
+        return _Trial(
+            Habits(not is_own, sources, fingerprints),
+            seconds,
+            records,
+            factory.own_code(instance.env).table.digests() if is_own else {},
+            time.perf_counter() - started > _TOO_SLOW_TO_REPEAT,
+        )
+
+    def _fault(self, one: _Trial, other: _Trial) -> str | None:
+        """A cache is full after one instance, so what a second changes is more than that."""
+        if reason := why_shared(self.factory.name, one.shared, other.shared):
+            return reason
+        if all(a == b for a, b in zip(one.records, other.records, strict=False)):
+            return None
+        return (
+            f"Two copies of {self.factory.name} with the same seed and actions behaved "
+            "differently, so this run cannot be repeated. Draw only from self.np_random, and not "
+            "from the clock, the system's entropy or another process."
+        )
+
+
+def why_shared(env_name: str, before: dict[str, str], after: dict[str, str]) -> str | None:
+    for name, digest in after.items():
+        if before.get(name) != digest:
+            return (
+                f"The copies of {env_name} in one process share {name}, which changes as they "
+                "run. So the result may depend on --num-workers, and a resume is not exact. Keep "
+                "that in the instance (self), and change it from outside with set_attr."
+            )
+    return None

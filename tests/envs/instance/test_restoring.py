@@ -1,0 +1,126 @@
+"""A restore brings back state, and neither handles nor the constants of an older file."""
+
+import importlib
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium
+import pytest
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
+from minigrid.envs import DynamicObstaclesEnv
+
+from a2c_ppo_acktr import resume
+from a2c_ppo_acktr.envs.snapshot import GameLog, save_game
+from tests.support.continuations import play, resume_outcome, source_of
+from tests.support.runs import read_json, tiny_run
+from tests.support.unruly import UNRULY, Client
+
+
+def saved(name, steps=17):
+    with closing(source_of(name).open(1, 1)) as envs:
+        envs.reset()
+        play(envs, steps)
+        return envs.state_dict()
+
+
+def test_handles_stay_those_of_the_new_instance():
+    source = source_of(f"{UNRULY}:Client")
+    with closing(source.open(1, 1)) as original, closing(source.open(1, 1)) as restored:
+        original.reset()
+        play(original, 17)
+        (old,), (new,) = (envs._own_steppers[0]._envs for envs in (original, restored))
+        before = new.server.pid, new.server.stdin, new.ends[0].fileno()
+        assert restored.load_state_dict(original.state_dict()) is None
+        assert (new.server.pid, new.server.stdin, new.ends[0].fileno()) == before
+        assert new.log_fd != old.log_fd and "cannot be read" in restored.why_inexact()
+        assert play(restored, 9) == play(original, 9)
+
+
+def test_an_older_checkpoint_restores_no_process_id():
+    with closing(source_of(f"{UNRULY}:Client").open(1, 1)) as envs, closing(Client()) as other:
+        envs.reset()
+        state, (env,) = envs.state_dict(), envs._own_steppers[0]._envs
+        del state["slots"][0]["table"], other.__dict__["log_fd"]
+        state["slots"][0] |= save_game(other, GameLog())
+        other.log_fd, pid = env.ends[0].dup().detach(), env.server.pid
+        inside = '{"0.server:Popen": {"pid": 1}, '
+        state["slots"][0]["attributes"] = inside + state["slots"][0]["attributes"][1:]
+        assert envs.load_state_dict(state) is None and env.server.pid == pid
+
+
+def test_an_edited_constant_counts_and_is_named_while_its_neighbour_is_restored(monkeypatch):
+    state = saved(f"{UNRULY}:Configured")
+    monkeypatch.setenv("STRIDE", "5")
+    with closing(source_of(f"{UNRULY}:Configured").open(1, 1)) as envs:
+        assert envs.load_state_dict(state) is None
+        assert envs.get_attr("settings") == [{"stride": 5, "games": 3}]
+        assert envs.get_attr("stride") == [5]
+        assert 'another Configured.settings["stride"]' in envs.why_inexact()
+
+
+LAB = """
+import gymnasium
+from tests.support.unruly import Walk
+
+class Paid(Walk):
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, reward + 1, *rest
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "exact"), [("+ 1", "+ 2", False), ("\nclass", "\n# A remark.\nclass", True)]
+)
+def test_an_edit_to_the_code_is_recorded(old, new, exact, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    Path("edited.py").write_text(LAB)
+    importlib.invalidate_caches()
+    try:
+        tiny_run("run", env_name="edited:Paid", save_interval=2, engine="torch")
+        Path("run/checkpoints/update-000000000004.pt").unlink()
+        Path("run/summary.json").unlink()
+        Path("edited.py").write_text(LAB.replace(old, new) + "\n")
+        del sys.modules["edited"]
+        resume("run")
+    finally:
+        sys.modules.pop("edited", None)
+    assert read_json("run/run.json")["resumes"][0]["exact"] == exact
+    assert ("the code of edited has changed" in caplog.text) != exact
+
+
+class OwnHopper(HopperEnv):
+    def reset_model(self):
+        self.model.body_mass[1] = self.np_random.uniform(3, 4)
+        return super().reset_model()
+
+
+class OwnGrid(DynamicObstaclesEnv):
+    pass
+
+
+class Bonus(gymnasium.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen = set()
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        self.seen.add(str(observation)[:9])
+        return observation, reward + len(self.seen), *rest
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        (f"{__name__}:OwnHopper", {"wrapper": ("gymnasium.wrappers:NormalizeObservation",)}),
+        (f"{__name__}:OwnGrid", {"wrapper": ("gymnasium.wrappers:RecordEpisodeStatistics",)}),
+        ("Hopper-v5", {"wrapper": (f"{__name__}:Bonus",)}),
+        ("Taxi", {"wrapper": (f"{__name__}:Bonus",)}),
+        ("PongNoFrameskip-v4", {"wrapper": (f"{__name__}:Bonus",)}),
+    ],
+)
+def test_own_code_over_a_simulator_is_restored_exactly(name, settings):
+    assert resume_outcome(source_of(name, **settings), 60, 40) == "exact"
