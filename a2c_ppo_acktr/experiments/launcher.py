@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, eprint
+from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Trial
@@ -109,6 +109,8 @@ class Launcher:
 def launching(out: Path, ray: str | None, evaluation_episodes: int | None) -> Iterator[Launcher]:
     """Hold the folder, and the connection to Ray if it has an address."""
     require_writable(out, "--out")
+    if ray == "":
+        warn("--ray has an empty address, so the runs stay on this machine.")
     with ExitStack() as stack:
         start = stack.enter_context(ray_jobs(ray)) if ray else LocalJob
         yield Launcher(start, stack.enter_context(_locked(out)), not ray, evaluation_episodes)

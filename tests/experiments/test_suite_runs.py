@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import psutil
 import pytest
 import tomli_w
 
+from a2c_ppo_acktr import load_results
 from tests.support.runs import ENVS, TINY, read_json, start_command, tiny_run, wait_until
 
 SETTINGS = {name: value for name, value in TINY.items() if name != "env_name"} | {"engine": "torch"}
@@ -46,7 +48,9 @@ def ray_address(tmp_path, monkeypatch):
     with tempfile.TemporaryDirectory() as short_path:  # for its sockets
         command, pipe = [sys.executable, "-c", START_RAY, short_path], subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as cluster:
-            yield cluster.stdout.readline().strip()
+            address = cluster.stdout.readline().strip()
+            assert address, "Ray did not start"
+            yield address
 
 
 def test_a_crash_stops_nothing_and_finished_runs_are_kept_while_they_fit(cli):
@@ -81,8 +85,16 @@ def test_a_crash_stops_nothing_and_finished_runs_are_kept_while_they_fit(cli):
     assert len(list(Path("runs").rglob("evaluation.json"))) == 1  # nothing was replaced
 
 
-def test_a_stopped_suite_leaves_no_process_and_goes_on_under_ray(cli, ray_address):
-    settings = {"num_env_steps": 1280, "log_interval": 1}
+def test_a_stopped_suite_leaves_no_process_and_goes_on_under_ray(
+    cli, ray_address, own_method, monkeypatch
+):
+    Path("code").mkdir()  # which the cluster, started before, knows nothing of
+    Path("mine.py").rename("code/mine.py")
+    monkeypatch.setenv("PYTHONPATH", "code", prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.syspath_prepend("code")
+    settings = {"num_env_steps": 1280, "log_interval": 1, "log_info": ["gpus"]}
+    settings |= {"algo": "mine:Decayed", "wrapper": ["mine:Infos"]}
     write_suite(env_kwargs={"seconds": 0.002}, **settings)
     suite = start_command("bench", "run", "s.toml")
     wait_until(lambda: list(Path("runs").rglob("progress.csv")) or suite.poll() is not None)
@@ -100,4 +112,5 @@ def test_a_stopped_suite_leaves_no_process_and_goes_on_under_ray(cli, ray_addres
     (resume,) = read_json(summary.with_name("run.json"))["resumes"]
     assert resume["env_steps"] == stopped["env_steps"] > 0
     unbroken = tiny_run("plain", env_name=FAULTY, seed=3, engine="torch", **settings)
-    assert results()["PPO"]["weights_sha256"] == unbroken.weights_sha256
+    assert results()["Decayed"]["weights_sha256"] == unbroken.weights_sha256
+    assert load_results("runs").episodes["info/gpus"][-1] == 0  # it reserved none
