@@ -38,7 +38,7 @@ CASES = {
     "ppg": {"algo": "examples.ppg:Phasic", "algo_kwargs": {"interval": 3}},
     "recurrent ppg": {"algo": "examples.ppg:Phasic", "algo_kwargs": {"interval": 3}}
     | {"recurrent_policy": True, "env_name": "Pendulum-v1"},
-    "curriculum": {"env_name": "examples.curriculum:Reach"}
+    "curriculum": {"env_name": "examples.curriculum:Reach", "env_kwargs": {"radius": 9}}
     | {"callback": ["examples.curriculum:Curriculum"], "callback_kwargs": {"threshold": -1}},
     "adaptive rate": {"lr_schedule": "adaptive"},
     "muon": {"optimiser": "muon", "weight_decay": 0.1, "surrogate": "spo"},

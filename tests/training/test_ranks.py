@@ -113,3 +113,11 @@ def test_nccl_trains_and_a_failed_environment_ends_the_job():
     faulty = {"env_name": f"{ENVS}:Faulty", "env_kwargs": {"fault": "raise", "after": 40}}
     job = torchrun("a2c_ppo_acktr", "train", *tiny_flags(device="cuda", log_dir="bad", **faulty))
     assert "raised an exception" in job.communicate(timeout=120)[1] and job.returncode
+
+
+def test_a_loop_and_plug_ins_run_on_ranks_and_resume_to_the_unbroken_hash():
+    finish(torchrun("tests.training.own_loop_on_two_ranks"))
+    (whole, (same, gravities)), (half, _), (resumed, _) = read_json("rank0.json")
+    assert resumed == whole != half and same == 1
+    assert gravities == [gravities[0]] * 4 and gravities[0] > 9.8
+    assert read_json("rank1.json") == [[whole, []], [half, []], [whole, []]]
