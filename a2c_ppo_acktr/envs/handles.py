@@ -22,6 +22,10 @@ _DESCRIPTOR = re.compile(r"(^|_)(fd|fileno|descriptor)$")
 _PROCESS = re.compile(r"(^|_)pid$")
 
 
+def package_of(kind: type) -> str:
+    return str(getattr(kind, "__module__", "")).partition(".")[0]  # SWIG's classes have no module
+
+
 def is_handle(value: Any) -> bool:
     return _is_handle_class(type(value))  # type: ignore[arg-type]
 
@@ -40,5 +44,5 @@ def is_raw_handle(name: str, number: int) -> bool:
 def _is_handle_class(kind: type) -> bool:
     if issubclass(kind, io.StringIO | io.BytesIO):
         return False
-    packages = {str(each.__module__).partition(".")[0] for each in kind.__mro__}
+    packages = set(map(package_of, kind.__mro__))
     return issubclass(kind, (threading.Thread, *FILES)) or bool(packages & _PACKAGES)

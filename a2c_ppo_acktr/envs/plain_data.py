@@ -166,7 +166,7 @@ def _subclass(base: type, module: str, name: str) -> Any:
     found, waiting = None, [base]
     for kind in waiting:
         waiting += type.__subclasses__(kind)
-        if (kind.__module__, kind.__qualname__) == (module, name):
+        if kind.__qualname__ == name and kind.__module__ == module:
             found = kind
     if found is None:
         raise NotRestored(f"held a {name}, which {module} no longer defines")

@@ -71,7 +71,7 @@ class OwnCode:
     def _visit(self, name: str, value: Any) -> None:
         if isinstance(value, type | FunctionType):
             self._note_source(value)
-            if id(value) not in self.definitions and self._is_own(str(value.__module__)):
+            if id(value) not in self.definitions and self._is_own(_home(value)):
                 self.definitions[id(value)] = value
                 if isinstance(value, type):
                     self._class(value)
@@ -163,7 +163,7 @@ def _home(value: Any) -> str:
         value = value.func
     if isinstance(value, ModuleType):
         return value.__name__
-    owner = getattr(value, "__self__", None)
+    owner = None if isinstance(value, type) else getattr(value, "__self__", None)
     return str(getattr(value, "__module__", None) or type(owner).__module__)
 
 

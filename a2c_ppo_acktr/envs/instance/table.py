@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from a2c_ppo_acktr.envs.handles import is_raw_handle
+from a2c_ppo_acktr.envs.handles import is_raw_handle, package_of
 from a2c_ppo_acktr.envs.instance import opaque
 from a2c_ppo_acktr.envs.plain_data import NotPlain, encode, is_tensor
 
@@ -218,7 +218,7 @@ def _filled(cells: Iterable[tuple[str, Any]]) -> Iterable[tuple[str, Any]]:
 def _is_python_object(value: Any) -> bool:
     """Whether its attributes are all of its state. Those of a DataFrame are mostly caches."""
     kind: Any = type(value)
-    if kind.__module__.partition(".")[0] in ("pandas", "polars"):
+    if package_of(kind) in ("pandas", "polars"):
         return False
     is_native = (not each.__flags__ & _HEAP_TYPE for each in kind.__mro__[:-1])
     return kind is SimpleNamespace or (kind.__new__ is object.__new__ and not any(is_native))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+from gymnasium.envs.box2d import LunarLander
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from minigrid.envs import DynamicObstaclesEnv
 
@@ -101,6 +102,10 @@ class OwnGrid(DynamicObstaclesEnv):
     pass
 
 
+class OwnLander(LunarLander):
+    pass
+
+
 class Bonus(gymnasium.Wrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -118,9 +123,14 @@ class Bonus(gymnasium.Wrapper):
         (f"{__name__}:OwnHopper", {"wrapper": ("gymnasium.wrappers:NormalizeObservation",)}),
         (f"{__name__}:OwnGrid", {"wrapper": ("gymnasium.wrappers:RecordEpisodeStatistics",)}),
         ("Hopper-v5", {"wrapper": (f"{__name__}:Bonus",)}),
+        ("LunarLander-v3", {"wrapper": (f"{__name__}:Bonus",)}),
         ("Taxi", {"wrapper": (f"{__name__}:Bonus",)}),
         ("PongNoFrameskip-v4", {"wrapper": (f"{__name__}:Bonus",)}),
     ],
 )
 def test_own_code_over_a_simulator_is_restored_exactly(name, settings):
     assert resume_outcome(source_of(name, **settings), 60, 40) == "exact"
+
+
+def test_a_native_world_that_cannot_be_read_is_replayed_but_not_vouched_for():
+    assert "whose state cannot be read" in resume_outcome(source_of(f"{__name__}:OwnLander"), 9, 9)
