@@ -7,20 +7,26 @@ from a2c_ppo_acktr.core.errors import UsageError
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.usage = "%(prog)s F.pt --env-name ID [--log-dir RUN] [FLAGS]"
+    parser.usage = "%(prog)s FILE --env-name ID [--vec-normalize F.pkl] [--log-dir RUN] [FLAGS]"
     parser.add_argument(
-        "file", metavar="F.pt", help="a checkpoint of ikostrikov/pytorch-a2c-ppo-acktr-gail"
+        "file",
+        metavar="FILE",
+        help="the .zip of Stable-Baselines3's PPO or A2C, "
+        "or a .pt of ikostrikov/pytorch-a2c-ppo-acktr-gail",
     )
-    names = ("env_name", "env_kwargs", "wrapper", "log_dir", "overwrite")
+    parser.add_argument(
+        "--vec-normalize", metavar="F.pkl", help="the statistics that go with a .zip"
+    )
+    names = ("env_name", "env_kwargs", "wrapper", "frame_stack", "log_dir", "overwrite")
     add_settings(parser, names, defaults=False)
 
 
 def run(arguments: Namespace) -> int:
     settings = given_settings(arguments)
     if "env_name" not in settings:
-        raise UsageError("Give --env-name: upstream's files do not record their environment.")
-    from a2c_ppo_acktr.compat.checkpoint import import_upstream
+        raise UsageError("Give --env-name: these files do not record their environment.")
+    from a2c_ppo_acktr.compat.importing import import_policy
 
-    folder = import_upstream(arguments.file, settings)
+    folder = import_policy(arguments.file, settings, arguments.vec_normalize)
     print(f"Run: {folder.path}\nTo score it: a2c-ppo eval {folder.path}")
     return 0

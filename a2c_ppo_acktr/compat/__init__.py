@@ -1,1 +1,1 @@
-"""Upstream's programming interfaces, on this package's parts."""
+"""What other libraries saved, and upstream's programming interfaces, on this package's parts."""

@@ -33,7 +33,7 @@ def imported_outputs(part, stacks):
     policy = rebuild_policy(read_policy("run"))
     first = torch.zeros(len(stacks), dtype=torch.bool)
     inputs = PolicyInput({part: stacks}, first, None, torch.zeros(1, policy.memory_size))
-    distribution, values, _ = policy(inputs)
+    distribution, values, *_ = policy(inputs)
     return policy, values, distribution
 
 

@@ -1,10 +1,7 @@
 """An upstream checkpoint's network, under this package's settings and parameter names."""
 
-import dataclasses
-import hashlib
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,22 +10,33 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.compat.unpickler import Forbidden, Stub, as_array, as_tensor, unpickle
-from a2c_ppo_acktr.config.files import load_config
-from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.config.views import PolicyConfig, env_view, view
+from a2c_ppo_acktr.compat.foreign import Misfit, Translation, as_choices, reading
+from a2c_ppo_acktr.compat.unpickler import Stub, as_array, as_tensor, unpickle_torch
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
-from a2c_ppo_acktr.envs.backends import make_envs
-from a2c_ppo_acktr.envs.base import EnvSource
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
-from a2c_ppo_acktr.runs.checkpoints import Checkpoints, serialise
-from a2c_ppo_acktr.runs.files import write_json
-from a2c_ppo_acktr.runs.folder import RunFolder, require_writable_folders
-from a2c_ppo_acktr.runs.manifest import new_manifest
-from a2c_ppo_acktr.runs.policies import policies_state
-from a2c_ppo_acktr.training.plan import resolve
+from a2c_ppo_acktr.core.types import GroupSpec
 
+_UPSTREAM = {
+    "model": "Policy MLPBase CNNBase Flatten",
+    "distributions": "Categorical DiagGaussian Bernoulli",
+    "utils": "AddBias",
+    "algo.kfac": "KFACOptimizer SplitBias",  # ACKTR's hooks drag the optimiser into the file
+}
+_ALLOWED = {
+    **_UPSTREAM,  # from before upstream was a package
+    **{f"a2c_ppo_acktr.{module}": names for module, names in _UPSTREAM.items()},
+    "stable_baselines3.common.running_mean_std": "RunningMeanStd",
+    "baselines.common.running_mean_std": "RunningMeanStd",
+    "torch.nn.backends.thnn": "_get_thnn_function_backend",
+    "torch.nn.modules.activation": "Tanh ReLU",
+    "torch.nn.modules.container": "Sequential",
+    "torch.nn.modules.conv": "Conv2d",
+    "torch.nn.modules.flatten": "Flatten",
+    "torch.nn.modules.linear": "Linear",
+    "torch.nn.modules.rnn": "GRU GRUCell",
+    "collections": "defaultdict",
+    "__builtin__": "set dict getattr",
+    "builtins": "set dict getattr",
+}
 _ACTION_SPACES = {
     "Categorical": spaces.Discrete,
     "DiagGaussian": spaces.Box,
@@ -36,7 +44,7 @@ _ACTION_SPACES = {
 }
 _CNN_LAYERS = ["Conv2d", "ReLU"] * 3 + ["Flatten", "Linear", "ReLU"]
 _CNN_STRIDES = [(4, 4), (2, 2), (1, 1)]
-FIRST_CONVOLUTION = "encoder.networks.0.0.weight"
+_FIRST_CONVOLUTION = "encoder.networks.0.0.weight"
 _PIXEL_SCALE = 255  # upstream divides every image by this, whatever its bounds
 
 
@@ -54,29 +62,26 @@ class UpstreamPolicy:
         kind = self.action_kind.__name__
         return f"observations are {seen.format(self.inputs)}, actions {kind}({self.actions})"
 
+    def translate(self, spec: GroupSpec, frame_stack: int | None) -> Translation:
+        part, weights = spec.parts[0], dict(self.weights)
+        frames, rest = divmod(self.inputs, part.shape[-1])
+        fits = spec.has_screens if self.takes_images else frames == 1 and not spec.has_images
+        if len(spec.parts) != 1 or not isinstance(spec.action_space, self.action_kind):
+            raise Misfit
+        if rest or not fits:
+            raise Misfit
+        if part.is_image:
+            scale = (part.scale or 1) / _PIXEL_SCALE
+            weights[_FIRST_CONVOLUTION] = weights[_FIRST_CONVOLUTION] * scale
+        return Translation(self.settings | {"frame_stack": frames}, weights)
+
 
 def read_upstream(path: Path) -> UpstreamPolicy:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    try:
-        return _translate(unpickle(data))
-    except Forbidden as name:
-        raise UsageError(
-            f"{path} was refused, and nothing in it was run: it names {name!s:.100}, which is not "
-            "part of upstream's policies. Only those can be imported."
-        ) from None
-    except UsageError as error:
-        raise UsageError(f"{path} cannot be imported: {error}.") from None
-    except Exception as error:  # damage can surface as almost anything
-        raise UsageError(
-            f"{path} is cut short, corrupt or not a checkpoint of upstream "
-            f"({type(error).__name__}: {error!s:.100}). Copy it again."
-        ) from None
+    with reading(path, "a checkpoint of upstream or a model of Stable-Baselines3") as data:
+        return _describe(unpickle_torch(data, _ALLOWED))
 
 
-def _translate(content: Any) -> UpstreamPolicy:
+def _describe(content: Any) -> UpstreamPolicy:
     if isinstance(content, dict) and "format_version" in content:
         raise UsageError("a2c-ppo wrote it, so eval, enjoy and export open it as it is")
     is_pair = isinstance(content, list | tuple) and len(content) == 2
@@ -91,10 +96,9 @@ def _translate(content: Any) -> UpstreamPolicy:
     weights = {_our_name(name, last): tensor for name, tensor in old.items()}
     weights.setdefault("log_std", torch.zeros(0))
     actions = len(weights[f"actor.{last}.bias"])
-    if head.kind == "Bernoulli":  # a switch is a choice between the logits 0 and x
+    if head.kind == "Bernoulli":
         for name in (f"actor.{last}.weight", f"actor.{last}.bias"):
-            pairs = torch.stack([torch.zeros_like(weights[name]), weights[name]], 1)
-            weights[name] = pairs.flatten(0, 1)
+            weights[name] = as_choices(weights[name])
     if "memory.cell.weight_hh" in weights:
         width = weights["memory.cell.weight_hh"].shape[1]
         settings |= {"recurrent_policy": True, "recurrent_size": width}
@@ -103,7 +107,7 @@ def _translate(content: Any) -> UpstreamPolicy:
         for ours, theirs in (("mean", "mean"), ("variance", "var"), ("count", "count")):
             values = as_array(statistics.state[theirs])
             weights[f"scaler.moments.0.{ours}"] = torch.tensor(values).flatten()
-    first_layers = (FIRST_CONVOLUTION, "memory.cell.weight_ih", "actor.0.weight")
+    first_layers = (_FIRST_CONVOLUTION, "memory.cell.weight_ih", "actor.0.weight")
     inputs = next(weights[name] for name in first_layers if name in weights).shape[1]
     kind = _ACTION_SPACES[head.kind]
     return UpstreamPolicy(settings, weights, takes_images, inputs, kind, actions)
@@ -163,72 +167,3 @@ def _parameters(module: Stub, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
             yield prefix + name, as_tensor(stub)
     for name, child in _children(module).items():
         yield from _parameters(child, prefix if module.kind == "SplitBias" else f"{prefix}{name}.")
-
-
-_FIXED: dict[str, Any] = {"engine": "torch", "device": "cpu", "action_masks": False, "save_dir": ""}
-
-
-def import_upstream(file: str | os.PathLike[str], settings: Mapping[str, Any]) -> RunFolder:
-    """``settings`` name the environment and the folder. Nothing is written unless all fits."""
-    requested = load_config(**{**settings, **_FIXED})
-    require_writable_folders(requested)
-    path = Path(file).expanduser()
-    upstream = read_upstream(path)
-    if not all(tensor.isfinite().all() for tensor in upstream.weights.values()):
-        raise UsageError(f"{path} holds NaN or infinite weights. Import an earlier checkpoint.")
-    origin = {"file": str(path), "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
-    source = make_envs(env_view(requested, 1))
-    config, policy = _fit(upstream, requested, source)
-    folder = RunFolder(config.log_dir) if config.log_dir else RunFolder.create_new(config)
-    config = dataclasses.replace(config, log_dir=str(folder.path))
-    data = serialise(policies_state(config, {MAIN_GROUP: source.spec}, {MAIN_GROUP: policy}))
-    with folder.locked():
-        if config.overwrite:
-            folder.remove_run()
-        folder.require_no_run()
-        Checkpoints(folder.checkpoints).write(0, data, keep=1, best=True)
-        manifest = new_manifest(config, requested.env_name, workers=0)
-        write_json(folder.manifest, manifest | {"imported_from": origin})
-    return folder
-
-
-def _fit(
-    upstream: UpstreamPolicy, requested: Config, source: EnvSource
-) -> tuple[Config, ActorCritic]:
-    spec, part = source.spec, source.spec.parts[0]
-    misfit = (
-        f"The policy does not fit {source.name}. Give the --env-name that it was trained on.\n"
-        f"  the policy: {upstream}\n"
-        f"  {source.name}: observations {spec.observation_space}, actions {spec.action_space}"
-    )
-    if not _same_kinds(upstream, spec):
-        raise UsageError(misfit)
-    frame_stack = upstream.inputs // part.shape[-1]
-    config = dataclasses.replace(
-        requested, env_name=source.name, frame_stack=frame_stack, **upstream.settings
-    )
-    config = resolve(config, spec)
-    policy, weights = build_policy(view(config, PolicyConfig), spec), dict(upstream.weights)
-    needed, found = (
-        {name: tuple(tensor.shape) for name, tensor in each.items()}
-        for each in (policy.state_dict(), weights)
-    )
-    for name in needed | found:
-        if needed.get(name) != found.get(name):
-            raise UsageError(
-                f"{misfit}\n  {name} is {found.get(name, 'absent')} in the file, "
-                f"and would have to be {needed.get(name, 'absent')}"
-            )
-    if part.is_image:
-        weights[FIRST_CONVOLUTION] = weights[FIRST_CONVOLUTION] * ((part.scale or 1) / _PIXEL_SCALE)
-    policy.load_state_dict(weights)
-    return config, policy
-
-
-def _same_kinds(upstream: UpstreamPolicy, spec: GroupSpec) -> bool:
-    if len(spec.parts) != 1 or not isinstance(spec.action_space, upstream.action_kind):
-        return False
-    width = spec.parts[0].shape[-1]
-    if upstream.takes_images:
-        return spec.has_screens and upstream.inputs % width == 0
-    return not spec.has_images and upstream.inputs == width
