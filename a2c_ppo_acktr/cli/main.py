@@ -11,7 +11,7 @@ from typing import Any
 
 from a2c_ppo_acktr import __version__
 from a2c_ppo_acktr.cli.flags import Parser
-from a2c_ppo_acktr.core.errors import RunError, UsageError, did_you_mean, eprint
+from a2c_ppo_acktr.core.errors import RunError, UsageError, did_you_mean, eprint, silence
 
 _STDERR = 2
 # Each verb's module has ``add_arguments(parser)`` and ``run(arguments) -> int``. It imports
@@ -45,7 +45,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         faulthandler.enable(_STDERR, all_threads=False)
     displaced = signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
-        return _run_verb(arguments)
+        try:
+            return _run_verb(arguments)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        silence(sys.stdout)
+        return 128 + signal.SIGPIPE
     except KeyboardInterrupt as stop:
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     except Exception as error:

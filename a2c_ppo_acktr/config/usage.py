@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator
 from contextvars import ContextVar
+from inspect import isfunction
 
 from a2c_ppo_acktr.config import sections
 from a2c_ppo_acktr.config.algorithms import ALL_OWN_SETTINGS
@@ -42,8 +43,10 @@ def _by_settings(c: Config) -> Iterator[_Rule]:
     rmsprop = (c.optimiser or c.traits.optimiser_kind) == "rmsprop"
     yield ["alpha"], rmsprop, "without RMSprop. Add --optimiser rmsprop, or use --algo a2c"
     others = ALL_OWN_SETTINGS - c.traits.own_settings - {"alpha"} - ({"eps"} if c.gail else set())
+    others -= _names_in_own_code(c.traits)
     yield others, False, f"with --algo {c.algo}. Choose another, or leave that out"
     yield ["algo_kwargs"], ":" in c.algo, "without --algo module:Class"
+    yield ["target_kl", "recompute_advantages"], c.ppo_epoch > 1, "with one --ppo-epoch. Raise it"
     yield ["gae_lambda"], c.use_gae, "without --use-gae. Add it"
     yield ["desired_kl"], c.lr_schedule == "adaptive", "without --lr-schedule adaptive. Add it"
     yield ["num_mini_batch"], not c.minibatch_size, "beside --minibatch-size. Keep one"
@@ -57,6 +60,9 @@ def _by_settings(c: Config) -> Iterator[_Rule]:
         yield [f"{name}_kwargs"], getattr(c, name), f"without {flag(name)}"
     evaluation = ["eval_episodes", "eval_env_kwargs"]
     yield evaluation, c.eval_interval, "on training without --eval-interval. Add it"
+    # A preset may choose it for a suite's final evaluation.
+    counts = c.eval_interval or "eval_deterministic" not in NAMED.get()
+    yield ["eval_deterministic"], counts, "on training without --eval-interval. Add it"
     yield ["learn_slots"], c.multi_agent, "without --env-backend magent or pettingzoo"
     played = any(not entry.endswith(("=random", "=still")) for entry in c.group_policy)
     yield ["group_epsilon"], played, "without --group-policy GROUP=RUN"
@@ -85,4 +91,16 @@ def _by_spaces(c: Config, specs: Collection[GroupSpec]) -> Iterator[_Rule]:
     has_statistics = c.normalize_obs and any(part.scale is None for part in parts)
     statistics = ["warmup_steps", "freeze_obs_stats"]
     yield statistics, has_statistics, "where no observation is standardised"
+    yield (
+        ["normalize_obs"],
+        has_statistics or not c.normalize_obs,
+        "on pixels, which are only scaled",
+    )
     yield ["warmup_steps"], not c.init_from, "on the statistics of --init-from"
+
+
+def _names_in_own_code(kind: type) -> set[str]:
+    """A user's algorithm may read a setting that its base does not."""
+    own = [each for each in kind.__mro__ if not each.__module__.startswith("a2c_ppo_acktr.")]
+    members = [member for each in own for member in vars(each).values()]
+    return {name for each in members if isfunction(each) for name in each.__code__.co_names}

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TextIO
 
 warn = logging.getLogger("a2c_ppo_acktr").warning
 
@@ -27,8 +28,13 @@ def eprint(text: str) -> None:
     try:
         print(text, file=sys.stderr, flush=True)
     except OSError:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stderr.fileno())
+        silence(sys.stderr)
+
+
+def silence(stream: TextIO) -> None:
+    """Python would otherwise fail again when it flushes the stream at exit."""
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

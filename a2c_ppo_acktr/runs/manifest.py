@@ -62,6 +62,13 @@ def record_repeatability(folder: RunFolder, manifest: dict[str, Any], reason: st
         write_json(folder.manifest, manifest)
 
 
+def record_own_loop(folder: RunFolder, manifest: dict[str, Any]) -> None:
+    """What a script does to the environments is in no setting, so only it can repeat the run."""
+    if not manifest.get("driven_by_script"):
+        manifest["driven_by_script"] = True
+        write_json(folder.manifest, manifest)
+
+
 def read_manifest(folder: RunFolder) -> tuple[dict[str, Any], Config]:
     if not folder.manifest.is_file():
         raise UsageError(f"{folder.path} is not a run folder: it has no {folder.manifest.name}.")

@@ -16,7 +16,7 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.runs.display import Display
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.history import History
-from a2c_ppo_acktr.runs.manifest import read_manifest, record_repeatability
+from a2c_ppo_acktr.runs.manifest import read_manifest, record_own_loop, record_repeatability
 from a2c_ppo_acktr.runs.trackers import require_trackers
 from a2c_ppo_acktr.training import data_parallel
 from a2c_ppo_acktr.training.build import assemble
@@ -55,11 +55,13 @@ class Run:
         self._summary: Summary | None = None
         self._update: UpdateResult | None = None  # that has not been logged and saved yet
         self._logged: dict[str, float] = {}  # before the first update
-        self._has_stopped = False
+        self._has_stopped = self._is_calling_back = False
 
     @property
     def envs(self) -> Envs:
         """The training environments: ``get_attr``, ``set_attr`` and ``call``."""
+        if self._opened and not self._is_calling_back:
+            record_own_loop(self._opened.folder, self._opened.manifest)
         return Envs(self._opened.trainer if self._opened else None)
 
     @property
@@ -113,8 +115,10 @@ class Run:
                 self._history.add(update)
                 update.metrics.update(self._history.row(), **self._logged)
                 self._logged.clear()
+                self._is_calling_back = True
                 for callback in self._before_the_user:
                     callback.on_update(self, update)
+                self._is_calling_back = False
                 return update
         raise StopIteration
 

@@ -137,7 +137,7 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
 
 def _require_checkpoint(saved: State | None, summary: Summary | None, folder: RunFolder) -> None:
     """Going on cuts the logs back to the checkpoint, or to nothing."""
-    if saved is None and summary and summary.status != "failed":
+    if saved is None and summary and summary.env_steps and summary.status != "failed":
         raise UsageError(
             f"{folder.path} trained for {summary.env_steps:,} steps, but its checkpoints are gone. "
             "Its logs were left as they are. Put a checkpoint back, or train again in another "

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from a2c_ppo_acktr import Config, UsageError, load_config
+from a2c_ppo_acktr import A2C, Config, UsageError, load_config
 from a2c_ppo_acktr.config.files import preset_names, to_toml
 from a2c_ppo_acktr.training.plan import plan
 from tests.support.runs import read_json, tiny_flags, tiny_run
@@ -22,6 +22,7 @@ UNUSED = [
     ({}, {"learn_slots": 1}),
     ({}, {"algo_kwargs": {"x": 1}}),
     ({}, {"cuda_deterministic": True}),
+    ({"ppo_epoch": 1}, {"target_kl": 1e-9}),
     ({"algo": "a2c"}, {"clip_param": 0.01}),
     ({"algo": "a2c"}, {"surrogate": "spo"}),
     ({"algo": "acktr"}, {"max_grad_norm": 1e-3}),
@@ -69,3 +70,12 @@ def test_an_unset_rate_follows_the_algorithm_through_copies_and_files():
 
 def test_batch_size_is_pointed_to_the_minibatch(cli):
     assert "--minibatch-size" in cli("train", "--batch-size", 64)[2]
+
+
+def test_a_setting_that_ones_own_algorithm_reads_counts():
+    class Clipped(A2C):
+        def loss(self, batch):
+            return super().loss(batch._replace(advantages=batch.advantages.clamp(self.clip_param)))
+
+    unused = plan(Config(algo=Clipped, env_name="CartPole-v1", num_workers=0)).unused
+    assert "clip_param" not in unused and "clip_value_loss" in unused

@@ -61,6 +61,7 @@ def test_a_loop_left_after_set_attr_resumes_to_the_unbroken_hash(workers):
     assert unbroken != tiny_run("plain", lr_schedule="linear").weights_sha256
     assert loop("run", leave=2).status == "interrupted"
     assert a2c.resume("run", num_workers=workers).weights_sha256 == unbroken
+    assert read_json("run/run.json")["driven_by_script"]
     assert last_resume()["exact"] and episodes("run") == episodes("whole")
 
 
@@ -236,3 +237,9 @@ def test_warm_up_steps_are_reported(cli):
     _, out, err = cli("train", *tiny_flags(log_dir="run", warmup_steps=70))
     assert read_json("run/summary.json")["warmup_env_steps"] == 320
     assert "320 warm-up steps" in out and "more than --num-env-steps" in err
+
+
+def test_a_run_that_was_left_before_its_first_update_resumes():
+    with a2c.Run(tiny_config(log_dir="run")):
+        pass
+    assert a2c.resume("run").weights_sha256 == tiny_run("whole").weights_sha256
