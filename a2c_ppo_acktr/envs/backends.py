@@ -7,7 +7,8 @@ from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.envs.infos import info_keys
-from a2c_ppo_acktr.envs.pool.pool import EnvPool, plan_workers
+from a2c_ppo_acktr.envs.pool.layout import plan_workers
+from a2c_ppo_acktr.envs.pool.pool import EnvPool
 from a2c_ppo_acktr.envs.single.factory import make_factory
 from a2c_ppo_acktr.envs.single.probe import examine
 from a2c_ppo_acktr.envs.vector.ale import make_ale

@@ -1,12 +1,9 @@
-"""Shared memory and wake-up signals that leave nothing behind, however the run ends."""
+"""Shared memory that leaves nothing behind, however the run ends."""
 
 import mmap
-import multiprocessing
 import os
 import shutil
 import tempfile
-import time
-from collections.abc import Callable
 from multiprocessing import reduction
 from pathlib import Path
 from typing import Any
@@ -15,7 +12,6 @@ from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import format_bytes
 
 _SHARED_FOLDER = Path("/dev/shm")
-_SPIN_SECONDS = 1e-3
 
 
 def no_shared_memory(size: int, error: OSError) -> UsageError:
@@ -50,37 +46,3 @@ class SharedBlock:
     def seal(self) -> None:
         """Call once every process has it. The memory then lives as long as its views."""
         os.close(self._descriptor)
-
-
-class Signal:
-    """A counting semaphore between two processes. It also orders their writes to memory."""
-
-    post: Callable[[], None]
-
-    def __init__(self) -> None:
-        self.__setstate__(multiprocessing.get_context("spawn").Semaphore(0))
-
-    def __getstate__(self) -> Any:
-        return self._named
-
-    def __setstate__(self, semaphore: Any) -> None:
-        self._named = semaphore
-        self._acquire = semaphore.acquire
-        self.post = semaphore.release
-
-    def seal(self) -> None:
-        """Call once both processes have it. Dropping the wrapper unlinks its file."""
-        self._named = None
-
-    def wait(self, spin: bool, timeout: float | None = None) -> bool:
-        """Take one post; False on a time-out. A short spin saves the cost of being woken."""
-        acquire = self._acquire
-        if acquire(False):
-            return True
-        if spin:
-            deadline = time.perf_counter() + _SPIN_SECONDS
-            while time.perf_counter() < deadline:
-                os.sched_yield()  # another run may be waiting for this core
-                if acquire(False):
-                    return True
-        return acquire(True, timeout)

@@ -3,7 +3,10 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
+
+from gymnasium.wrappers import OrderEnforcing
 
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import layers
@@ -13,6 +16,12 @@ from a2c_ppo_acktr.envs.instance.snapshot import Snapshot
 from a2c_ppo_acktr.envs.instance.streams import NUMPY, RANDOM, Streams
 from a2c_ppo_acktr.envs.plain_data import decode, encode
 from a2c_ppo_acktr.envs.snapshot import GameLog, finish_restoring, save_game
+
+
+class _InOrder(OrderEnforcing[Any, Any]):
+    """The pool never steps before a reset, so every step is spared this wrapper's two calls."""
+
+    step: Any = property(attrgetter("env.step"))
 
 
 class Instance:
@@ -26,6 +35,9 @@ class Instance:
         self.streams = Streams(seed, sources) if sources or not is_stock else None
         self.env = self.isolated(make)()
         self.step = self.isolated(self.env.step)
+        for layer in layers(self.env)[1:] if is_stock else ():
+            if type(layer) is OrderEnforcing:
+                layer.__class__ = _InOrder
         self.snapshot = None if is_stock else Snapshot(self.env)
         self.code: Callable[[], OwnCode | None] = lambda: None  # and what it shares with others
         self.doubt: str | None = None

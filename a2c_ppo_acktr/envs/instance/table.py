@@ -6,6 +6,7 @@ both saves a state and checks a restore.
 
 import copyreg
 import json
+import struct
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -28,7 +29,6 @@ BOOKKEEPING = frozenset(
 _SCALARS = frozenset({type(None), bool, int, float, str})
 _MANY = 256  # items of a container, or 16 bytes each of other data, that only a digest describes
 _MOST_NODES, _DEEPEST = 20_000, 60
-_HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time
 
 
 class Node(NamedTuple):
@@ -170,9 +170,7 @@ def attributes(value: Any) -> dict[str, Any]:
     """Those in its ``__dict__`` and in its slots."""
     found = dict(getattr(value, "__dict__", {}))
     names = ["default_factory"] if isinstance(value, dict) else []
-    if hasattr(type(value), "__slots__"):
-        names += copyreg._slotnames(type(value))  # type: ignore[attr-defined]
-    for name in names:
+    for name in names + _slots(type(value)):
         with suppress(AttributeError):
             found[name] = object.__getattribute__(value, name)
     return found
@@ -220,5 +218,13 @@ def _is_python_object(value: Any) -> bool:
     kind: Any = type(value)
     if package_of(kind) in ("pandas", "polars"):
         return False
-    is_native = (not each.__flags__ & _HEAP_TYPE for each in kind.__mro__[:-1])
-    return kind is SimpleNamespace or (kind.__new__ is object.__new__ and not any(is_native))
+    if kind is SimpleNamespace:
+        return True
+    # A native class shows in a size that its slots do not account for.
+    pointers = len(_slots(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    size = object.__basicsize__ + pointers * struct.calcsize("P")
+    return bool(kind.__new__ is object.__new__ and kind.__basicsize__ <= size)
+
+
+def _slots(kind: type) -> list[str]:
+    return copyreg._slotnames(kind) if hasattr(kind, "__slots__") else []  # type: ignore[attr-defined]

@@ -19,7 +19,8 @@ from a2c_ppo_acktr.envs.instance.instance import Instance
 from a2c_ppo_acktr.envs.pettingzoo.factory import GameFactory, make_game_factory, make_groups
 from a2c_ppo_acktr.envs.pettingzoo.stepper import Worlds, WorldStepper
 from a2c_ppo_acktr.envs.pettingzoo.world import begin_round, stats_width
-from a2c_ppo_acktr.envs.pool.pool import Pool, plan_workers
+from a2c_ppo_acktr.envs.pool.layout import plan_workers
+from a2c_ppo_acktr.envs.pool.pool import Pool
 from a2c_ppo_acktr.envs.single.habits import Course, Examination
 
 

@@ -1,64 +1,28 @@
 """Environments, shared out among worker processes and this one."""
 
 import atexit
+import math
 import mmap
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
-from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
 from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
 from a2c_ppo_acktr.envs.calls import Failure, Request
 from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog
+from a2c_ppo_acktr.envs.pool.layout import WorkerLayout, share_out
 from a2c_ppo_acktr.envs.pool.shard import LanePlan, PoolSpec, Shard, ShardPlan, first
-from a2c_ppo_acktr.envs.pool.spawning import CannotTravel, pack
 from a2c_ppo_acktr.envs.pool.worker import CONTROL_BYTES, Worker
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.single.habits import Examination
 from a2c_ppo_acktr.transport.packet import round_up
-from a2c_ppo_acktr.transport.shared import SharedBlock, Signal, no_shared_memory
+from a2c_ppo_acktr.transport.shared import SharedBlock, no_shared_memory
+from a2c_ppo_acktr.transport.signals import Crowding, Signal
 
-_WORTH_A_PROCESS = 30e-6  # seconds of stepping per round; less is lost in the hand-over
-_FEW_CORES = 4
-
-
-class WorkerLayout(NamedTuple):
-    """Who steps the environments. It never changes a result."""
-
-    workers: int
-    learner_steps: bool
-
-    @classmethod
-    def exactly(cls, workers: int) -> "WorkerLayout":
-        """Workers that the user asked for take every environment, which isolates crashes."""
-        return cls(workers, learner_steps=workers == 0)
-
-    @classmethod
-    def automatic(cls, slots: int, step_seconds: float, cores: int) -> "WorkerLayout":
-        useful = max(1, min(slots, cores, int(slots * step_seconds / _WORTH_A_PROCESS)))
-        if useful == 1 or cores <= _FEW_CORES:
-            return cls(useful - 1, learner_steps=True)
-        busiest = -(-slots // min(useful, cores - 1))
-        # The busiest worker sets the pace, so start no more than that pace needs.
-        return cls(-(-slots // busiest), learner_steps=False)
-
-
-def plan_workers(examination: Examination[Any, Any], config: EnvConfig) -> WorkerLayout:
-    """Run the examination, which times the environment if the layout is left to us."""
-    is_automatic = config.num_workers is None and config.num_processes > 1
-    seconds = examination.run(is_automatic, config.num_workers)
-    if seconds is None:
-        return WorkerLayout.exactly(config.num_workers or 0)
-    layout = WorkerLayout.automatic(config.num_processes, seconds, usable_cores())
-    try:
-        if layout.workers:
-            pack(examination.factory, examination.factory.name)
-    except CannotTravel as error:
-        warn(f"Using no workers. {error}")
-        return WorkerLayout.exactly(0)
-    return layout
+_CHECK_EVERY = 64  # steps
+_LASTING_PAUSE = 1.0  # seconds
+_LONGEST_MOVE = 2**17  # characters of an episode's actions, which a move replays
 
 
 class Pool(CheckedBatch):
@@ -81,14 +45,17 @@ class Pool(CheckedBatch):
         counts = [lane.stop - lane.start for lane in columns]
         *offsets, size = accumulate(
             map(work.bytes_needed, counts),
-            initial=round_up(self.workers * CONTROL_BYTES, mmap.PAGESIZE),
+            initial=round_up(Crowding.BYTES + self.workers * CONTROL_BYTES, mmap.PAGESIZE),
         )
         plans = [
             ShardPlan(work, seed, list(map(LanePlan, offsets, columns, owned)))
-            for owned in _share_out(columns, self.workers + layout.learner_steps)
+            for owned in share_out(columns, self.workers + layout.learner_steps)
         ]
         self._workers: list[Worker] = []
         self._own: Shard | None = None
+        self._stand_ins: list[Shard] = []  # for the workers, in this process
+        self._workers_rest = False
+        self._heartbeat = Heartbeat()
         self._watchdog: Watchdog | None = None
         self._healthy = False
         try:
@@ -98,10 +65,9 @@ class Pool(CheckedBatch):
             ]
             super().__init__(work.groups, [buffers.packets for buffers in self._buffers])
             if layout.learner_steps:
-                heartbeat = Heartbeat()
-                self._own = Shard(plans[-1], memory, heartbeat)
+                self._own = Shard(plans[-1], memory, self._heartbeat)
                 self._own.build()
-                self._watchdog = Watchdog(heartbeat, timeout, work.factory.name, work.noun)
+                self._watchdog = Watchdog(self._heartbeat, timeout, work.factory.name, work.noun)
             for worker in self._workers:
                 worker.send_plan()
             for worker in self._workers:
@@ -111,10 +77,10 @@ class Pool(CheckedBatch):
             raise
         self._healthy = True
         self._own_steppers = self._own.steppers if self._own else {}
-        self._lane_workers = [
-            [w for w, plan in zip(self._workers, plans, strict=False) if plan.lanes[lane].owned]
-            for lane in range(lanes)
-        ]
+        self._plans, self._memory, self._crowding = plans[: self.workers], memory, Crowding(memory)
+        may_move = self.workers and layout.learner_steps and self._habits.is_stock
+        self._until_check = _CHECK_EVERY if may_move else math.inf
+        self._assign_lanes()
         atexit.register(self.close)  # Python would otherwise wait for the workers for ever
 
     def why_inexact(self) -> str | None:
@@ -150,14 +116,54 @@ class Pool(CheckedBatch):
         self._call_all("reset")
 
     def _start_step(self, lane: int) -> None:
+        self._until_check -= 1
+        if self._until_check < 0 and sum(self._in_flight.values()) == 1:
+            self._until_check = _CHECK_EVERY
+            if (self._crowding.pause() >= _LASTING_PAUSE) != self._workers_rest:
+                self._move()
         for worker in self._lane_workers[lane]:
             worker.order(lane)
 
     def _finish_step(self, lane: int) -> None:
-        if lane in self._own_steppers:
-            self._own_steppers[lane].step()
+        for stepper in self._lane_steppers[lane]:
+            stepper.step()
         for worker in self._lane_workers[lane]:
             worker.wait_for_step(lane)
+
+    def _local_shards(self) -> list[Shard]:
+        return [*filter(None, [self._own]), *(self._stand_ins if self._workers_rest else ())]
+
+    def _assign_lanes(self) -> None:
+        lanes, shards = range(len(self.lanes)), self._local_shards()
+        busy = [] if self._workers_rest else list(zip(self._workers, self._plans, strict=True))
+        self._lane_workers = [[w for w, plan in busy if plan.lanes[n].owned] for n in lanes]
+        self._lane_steppers = [[s.steppers[n] for s in shards if n in s.steppers] for n in lanes]
+
+    def _move(self) -> None:
+        """Take over the workers' environments, or hand them back.
+
+        On a crowded machine, waking a worker costs more than a simple environment's step. Only
+        those whose whole state is plain data move, and only if they arrive as they left.
+        """
+        states = self._on_workers_share(self._workers_rest, "save")
+        slots = {slot: state for shard in states for slot, state in shard.items()}
+        if not all(map(_can_move, slots.values())) or self.calls.why_incomplete():
+            self._until_check = math.inf
+            return
+        for plan in self._plans[len(self._stand_ins) :]:
+            self._stand_ins.append(Shard(plan, self._memory, self._heartbeat))
+            self._stand_ins[-1].build()
+        packets = [packet for each in self.lane_packets for packet in each.values()]
+        before = [(packet.records.copy(), packet.actions.copy()) for packet in packets]
+        is_here = not self._workers_rest
+        reason = first(self._on_workers_share(is_here, "restore", slots, self.calls))
+        if reason or self._on_workers_share(is_here, "save") != states:
+            self._until_check = math.inf
+        else:
+            self._workers_rest = is_here
+            self._assign_lanes()
+        for packet, (records, actions) in zip(packets, before, strict=True):
+            packet.records[...], packet.actions[...] = records, actions  # the replay wrote to them
 
     def _save(self) -> State:
         states = _in_order(self._call_all("save"))
@@ -192,10 +198,12 @@ class Pool(CheckedBatch):
         return answers
 
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
-        for worker in self._workers:
-            worker.call(method, *arguments)
-        own = [getattr(self._own, method)(*arguments)] if self._own else []
-        return [worker.reply() for worker in self._workers] + own
+        workers = [] if self._workers_rest else self._workers
+        return _call(workers, self._local_shards(), method, arguments)
+
+    def _on_workers_share(self, is_here: bool, method: str, *arguments: Any) -> list[Any]:
+        workers, shards = ([], self._stand_ins) if is_here else (self._workers, [])
+        return _call(workers, shards, method, arguments)
 
     def _close(self) -> None:
         atexit.unregister(self.close)
@@ -203,8 +211,8 @@ class Pool(CheckedBatch):
             self._watchdog.close()
         for worker in self._workers:
             worker.begin_close()
-        if self._own:
-            self._own.close()
+        for shard in filter(None, (self._own, *self._stand_ins)):
+            shard.close()
         for worker in self._workers:
             worker.finish_close(patient=self._healthy and not any(self._in_flight.values()))
 
@@ -216,18 +224,18 @@ class EnvPool(Pool):
         super().__init__(PoolSpec(factory, {MAIN_GROUP: spec}, spec.slots), **options)
 
 
+def _call(workers: list[Worker], shards: list[Shard], method: str, arguments: Any) -> list[Any]:
+    for worker in workers:
+        worker.call(method, *arguments)
+    local = [getattr(shard, method)(*arguments) for shard in shards]
+    return [worker.reply() for worker in workers] + local
+
+
+def _can_move(state: State) -> bool:
+    actions = state["actions"]
+    return not state["opaque"] and actions is not None and len(actions) <= _LONGEST_MOVE
+
+
 def _in_order(shards: list[dict[int, Any]]) -> list[Any]:
     by_slot = {slot: value for shard in shards for slot, value in shard.items()}
     return [by_slot[slot] for slot in sorted(by_slot)]
-
-
-def _share_out(lanes: list[slice], processes: int) -> list[list[range]]:
-    """Give each process consecutive slots in each lane, evenly per lane and over all lanes."""
-    shards: list[list[range]] = [[] for _ in range(processes)]
-    for lane in lanes:
-        start = lane.start
-        for process, shard in enumerate(shards):
-            count = sum(slot % processes == process for slot in range(lane.start, lane.stop))
-            shard.append(range(start, start + count))
-            start += count
-    return shards

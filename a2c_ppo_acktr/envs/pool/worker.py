@@ -21,7 +21,8 @@ from a2c_ppo_acktr.envs.calls import Failure
 from a2c_ppo_acktr.envs.faults import POLL_SECONDS, Heartbeat, StallTimer, timed_out
 from a2c_ppo_acktr.envs.pool.shard import Shard, ShardPlan
 from a2c_ppo_acktr.envs.pool.spawning import hiding_an_unsafe_main, pack, unpack
-from a2c_ppo_acktr.transport.shared import SharedBlock, Signal
+from a2c_ppo_acktr.transport.shared import SharedBlock
+from a2c_ppo_acktr.transport.signals import Crowding, Signal
 
 CONTROL_BYTES = 2 * Heartbeat.BYTES  # a worker's heartbeat, then its queue of orders
 _QUEUE_LENGTH = 8
@@ -45,6 +46,9 @@ class _Channel:
 
     def heartbeat(self) -> Heartbeat:
         return Heartbeat(self.block.memory, self.offset)
+
+    def crowding(self) -> Crowding | None:
+        return Crowding(self.block.memory) if self.spin else None
 
     def queue(self) -> memoryview:
         start = self.offset + Heartbeat.BYTES
@@ -70,7 +74,9 @@ class Worker:
         self._index, self._env_name, self._timeout = index, plan.work.factory.name, timeout
         self._noun = plan.work.noun
         self._plan = pack(plan, self._env_name)  # first, so that a refusal leaves no process behind
-        self._channel = _Channel(block, index * CONTROL_BYTES, signals[0], signals[1:], spin)
+        offset = Crowding.BYTES + index * CONTROL_BYTES
+        self._channel = _Channel(block, offset, signals[0], signals[1:], spin)
+        self._crowding = self._channel.crowding()
         self._heartbeat, self._queue = self._channel.heartbeat(), self._channel.queue()
         self._orders = 0
         self._failed = False
@@ -113,14 +119,14 @@ class Worker:
 
     def wait_for_step(self, lane: int) -> None:
         stepped = self._channel.stepped[lane]
-        if stepped.wait(self._channel.spin, POLL_SECONDS):
+        if stepped.wait(self._crowding, POLL_SECONDS):
             return
         timer = StallTimer(self._heartbeat)
         while True:
             if self._pipe.poll():
                 self.reply()  # during a step, only a failure is ever sent
             self._check(timer, self._timeout)
-            if stepped.wait(False, POLL_SECONDS):
+            if stepped.wait(None, POLL_SECONDS):
                 return
 
     def call(self, method: str, *arguments: Any) -> None:
@@ -209,8 +215,8 @@ def _serve(index: int, channel: _Channel, pipe: Connection, from_main_thread: bo
 
 
 def _obey(shard: Shard, channel: _Channel, pipe: Connection) -> None:
-    queue, taken = channel.queue(), 0
-    while channel.ordered.wait(channel.spin):
+    queue, crowding, taken = channel.queue(), channel.crowding(), 0
+    while channel.ordered.wait(crowding):
         order = queue[taken % _QUEUE_LENGTH]
         taken += 1
         if order == _CLOSE:

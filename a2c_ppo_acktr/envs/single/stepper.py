@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
@@ -55,6 +56,12 @@ class Stepper(BaseStepper):
         self._lengths = [0] * len(slots)
         self._infos = [InfoTotals(spec.info_keys) for _ in slots]
         self._sums_infos = self._infos[0].is_running
+        self._has_extras = self._masked or self._sums_infos
+        # A lone Box of floats, the usual case, is written without a call.
+        leaf, array = observations.leaves[0], packet.obs[observations.leaves[0].part]
+        is_plain = not leaf.path and isinstance(leaf.space, spaces.Box) and array.dtype.kind == "f"
+        self._plain_shape = leaf.space.shape if is_plain and leaf.space.shape else None
+        self._plain_targets = list(leaf.view_of(array)) if self._plain_shape else []
         self._mask_methods: dict[int, Callable[[], Any] | None] = {}
 
     def _reset(self) -> None:
@@ -75,36 +82,39 @@ class Stepper(BaseStepper):
             self._heartbeat.leave()
 
     def _step_rows(self, action_rows: np.ndarray, first_row: int) -> None:
-        actions = self._actions.decode(action_rows)
         action_bytes, width = action_rows.tobytes(), action_rows.strides[0]
         instances, scores, lengths = self._instances, self._scores, self._lengths
-        write, memory, record_size = self._write, self._bytes, self._packet.layout.size
+        memory, record_size, pack = self._bytes, self._packet.layout.size, HEADER.pack_into
         heartbeat, slot_mark = self._heartbeat.cells, self._slots.start + 1
-        for index in range(len(action_rows)):
-            row = first_row + index
+        shape, targets, has_extras = self._plain_shape, self._plain_targets, self._has_extras
+        actions, start = self._actions.decode(action_rows), 0
+        for row in range(first_row, first_row + len(action_rows)):
             heartbeat[0] = slot_mark + row
             instance = instances[row]
-            result = instance.step(actions[index])
+            result = instance.step(actions[row - first_row])
             try:
                 observation, reward, terminated, truncated, info = result
             except (TypeError, ValueError):
                 raise not_five_values(result) from None
-            instance.log.actions += action_bytes[index * width : (index + 1) * width]
-            if type(reward) is not float or not abs(reward) <= LARGEST_REWARD:
+            instance.log.actions += action_bytes[start : (start := start + width)]
+            if type(reward) is not float or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
                 reward = checked_reward(reward)
             score = scores[row] = scores[row] + reward
             length = lengths[row] = lengths[row] + 1
-            if self._sums_infos:
+            if has_extras and self._sums_infos:
                 self._infos[row].add(info)
             ended = game_over = False
             if terminated or truncated:
                 ended, game_over = True, bool(truncated or not info.get(LIFE_LOST))
                 truncated = not terminated
                 observation, info = self._next_episode(row, observation, info, game_over)
-            write(row, observation)
-            if self._masked:
+            if type(observation) is np.ndarray and observation.shape == shape:
+                targets[row][...] = observation
+            else:
+                self._write(row, observation)
+            if has_extras and self._masked:
                 self._write_mask(row, info)
-            HEADER.pack_into(
+            pack(
                 memory, row * record_size,
                 score, length, reward, terminated, truncated, game_over, ended, True,
             )  # fmt: skip

@@ -14,7 +14,7 @@ from a2c_ppo_acktr import Config, RunError, UsageError
 from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.plugins import Reference
 from a2c_ppo_acktr.envs.backends import make_envs
-from a2c_ppo_acktr.envs.pool.pool import WorkerLayout
+from a2c_ppo_acktr.envs.pool.layout import WorkerLayout
 from a2c_ppo_acktr.runs.checkpoints import load_plain, serialise
 from tests.envs.pettingzoo import test_pettingzoo as zoo
 from tests.support.continuations import play, source_of

@@ -11,7 +11,7 @@ from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import even_slices
-from a2c_ppo_acktr.envs.pool.pool import WorkerLayout, _share_out
+from a2c_ppo_acktr.envs.pool.layout import WorkerLayout, share_out
 from tests.support.runs import ENVS, episodes, tiny_config, tiny_run, wait_until
 
 
@@ -62,7 +62,7 @@ def test_the_automatic_worker_count(slots, seconds, cores, expected):
 
 @given(st.integers(2, 40), st.integers(1, 2), st.data())
 def test_slots_are_shared_out_evenly_and_once(slots, lanes, data):
-    shares = _share_out(even_slices(slots, lanes), data.draw(st.integers(1, slots)))
+    shares = share_out(even_slices(slots, lanes), data.draw(st.integers(1, slots)))
     assert sorted(slot for share in shares for owned in share for slot in owned) == list(
         range(slots)
     )
