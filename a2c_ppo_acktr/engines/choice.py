@@ -33,7 +33,10 @@ def attach_engine(
         if reason is None:
             break
         if config.engine != "auto":
-            raise UsageError(f"--engine {name} cannot run this: {reason}. Use --engine auto.")
+            raise UsageError(
+                f"--engine {name} cannot run this: {reason}. Use --engine auto; or, since a "
+                "resumed run keeps its engine, name another."
+            )
         passed_over.append(f"Not the {name} one: {reason}.")
     if passed_over:
         warn(" ".join([f"Using the {name} engine.", *passed_over]))

@@ -6,6 +6,7 @@ import os
 import pickle
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.core.errors import warn
+from a2c_ppo_acktr.core.errors import RunError, warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.engines.compiled import aot
 from a2c_ppo_acktr.engines.compiled.sources import Untraceable
@@ -50,7 +51,11 @@ def load(tapes: Mapping[str, Tape]) -> list[Callable[[list[Tensor]], list[Tensor
         threads = torch.get_num_threads()
         with ThreadPoolExecutor(usable_cores()) as pool:
             list(pool.map(lambda name: _build(tapes[name], threads, entries[name], name), missing))
-    return [aot.load(entry) for entry in entries.values()]
+    try:
+        return [aot.load(entry) for entry in entries.values()]
+    except RuntimeError as error:  # as on a disk that is mounted noexec
+        cause = str(error).partition("\n")[0]
+        raise Untraceable(f"what was compiled cannot be loaded ({cause})") from None
 
 
 def _key(tape: Tape) -> str:
@@ -126,6 +131,11 @@ def _build(tape: Tape, threads: int, entry: Path, name: str) -> None:
             check=False,
         )
         shutil.rmtree(entry / "work", ignore_errors=True)
+        if done.returncode < 0:  # chance, which must not decide the engine
+            raise RunError(
+                f"Compiling {name} was ended by {signal.Signals(-done.returncode).name}. If "
+                "memory ran out, free 2 GB or use --engine torch."
+            )
         if done.returncode:
             (entry / "log.txt").write_bytes(done.stdout)
             raise Untraceable(f"torch failed to compile {name}; {entry / 'log.txt'} says why")

@@ -37,7 +37,7 @@ class StandIn:
         self._graphs: dict[_Shape, dict[str, _Run]] = {}
         self._names: list[str] = []
         self._vector = np.zeros(0, np.float32)
-        self._suspects: dict[_Shape, str] = {}
+        self._suspects: dict[_Shape, Trace] = {}
         self._audited = time.monotonic()
         self._retraces = 0
         self._said: set[str] = set()
@@ -66,7 +66,7 @@ class StandIn:
                     )
         if time.monotonic() > self._audited + _AUDIT_SECONDS:  # for what a watch cannot reach
             self._audited = time.monotonic()
-            self._suspects = {key: x.summary() for key, x in self._traces.items() if not x.cause}
+            self._suspects = {key: x for key, x in self._traces.items() if not x.cause}
             for shape in self._suspects:
                 del self._traces[shape], self._calls[shape]
 
@@ -80,7 +80,7 @@ class StandIn:
 
     def _bind(self, arguments: Sequence[Tensor]) -> Callable[..., Any]:
         shape, call = _shape(arguments), self._subject.function
-        graphs = self._graphs.setdefault(shape, {})
+        graphs, suspect = self._graphs.setdefault(shape, {}), self._suspects.pop(shape, None)
         with _one_at_a_time:
             traced = self._trace(arguments, twice=not graphs)
             try:
@@ -90,7 +90,7 @@ class StandIn:
                 traced.cause = str(error)
         if traced.cause:
             self._say(f"Running {self.name} on torch, which is slower: {traced.cause}.")
-        elif (before := self._suspects.pop(shape, None)) and before != traced.summary():
+        elif suspect and suspect.summary() != traced.summary() and not suspect.watch.changed():
             self._say(
                 f"Something that {self.name} reads has changed where the compiled engine cannot "
                 f"watch it, and for up to {_AUDIT_SECONDS} s the old value was used. Keep it in "

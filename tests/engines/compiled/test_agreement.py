@@ -9,7 +9,7 @@ from a2c_ppo_acktr.engines.compiled.scan import scanned
 from a2c_ppo_acktr.policy.recurrent import RecurrentCore
 from tests.support.demonstrations import GAIL, padded
 from tests.support.engines import assert_engines_agree, outcome
-from tests.support.runs import ENVS
+from tests.support.runs import ENVS, ROOT
 
 pytestmark = pytest.mark.usefixtures("replayed")
 
@@ -34,6 +34,10 @@ COVERED = {
         name: {"env_name": "Pendulum-v1", "distribution": name, "hidden_sizes": (8,)}
         for name in ("state-std", "tanh", "beta", "gsde")
     },
+    "own network": {"env_name": "tests.policy.envs:Hybrid", "network": "tests.policy.networks:Own"},
+    "example: surrogate": {"algo": "examples.surrogate:Rollback", "lr": 0.003},
+    "example: rnd": {"reward_transform": ["examples.rnd:RND"]},
+    "example: ppg": {"algo": "examples.ppg:Phasic", "algo_kwargs": {"interval": 1}},
     "lstm": LSTM | {"chunk_length": 5},
     "gru": {"recurrent_policy": True, "recurrent_size": 8},
     "tensor": {"env_backend": "tensor"},
@@ -44,7 +48,8 @@ COVERED = {
 
 
 @pytest.mark.parametrize("name", COVERED)
-def test_whole_updates_agree(name, caplog):
+def test_whole_updates_agree(name, caplog, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
     torch.save(padded(), "demos.pt")
     assert_engines_agree(**COVERED[name])
     assert "on torch" not in caplog.text

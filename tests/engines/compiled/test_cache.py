@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from a2c_ppo_acktr import RunError
 from a2c_ppo_acktr.engines.compiled import aot, cache
 from a2c_ppo_acktr.engines.compiled.sources import Untraceable
 from a2c_ppo_acktr.engines.compiled.tape import Tape
@@ -64,6 +65,12 @@ def test_it_compiles_elsewhere_if_its_folder_cannot_be_made(compiles, monkeypatc
     monkeypatch.setenv("A2C_PPO_CACHE_DIR", str(Path("file").resolve()))
     assert cache.load(TAPE) == ["whole"]
     assert "cannot be written. Set A2C_PPO_CACHE_DIR" in caplog.text
+
+
+def test_a_killed_compile_ends_the_run_and_picks_no_other_engine(compiles, monkeypatch):
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: subprocess.CompletedProcess((), -9))
+    with pytest.raises(RunError, match="Compiling acting was ended by SIGKILL"):
+        cache.load(TAPE)
 
 
 def test_a_failed_compile_names_its_log_and_is_not_kept(compiles, monkeypatch):

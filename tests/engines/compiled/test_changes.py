@@ -170,7 +170,7 @@ def test_untraceable_code_runs_on_torch_and_its_line_is_named(edit, cause, monke
     monkeypatch.setattr(support, "_SECONDS_TO_COMPILE", 0)
     with pytest.raises(a2c.UsageError, match=f"--engine compiled cannot run.*{cause}") as refusal:
         outcome("compiled", algo=Edited, **SMALL)
-    words = str(refusal.value).partition(": ")[2].removesuffix(" Use --engine auto.")
+    words = str(refusal.value).partition(": ")[2].partition(" Use --engine auto")[0]
     assert f"test_changes.py:{inspect.getsourcelines(edit)[1] + 1} " in words
     ours, expected = (outcome(engine, algo=Edited, **SMALL) for engine in ("auto", "torch"))
     torch.testing.assert_close(ours, expected, rtol=0, atol=0)
