@@ -150,6 +150,8 @@ def _reasons(stages: list[_Stage], settings: Mapping[str, Any]) -> Iterator[str]
 def _reasons_in(processes: list[dict[str, Any]], config: Config) -> Iterator[str]:
     if reason := processes[0].get("unrepeatable_because"):
         yield f"{reason.rstrip('.')}."
+    if processes[0].get("driven_by_script"):
+        yield "a script's own loop reached into the environments. Run that script again."
     ran = dict.fromkeys(name for each in processes for name in each.get("callbacks", ()))
     if len(ran) > len(config.callback):
         given = [name for name in ran if name not in config.callback]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomli_w
 
-from a2c_ppo_acktr import train
+from a2c_ppo_acktr import Run
 from a2c_ppo_acktr.experiments.grid import read_suite
 from tests.support.runs import TINY, read_json, tiny_config, tiny_run
 
@@ -56,9 +56,12 @@ def test_reproduce_repeats_plug_ins_and_names_what_it_cannot(cli, in_process, ow
     evaluated = {"eval_interval": 1, "eval_episodes": 1, "stop_at": "episodes>=4"}
     tiny_run("run", callback=["mine:Shrink"], algo_kwargs={"decay": 0.1}, **evaluated | OWN)
     assert cli("reproduce", "run")[0] == 0
-    train(tiny_config(log_dir="script", engine="torch"), callbacks=[sys.modules["mine"].Shrink()])
-    (reason,) = json.loads(cli("reproduce", "script", "--json")[1])["obstacles"]
-    assert "a script gave the run mine:Shrink" in reason
+    config = tiny_config(log_dir="script", engine="torch")
+    with Run(config, callbacks=[sys.modules["mine"].Shrink()]) as run:
+        for _ in run:
+            run.envs.set_attr("gravity", 30.0)
+    loop, callback = json.loads(cli("reproduce", "script", "--json")[1])["obstacles"]
+    assert "own loop" in loop and "a script gave the run mine:Shrink" in callback
     Path("mine.py").write_text(Path("mine.py").read_text().replace("loss + self", "loss - self"))
     del sys.modules["mine"]
     status, out, _ = cli("reproduce", "run")
