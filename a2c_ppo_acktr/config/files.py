@@ -168,7 +168,7 @@ def _checked_layer(values: Mapping[str, Any], source: str = "") -> dict[str, Any
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path, unicode_only=True))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Lines look like lr = 3e-4 or algo = "ppo".'

@@ -11,7 +11,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _PADDING = "\0\x1a"  # what a power cut, or DOS, leaves at the end
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, unicode_only: bool = False) -> str:
     """Every line break becomes ``\\n``. A last character that is only half written is dropped."""
     import chardet  # most commands read no file of the user's
 
@@ -23,6 +23,8 @@ def read_text(path: Path) -> str:
     found = chardet.detect(content, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise UsageError(f"{path} is not text. Save it as CSV or plain text, in UTF-8.")
+    if unicode_only and not found["encoding"].lower().startswith(("utf", "ascii")):
+        raise UsageError(f"{path} is not UTF-8, so its letters are in doubt. Save it as UTF-8.")
     text = data.decode(found["encoding"], "replace").rstrip(f"{_PADDING}\ufffd")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from a2c_ppo_acktr import UsageError, load_config
 from a2c_ppo_acktr.core.files import read_text
 
 WESTERN = ["é", "Müller", "Größe", "año", "1\xa0234", "€", "Ø", "ça", "µ", "°"]
@@ -20,3 +21,9 @@ def test_a_short_file_with_one_foreign_word_is_read_rightly(encoding):
 def test_half_a_character_at_the_end_is_dropped(encoding):
     Path("a.csv").write_bytes("Größe\n蛇".encode(encoding)[:-1])
     assert read_text(Path("a.csv")) == "Größe\n"
+
+
+def test_settings_in_a_code_page_are_refused_and_not_misread(tmp_path):
+    (tmp_path / "a.toml").write_bytes('log_dir = "робот"'.encode("cp1251"))
+    with pytest.raises(UsageError, match="Save it as UTF-8"):
+        load_config(file="a.toml")
