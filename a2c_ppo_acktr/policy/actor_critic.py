@@ -199,14 +199,17 @@ class ActorCritic(nn.Module):
         last = self.actor[-1] if type(self.actor) is nn.Sequential else None
         return last if isinstance(last, nn.Linear) else None
 
-    def _run_actor(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _run_actor(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
         """Return the actor's outputs, and what its last layer took."""
         if (head := self._head()) is None:
-            return self._run(self.actor, features), features
+            return self._run(self.actor, encoded), encoded
         assert isinstance(self.actor, nn.Sequential)
         *body, _ = self.actor
+        features = encoded
         for layer in body:
             features = self._run(layer, features)
+        if self.actor._forward_hooks or self.actor._forward_pre_hooks:  # these need a whole pass
+            return self._run(self.actor, encoded), features
         return self._run(head, features), features
 
     def _run(self, network: Callable[[Any], Tensor], inputs: Any) -> Tensor:

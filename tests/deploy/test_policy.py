@@ -80,6 +80,8 @@ def test_a_change_to_the_module_counts(saved):
         with torch.no_grad():
             policy.module.actor[-1].bias[option] = 100 * (option + 1)
         assert policy(np.zeros(5)) == option - 1
+    policy.module.actor.register_forward_hook(lambda _, inputs, outputs: -outputs)
+    assert policy(np.zeros(5)) == -1
 
 
 def test_it_needs_neither_critic_keys_nor_text(saved):
