@@ -15,9 +15,11 @@ def add_arguments(parser: Parser) -> None:
         metavar="N",
         help="steps to take (default: %(default)s)",
     )
-    environment = ("env_name", "env_kwargs", "env_backend", "wrapper", "critic_keys")
+    environment = ("env_name", "env_kwargs", "env_backend", "env_index_kwarg", "wrapper")
     batch = ("num_processes", "device")  # for the backends that step one batch
-    add_settings(parser, (*environment, "action_masks", *batch, "seed", "env_timeout"))
+    add_settings(
+        parser, (*environment, "critic_keys", "action_masks", *batch, "seed", "env_timeout")
+    )
 
 
 def run(arguments: Namespace) -> int:

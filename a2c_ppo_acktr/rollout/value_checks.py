@@ -37,11 +37,11 @@ class ValueChecks:
             if part.scale is not None and part.dtype != "bool":
                 self._watch(storage.obs[part.name][-1], partial(_misdeclared, part))
 
-    def __call__(self) -> None:
+    def __call__(self, say: Callable[[str], None] = warn) -> None:
         watched = self._watched
         for entry, largest in zip(watched, _largest([each for each, _ in watched]), strict=True):
             if text := entry[1](entry[0], largest):
-                warn(text)
+                say(text)
                 self._watched = [each for each in self._watched if each is not entry]
 
     def _watch(self, values: torch.Tensor, look: _Look) -> None:

@@ -17,12 +17,15 @@ from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import MAIN_GROUP, ActionLayout, GroupSpec
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvBatch
+from a2c_ppo_acktr.envs.casts import as_numbers
 from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
 from a2c_ppo_acktr.rollout.on_device import DeviceEpisodeLog
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.rollout.value_checks import ValueChecks
 from a2c_ppo_acktr.training.plan import pick_device
 
 _COMPARED_STEPS = 211  # a prime, so unlikely to end just where an episode does
+_KEPT_BYTES = 2**26
 _WIDE_ACTION = 10.0  # an untrained policy's actions have a standard deviation of 1
 
 
@@ -59,6 +62,7 @@ def check_env(config: Config, steps: int) -> Findings:
         with fresh() as trial:
             trial.reset()
             opening = trial.play(steps, findings)
+            trial.check_values(findings.warnings.append)
             if trial.episode_log and trial.episode_log.lacked_finals:
                 findings.warnings.append(
                     'Truncated episodes have no info["final_obs"] to bootstrap from.'
@@ -68,6 +72,8 @@ def check_env(config: Config, steps: int) -> Findings:
         if not device:
             with Watched.complaining(findings.warnings):
                 findings.warnings += _repeat(config, fresh, opening, steps)
+        if is_single and config.num_processes > 1:
+            findings.warnings += _side_by_side(config)
     except EnvError as error:
         findings.errors.append(str(error))
         return findings
@@ -87,6 +93,7 @@ class _Trial:
         self._storage = device and RolloutStorage(envs.groups[MAIN_GROUP], 1, device)
         self.episode_log = self._storage and DeviceEpisodeLog(self._storage)
         self._packets: Mapping[str, Any] = {}
+        self._kept: list[list[np.ndarray]] = []  # each group's records, at the first steps
 
     def reset(self) -> None:
         self._packets = cast(Any, self.envs.reset()[0])
@@ -108,7 +115,18 @@ class _Trial:
             if findings:
                 findings.step_seconds.append(seconds)
                 findings.scores += scores
+                if step * sum(rows.nbytes for rows in records) < _KEPT_BYTES:
+                    self._kept.append([rows.copy() for rows in records])
         return digests
+
+    def check_values(self, say: Callable[[str], None]) -> None:
+        """Look at the kept steps as training looks at a rollout."""
+        for spec, steps in zip(
+            self.envs.groups.values(), zip(*self._kept, strict=True), strict=True
+        ):
+            storage = RolloutStorage(spec, len(steps), torch.device("cpu"))
+            storage.records[1:] = torch.from_numpy(np.stack(steps))
+            ValueChecks(storage, [part for part in spec.parts if part.scale is None], True)(say)
 
     def _random_actions(self, group: str, generator: np.random.Generator) -> Any:
         masks = self._on_host(self._packets[group].action_mask)
@@ -150,6 +168,8 @@ def _repeat(
         trial.reset()
         repeated, state = trial.play(count), trial.envs.state_dict()
         unbroken = trial.play(max(count, steps - count) if Watched.complaints else count)[:count]
+        if cause := trial.envs.why_unrepeatable():
+            return [cause]
     if repeated != opening:
         return [
             "The same seed and actions gave another course, so runs cannot be repeated. "
@@ -163,12 +183,26 @@ def _repeat(
     with another() as trial:
         trial.reset()
         reason = trial.envs.load_state_dict(state)
+        if not reason and (doubt := trial.envs.why_inexact()):
+            return [f"A run might not be resumed exactly: {doubt}."]
         if not reason and trial.play(count) == unbroken:
             return []
     hidden = "state_dict() leaves something out" if config.on_device else "it has hidden state"
     advice = " Give the environment state_dict() and load_state_dict() methods."
     is_walked = config.env_backend in ("gymnasium", "pettingzoo")
     return [f"A run could not be resumed exactly: {reason or hidden}.{advice * is_walked}"]
+
+
+def _side_by_side(config: Config) -> list[str]:
+    try:
+        with closing(make_envs(env_view(config, 2, num_workers=0)).open(config.seed, 1)) as envs:
+            envs.reset()
+    except EnvError as error:
+        return [
+            "Two copies cannot be open in one process. If they want the same port or file, give "
+            f"each its own number with --env-index-kwarg NAME.\n{error}"
+        ]
+    return []
 
 
 class Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -199,10 +233,12 @@ class Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _faults(self, observation: Any) -> Iterator[str]:
         for path, space in leaves(self.observation_space):
             if isinstance(space, gymnasium.spaces.Box):
-                name, value = path_name("observation", path), np.asarray(pick(observation, path))
-                if value.dtype != space.dtype:
-                    yield f"The {name} is {value.dtype}, but its space says {space.dtype}. Cast it."
-                value = value.astype(space.dtype)
+                name, raw = path_name("observation", path), pick(observation, path)
+                value = as_numbers(raw, name)
+                kind = str(getattr(raw, "dtype", type(raw).__name__)).removeprefix("torch.")
+                if kind != space.dtype.name:
+                    yield f"The {name} is {kind}, but its space says {space.dtype}. Cast it."
+                value = value.astype(space.dtype) if space.dtype.kind == "f" else value
                 if (value < space.low).any() or (value > space.high).any():
                     yield f"The {name} goes outside the bounds of its space, {space}. Widen them."
 

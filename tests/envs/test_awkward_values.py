@@ -1,5 +1,6 @@
 """Values that are finite and still ruin learning: each is made right, refused or warned of."""
 
+import json
 import time
 from contextlib import closing
 
@@ -10,9 +11,11 @@ import torch
 from gymnasium import spaces
 
 from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.casts import BadValue, IntegerCast
 from a2c_ppo_acktr.maths.moments import RunningMeanStd
 from tests.support.batches import open_batch, played
+from tests.support.runs import tiny_run, tiny_trainer
 
 BYTES = spaces.Box(0, 255, (36, 36), np.uint8)
 NUMBERS = spaces.Box(-np.inf, np.inf, (2,))
@@ -106,3 +109,39 @@ def test_a_magent_world_that_hangs_is_named(monkeypatch):
         envs.send(0, actions)
         with pytest.raises(EnvError, match=r"World 0 \(pursuit\) has not answered for 0.3 s"):
             envs.recv(0)
+
+
+@pytest.mark.parametrize("engine", ["torch", "fused"])
+def test_features_far_from_zero_keep_their_spread(engine):
+    settings = {"env_name": NAME, "env_kwargs": {"kind": "thermometer"}, "engine": engine}
+    with tiny_trainer(**settings) as trainer:
+        trainer.start()
+        (_, moments), *_ = trainer.learners[MAIN_GROUP].policy.scaler.normalised_parts()
+    uniform = 12**-0.5
+    assert moments.std().tolist() == pytest.approx([uniform / 100, uniform], rel=0.25)
+
+
+RUINOUS = [
+    ({"spike": "reward"}, "A reward was -1e+25"),
+    ({"spike": "observation"}, "vector[0] was -1e+20"),
+    ({"kind": "unscaled"}, "far too large"),
+    ({"kind": "scaled-twice"}, "nearly black"),
+]
+
+
+@pytest.mark.parametrize(("kwargs", "notice"), RUINOUS)
+def test_a_run_names_what_ruins_it_once(kwargs, notice, caplog):
+    settings = {"num_processes": 1, "num_env_steps": 64, "frame_stack": 1, "engine": "torch"}
+    tiny_run("run", env_name=NAME, env_kwargs=kwargs, **settings)
+    assert caplog.text.count(notice) == 1
+
+
+@pytest.mark.parametrize(("kwargs", "notice"), RUINOUS)
+def test_check_env_names_it_too(cli, kwargs, notice):
+    flags = ["--env-backend", "vector", "--env-name", NAME, "--env-kwargs", json.dumps(kwargs)]
+    assert notice in cli("check-env", *flags, "--num-processes", 2, "--steps", 45)[1]
+
+
+def test_rewards_that_are_all_large_need_no_notice(caplog):
+    tiny_run("run", env_name=NAME, env_kwargs={"reward": 1e9}, engine="torch")
+    assert "reward was" not in caplog.text

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.backends import make_envs
@@ -25,7 +26,7 @@ def open_batch(backend, name, slots=3, lanes=1, seed=SEED, settings=None, **kwar
         num_workers=0,
         **settings or {},
     )
-    return make_envs(config).open(seed, lanes)
+    return make_envs(env_view(config)).open(seed, lanes)
 
 
 def played(backend, name, steps, choose=None, **options):

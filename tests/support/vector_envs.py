@@ -75,11 +75,6 @@ class MaskInfo(envs.Counting):
         return {"action_mask": {"gear": MaskMethod.action_masks(self)}}
 
 
-class GlobalLuck(envs.Counting):
-    def observe(self, action):
-        return super().observe(np.random.random())
-
-
 class Arrays(VectorEnv):
     """Same-step, with dense final observations. Every third step ends every row, in both ways
     for row 0 and by time for the others. At its second step, the last row commits ``fault``."""

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ def physics_entry_point(config: EnvConfig) -> tuple[str, Callable[..., "PhysicsE
     name, task_class = _find_task(config)
     _require_arguments(name, task_class, config.env_kwargs)
 
-    def make(*, num_envs: int, device: Any) -> "PhysicsEnv":
+    def make(task_class: Callable[..., Task], *, num_envs: int, device: Any) -> "PhysicsEnv":
         from a2c_ppo_acktr.envs.physics.bridge import Bridge
         from a2c_ppo_acktr.envs.physics.env import PhysicsEnv
 
@@ -42,7 +43,7 @@ def physics_entry_point(config: EnvConfig) -> tuple[str, Callable[..., "PhysicsE
         with_infos = bool(config.log_info) or type(task) not in TASKS.values()
         return PhysicsEnv(task, Bridge(model, simulator, num_envs, device), with_infos)
 
-    return name, make
+    return name, partial(make, task_class)  # where a look for the user's code can find it
 
 
 def _find_simulator(backend: str) -> type[Simulator]:

@@ -34,6 +34,7 @@ class VectorDriver(ABC):
     """Drives one batch of a library, and passes what it returns to the context's writer."""
 
     knows_slot = False  # whether the heartbeat follows each environment, not just the batch
+    doubt: str | None = None  # why the latest restore may not have been exact
 
     @abstractmethod
     def reset(self) -> None:
@@ -68,6 +69,7 @@ class VectorBackend(NamedTuple):
     factory: EnvFactory
     spec: GroupSpec
     open_driver: Callable[[LaneContext], VectorDriver]
+    why_unrepeatable: str | None = None
 
     def logging(self, config: EnvConfig) -> "VectorBackend":
         return self._replace(spec=dataclasses.replace(self.spec, info_keys=info_keys(config)))
@@ -75,7 +77,7 @@ class VectorBackend(NamedTuple):
 
 class VectorBatch(CheckedBatch):
     def __init__(self, backend: VectorBackend, seed: int, lanes: int, timeout: float) -> None:
-        factory, spec, open_driver = backend
+        factory, spec, open_driver, self._why_unrepeatable = backend
         self._slots = [range(cut.start, cut.stop) for cut in even_slices(spec.slots, lanes)]
         super().__init__(spec, [Packet.over(spec, len(slots)) for slots in self._slots])
         self._name, self._heartbeat = factory.name, Heartbeat()
@@ -97,6 +99,13 @@ class VectorBatch(CheckedBatch):
         watched = self._name if is_exact else f"{self._name}, or another of its batch"
         self._watchdog = Watchdog(self._heartbeat, timeout, watched)
         atexit.register(self.close)  # Python would otherwise wait for their processes for ever
+
+    def why_unrepeatable(self) -> str | None:
+        return self._why_unrepeatable
+
+    def why_inexact(self) -> str | None:
+        doubts = (f"{self._name} {driver.doubt}" for driver in self._drivers if driver.doubt)
+        return super().why_inexact() or next(doubts, None)
 
     def _reset(self) -> None:
         for lane, driver in enumerate(self._drivers):

@@ -1,22 +1,30 @@
 """``--env-backend vector``: from ``--env-name`` to a Gymnasium ``VectorEnv``."""
 
 import dataclasses
+import inspect
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from a2c_ppo_acktr.config.views import EnvConfig
-from a2c_ppo_acktr.core.errors import UsageError, warn
-from a2c_ppo_acktr.core.plugins import import_user_module, load_reference
-from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.core.errors import EnvError, UsageError, warn
+from a2c_ppo_acktr.core.plugins import given_object, import_user_module, load_reference
+from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
+from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import explaining_failure, probing, refuse_kwargs
+from a2c_ppo_acktr.envs.instance.own_code import OwnCode
+from a2c_ppo_acktr.envs.instance.streams import global_states, sources_used_since
+from a2c_ppo_acktr.envs.refusals import refuse_index
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import describe
-from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend
+from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend, VectorBatch
 from a2c_ppo_acktr.envs.vector.gymnasium_driver import (
     GymnasiumDriver,
     batch_mask_method,
@@ -24,9 +32,11 @@ from a2c_ppo_acktr.envs.vector.gymnasium_driver import (
     seeded_reset,
 )
 from a2c_ppo_acktr.envs.vector.members import guard_members, make_in_worker
+from a2c_ppo_acktr.envs.vector.own_driver import OwnDriver, builders_of
 
 _Builder = Callable[[range], Any]  # from a lane's slots to its vector environment
 _MODES = ("sync", "async", "vector_entry_point")
+_TRIAL_STEPS, _TRIAL_SECONDS = 8, 1.0
 
 
 def make_vector(config: EnvConfig) -> VectorBackend:
@@ -50,18 +60,34 @@ def make_vector(config: EnvConfig) -> VectorBackend:
             raise
         return env
 
+    spec, sources = _probe(config, factory, build)
+
     def open_driver(context: LaneContext) -> GymnasiumDriver:
+        if sources is not None:
+            return OwnDriver(build, factory, sources, context)
         return GymnasiumDriver(build(context.slots), factory.name, context)
 
-    return VectorBackend(factory, _probe(config, factory, build), open_driver).logging(config)
+    backend = VectorBackend(factory, spec, open_driver).logging(config)
+    if sources is not None and (reason := _why_unrepeatable(backend, config.env_timeout)):
+        warn(reason)
+        return backend._replace(why_unrepeatable=reason)
+    return backend
 
 
 def _user_factory(name: str) -> Callable[..., Any] | None:
+    """Return what builds a whole batch. What takes no ``num_envs`` builds one environment."""
     module_name, _, attribute = name.rpartition(":")
-    if not module_name:
+    found = given_object(name)
+    if found is None and module_name and attribute not in gymnasium.registry:
+        found = getattr(import_user_module(module_name, "--env-name"), attribute, None)
+    if not callable(found) or gymnasium.Env in getattr(found, "__mro__", ()):
         return None
-    found = getattr(import_user_module(module_name, "--env-name"), attribute, None)
-    return found if callable(found) and attribute not in gymnasium.registry else None
+    try:
+        with suppress(ValueError):  # native code does not say
+            inspect.signature(found).bind_partial(num_envs=1)
+    except TypeError:
+        return None
+    return found
 
 
 def _split_wrappers(config: EnvConfig, has_factory: bool) -> tuple[tuple[str, ...], list[Any]]:
@@ -88,8 +114,13 @@ def _split_wrappers(config: EnvConfig, has_factory: bool) -> tuple[tuple[str, ..
 def _from_factory(
     config: EnvConfig, entry_point: Callable[..., Any]
 ) -> tuple[EnvFactory, _Builder]:
+    refuse_index(config, config.env_name)
     factory = EnvFactory(
-        config.env_name, entry_point, critic_keys=config.critic_keys, use_masks=config.action_masks
+        config.env_name,
+        entry_point,
+        config.env_kwargs,
+        critic_keys=config.critic_keys,
+        use_masks=config.action_masks,
     )
     return factory, lambda slots: entry_point(num_envs=len(slots), **config.env_kwargs)
 
@@ -110,6 +141,8 @@ def _from_id(config: EnvConfig, wrappers: tuple[str, ...]) -> tuple[EnvFactory, 
         reason = "it clips the score; for ALE's vector environment, use --env-backend ale"
     elif wrappers or options:
         reason = "it takes no vector_kwargs, and no --wrapper of a single environment"
+    elif config.env_index_kwarg:
+        reason = "it builds them all at once, so it takes no --env-index-kwarg"
     elif mode in (None, "vector_entry_point"):
         return factory, lambda slots: gymnasium.make_vec(registered, len(slots), **kwargs)
     if mode == "vector_entry_point":
@@ -119,7 +152,7 @@ def _from_id(config: EnvConfig, wrappers: tuple[str, ...]) -> tuple[EnvFactory, 
     # What ``make_vec`` would build, but from the factory, which knows each family's needs.
     def build(slots: range) -> Any:
         if mode != "async":
-            return SyncVectorEnv([factory.make] * len(slots), **options)
+            return SyncVectorEnv([partial(factory.make, slot) for slot in slots], **options)
         makers = [partial(make_in_worker, factory, slot, os.getpid()) for slot in slots]
         return AsyncVectorEnv(makers, **{"context": "spawn"} | options)  # threads make fork unsafe
 
@@ -136,10 +169,16 @@ def _require_vector(env: Any, count: int, maker: str) -> None:
         raise UsageError(f"{maker} was asked for num_envs={count}, but gave {env.num_envs}.")
 
 
-def _probe(config: EnvConfig, factory: EnvFactory, build: _Builder) -> GroupSpec:
-    """Describe a throw-away batch of one."""
+def _probe(
+    config: EnvConfig, factory: EnvFactory, build: _Builder
+) -> tuple[GroupSpec, set[str] | None]:
+    """Describe a throw-away batch of one, and the global generators that it draws from.
+
+    For the second there is None if it draws from none and has no code of the user's.
+    """
     with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
         env = build(range(1))
+    code, before = OwnCode(builders_of(factory, env), factory.kwargs), global_states()
     try:
         with probing(factory.name, config.env_timeout) as heartbeat:
             guard_members(env, factory.name, range(1), heartbeat)
@@ -150,4 +189,36 @@ def _probe(config: EnvConfig, factory: EnvFactory, build: _Builder) -> GroupSpec
     if "autoreset_mode" not in env.metadata:
         warn(f"{factory.name} has no metadata['autoreset_mode']. Taking it to be next-step.")
     spaces = [getattr(env, f"single_{kind}_space", None) for kind in ("observation", "action")]
-    return describe(factory, spaces[0], spaces[1], config.num_processes, has_mask)
+    spec = describe(factory, spaces[0], spaces[1], config.num_processes, has_mask)
+    sources = code.sources | sources_used_since(before)
+    return spec, sources if sources or code.definitions else None
+
+
+def _why_unrepeatable(backend: VectorBackend, timeout: float) -> str | None:
+    """Play a few steps in two batches of one."""
+    spec = dataclasses.replace(backend.spec, slots=1)
+    codec = ActionCodec(spec.action_space, spec.actions.masked)
+
+    def course() -> Iterator[bytes]:
+        generator, started = np.random.default_rng(0), time.perf_counter()
+        with closing(VectorBatch(backend._replace(spec=spec), 0, 1, timeout)) as batch:
+            packet = batch.reset()[0][MAIN_GROUP]
+            yield packet.records.tobytes()
+            for _ in range(_TRIAL_STEPS):
+                if time.perf_counter() - started > _TRIAL_SECONDS:
+                    return
+                batch.send(
+                    0, {MAIN_GROUP: codec.random_row(generator, packet.action_mask[0])[None]}
+                )
+                yield batch.recv(0)[MAIN_GROUP].records.tobytes()
+
+    try:
+        if all(map(bytes.__eq__, list(course()), list(course()))):
+            return None
+    except EnvError:  # the run will come to it, and say where
+        return None
+    return (
+        f"Two copies of {backend.factory.name} with the same seed and actions behaved differently, "
+        "so this run cannot be repeated. Draw only from self.np_random, and keep all state in the "
+        "instance (self)."
+    )

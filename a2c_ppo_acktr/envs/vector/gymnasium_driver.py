@@ -13,7 +13,6 @@ from a2c_ppo_acktr.envs.base import LIFE_LOST, layers
 from a2c_ppo_acktr.envs.calls import NoSuchAttribute, Request
 from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.faults import env_error
-from a2c_ppo_acktr.envs.single.probe import global_random_states
 from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorDriver
 from a2c_ppo_acktr.envs.vector.members import answer_in_workers, guard_members
@@ -57,12 +56,11 @@ def close_vector(env: Any) -> None:
 
 class GymnasiumDriver(VectorDriver):
     def __init__(self, env: Any, name: str, context: LaneContext) -> None:
-        self._env, self._name, self._context, self._writer = env, name, context, context.writer
+        self.env, self._name, self._context, self._writer = env, name, context, context.writer
         self._masked = bool(context.packet.action_mask.size)
         self._mask_method: Callable[[], Any] | None = None
-        self._uses_global_randomness = False
-        self._members = guard_members(env, name, context.slots, context.heartbeat)
-        self.knows_slot = bool(self._members)
+        self.members = guard_members(env, name, context.slots, context.heartbeat)
+        self.knows_slot = bool(self.members)
         self._overlaps = type(env) is AsyncVectorEnv  # a wrapper only has ``step``
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         # These two let us reset first, which saves the filler. Others may reset every row.
@@ -72,17 +70,15 @@ class GymnasiumDriver(VectorDriver):
             self._mode = AutoresetMode.DISABLED
 
     def reset(self) -> None:
-        before = global_random_states()
-        observations, info = seeded_reset(self._env, self._context.seeds)
-        self._uses_global_randomness = global_random_states() != before
+        observations, info = seeded_reset(self.env, self._context.seeds)
         self._writer.begin(observations)
         if self._masked:
-            self._mask_method = batch_mask_method(self._env)
+            self._mask_method = batch_mask_method(self.env)
             self._mask(info, ALL)
 
     def send(self) -> None:
         if self._overlaps:
-            self._env.step_async(self._writer.actions())
+            self.env.step_async(self._writer.actions())
 
     def recv(self) -> None:
         writer = self._writer
@@ -106,39 +102,37 @@ class GymnasiumDriver(VectorDriver):
             return
         chosen = np.zeros(len(reward), np.bool_)
         chosen[ended] = True
-        observations, info = self._env.reset(options={"reset_mask": chosen})
+        observations, info = self.env.reset(options={"reset_mask": chosen})
         writer.observe(observations, ended)
         if self._masked:
             self._mask(info, ended)
 
     def save(self) -> State:
-        if isinstance(self._env.unwrapped, AsyncVectorEnv):
+        if isinstance(self.env.unwrapped, AsyncVectorEnv):
             return {"obstacle": "an AsyncVectorEnv keeps them in other processes"}
-        if self._uses_global_randomness:
-            return {"obstacle": "they use the global random or np.random"}
-        return save_vector(self._env, self._members)
+        return save_vector(self.env, self.members)
 
     def restore(self, state: State) -> str | None:
-        return restore_vector(self._env, self._members, state)
+        return restore_vector(self.env, self.members, state)
 
     def answer(self, request: Request) -> list[Any]:
         """From the members if they have the name, or else from the batch, for all of them."""
-        inner, chain = self._env.unwrapped, layers(self._env)
+        inner, chain = self.env.unwrapped, layers(self.env)
         if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", request.name)):
             return answer_in_workers(inner, request)
-        if self._members:
+        if self.members:
             try:
-                return [request.answer(layers(member)) for member in self._members]
+                return [request.answer(layers(member)) for member in self.members]
             except NoSuchAttribute:
                 if not any(hasattr(wrapper, request.name) for wrapper in chain[:-1]):
                     raise
         return [request.answer(chain)] * len(self._context.slots)
 
     def close(self) -> None:
-        close_vector(self._env)
+        close_vector(self.env)
 
     def _step(self) -> Any:
-        env = self._env
+        env = self.env
         try:
             if not self._overlaps:
                 return env.step(self._writer.actions())
@@ -150,7 +144,7 @@ class GymnasiumDriver(VectorDriver):
             raise self._worker_error(error) from None
 
     def _worker_error(self, error: Exception) -> Exception:
-        inner = self._env.unwrapped
+        inner = self.env.unwrapped
         if isinstance(error, EnvError) or not hasattr(inner, "parent_pipes"):
             return error
         if None in inner.parent_pipes:  # it drops those that raised, and reports one's error

@@ -87,4 +87,4 @@ def make_in_worker(factory: EnvFactory, slot: int, learner_pid: int) -> Env:
         # These reach the whole process group, and the learner needs us until it has saved.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
-    return GuardedEnv(factory.make(), factory.name, slot, Heartbeat())
+    return GuardedEnv(factory.make(slot), factory.name, slot, Heartbeat())

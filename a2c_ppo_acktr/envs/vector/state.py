@@ -21,6 +21,8 @@ def save_vector(env: Any, members: list[Any]) -> State:
 
 
 def restore_vector(env: Any, members: list[Any], state: State) -> str | None:
+    if len(state.get("attributes", ())) != 1 + len(members):
+        return "they were built by other code when they were saved"
     for holder, text in zip((env, *members), state["attributes"], strict=True):
         try:
             if not load_attributes(holder, text):

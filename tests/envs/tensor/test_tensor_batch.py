@@ -151,7 +151,7 @@ def test_actions_on_another_device_are_refused():
         (f"{TENSORS}:Unsaved", {}, 0, "has no state_dict()"),
         (f"{TENSORS}:Forgetful", {}, 0, "state_dict() leaves something out"),
         (f"{TENSORS}:WithArrays", {}, 0, "holds a ndarray"),
-        (f"{TENSORS}:Unseeded", {}, 0, "runs cannot be repeated"),
+        (f"{TENSORS}:Unseeded", {}, 0, "may not be repeatable"),
         (f"{TENSORS}:Faulty", {"fault": "nan-obs"}, 1, "vector[1] is nan"),
     ],
 )

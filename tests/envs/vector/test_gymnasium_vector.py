@@ -212,7 +212,6 @@ def test_refusals(name, options, message):
     ("name", "kwargs", "lanes", "reason"),
     [
         ("Hopper-v5", {}, 1, "not plain data"),
-        (BATCH, {"of": "GlobalLuck"}, 1, "global random"),
         (BATCH, {}, 2, "saved in 1 lane"),
     ],
 )

@@ -1,0 +1,190 @@
+"""The ``EnvBatch`` of a tensor environment: one lane, whose packet lies on the device."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from a2c_ppo_acktr.config.views import EnvConfig
+from a2c_ppo_acktr.core.errors import EnvError, UsageError, warn
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
+from a2c_ppo_acktr.envs.base import CheckedBatch, layers
+from a2c_ppo_acktr.envs.calls import Request
+from a2c_ppo_acktr.envs.faults import (
+    Guard,
+    Heartbeat,
+    Watchdog,
+    close_env,
+)
+from a2c_ppo_acktr.envs.own_batch import OwnBatch
+from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored
+from a2c_ppo_acktr.envs.tensor.codecs import action_decoder
+from a2c_ppo_acktr.envs.tensor.generators import DefaultGenerators
+from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
+from a2c_ppo_acktr.envs.tensor.writer import TensorWriter
+from a2c_ppo_acktr.transport.device import DevicePacket
+
+
+class TensorBatch(CheckedBatch):
+    def __init__(
+        self,
+        env: TensorEnv,
+        spec: GroupSpec,
+        packet: DevicePacket,
+        config: EnvConfig,
+        seed: int,
+        own: OwnBatch | None,
+    ) -> None:
+        super().__init__(spec, [packet])
+        self.env: Any = env
+        self._packet = cast(Any, packet)  # its fields are tensors
+        self._actions = packet.numpy_view.actions
+        self._targets = [[(MAIN_GROUP, self._actions)]]
+        self._takes_numpy = packet.numpy_view is not packet
+        self._name, self._seed = packet.env_name, derive_seed(seed, Stream.ENVIRONMENT)
+        self._writer = TensorWriter(spec, config.critic_keys, packet)
+        self._decode = action_decoder(spec, self._packet.actions.device)
+        self.advance: Callable[[], None] = self._advance  # a CUDA graph may stand in
+        self.holders = env, self._writer, packet  # of the tensors that a step changes
+        self._own, self._generators = own, DefaultGenerators(self._packet.actions.device)
+        self._openings: list[Tensor] = []  # the records after the first two resets
+        self._why_unrepeatable: str | None = None
+        heartbeat = Heartbeat()
+        self._guard = Guard(heartbeat, self._name, range(spec.slots))
+        self._watchdog = Watchdog(
+            heartbeat, config.env_timeout, f"{self._name}, or another of its batch"
+        )
+
+    def counters(self) -> dict[str, float]:
+        if not hasattr(self.env, "counters"):
+            return {}
+        with self._guard:
+            return {key: float(total) for key, total in self.env.counters().items()}
+
+    def why_inexact(self) -> str | None:
+        doubt = self._own and self._own.doubt
+        return super().why_inexact() or (f"{self._name} {doubt}" if doubt else None)
+
+    def why_unrepeatable(self) -> str | None:
+        if (
+            not self._why_unrepeatable
+            and len(self._openings) == 2
+            and not torch.equal(*self._openings)
+        ):
+            self._why_unrepeatable = (
+                f"Two resets of {self._name} with the same seed gave other observations, so this "
+                "run may not be repeatable. Let reset(seed=...) start everything again."
+            )
+            warn(self._why_unrepeatable)
+        return self._why_unrepeatable
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self._guard:
+            if self._own:
+                return self._own.call(self._generators.call, function, *arguments)
+            return function(*arguments)
+
+    def _seed_globals(self) -> None:
+        if self._own:
+            self._own.seed(self._seed)
+            self._generators.seed(derive_seed(self._seed, Stream.ENVIRONMENT))
+
+    def _put_actions(self, lane: int, rows: Any, target: Any) -> None:
+        """On the CPU, a numpy array does as well as a tensor."""
+        if self._takes_numpy and isinstance(rows, np.ndarray):
+            super()._put_actions(lane, rows, target)
+            return
+        target = self._packet.actions
+        rows = torch.from_numpy(rows) if isinstance(rows, np.ndarray) else rows
+        if not isinstance(rows, Tensor) or rows.dtype != target.dtype:
+            found = getattr(rows, "dtype", type(rows).__name__)
+            raise TypeError(f"Actions must be a tensor of float32, not {found}.")
+        if rows.shape != target.shape or rows.device != target.device:
+            raise ValueError(
+                f"Lane {lane} takes actions of shape {tuple(target.shape)} on {target.device}, "
+                f"not {tuple(rows.shape)} on {rows.device}."
+            )
+        target.copy_(rows)
+
+    def _reset(self) -> None:
+        self._seed_globals()
+        self._call(lambda: self._writer.begin(self.env.reset(seed=self._seed)))
+        if self._own and len(self._openings) < 2 and not self.calls.entries:
+            self._openings.append(self._packet.records.clone())
+
+    def _start_step(self, lane: int) -> None:
+        """With one lane there is nothing to overlap, so the whole step is left to ``recv``."""
+
+    def _finish_step(self, lane: int) -> None:
+        self._call(self.advance)
+
+    def _advance(self) -> None:
+        self._writer.advance(self.env.step(self._decode(self._actions)))
+
+    def _save(self) -> State:
+        self.calls.compact(0)
+        if not (hasattr(self.env, "state_dict") and hasattr(self.env, "load_state_dict")):
+            return {"obstacle": f"{self._name} has no state_dict() and load_state_dict()"}
+        state = {"records": self._packet.records.clone(), "infos": self._writer.infos.state_dict()}
+        if self._own:
+            state |= {"own": self._own.state_dict(), "generators": dict(self._generators.states)}
+        saved = self._call(self.env.state_dict)
+        try:
+            return state | {"env": _plain_copy(saved)}
+        except NotPlain as kind:
+            reason = f"the state of {self._name} holds a {kind}, not just tensors and plain data"
+            return {"obstacle": reason}
+
+    def _restore(self, state: State) -> str | None:
+        if "obstacle" in state:
+            return state["obstacle"]
+        self._seed_globals()
+        if self.calls.entries:
+            self._reset()  # which may be what makes the attributes
+        for request in filter(None, self.calls.requests()):
+            with suppress(UsageError, EnvError):  # the caller heard of it the first time
+                self._ask(request)
+        if reason := self._call(self._load, state["env"]):
+            return reason
+        if self._own:
+            self._own.load_state_dict(state.get("own"))
+            self._generators.states |= state.get("generators", {})
+        self._packet.records.copy_(state["records"])
+        self._writer.infos.load_state_dict(state.get("infos", {}))
+        return None
+
+    def _load(self, state: State) -> str | None:
+        try:
+            self.env.load_state_dict(state)
+        except NotRestored as reason:
+            return f"{self._name} {reason}"
+        return None
+
+    def _ask(self, request: Request) -> list[Any]:
+        """One object stands for many rows, and its answer is each one's."""
+        if hasattr(type(self.env), "answer_request"):
+            values = self._call(self.env.answer_request, request)
+        else:
+            values = [self._call(request.answer, layers(self.env))]
+        return [value for value in values for _ in range(self.spec.slots // len(values))]
+
+    def _close(self) -> None:
+        self._watchdog.close()
+        close_env(self.env, self._name)
+
+
+def _plain_copy(value: Any) -> Any:
+    """Return what a checkpoint can hold, and what later steps cannot change."""
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    if isinstance(value, Mapping):
+        return {_plain_copy(key): _plain_copy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain_copy, value))
+    if type(value) in (type(None), bool, int, float, str) or (type(value) is bytes and value):
+        return value
+    raise NotPlain(type(value).__name__)
