@@ -20,7 +20,7 @@ class Crowding:
     """Whether other work wants our cores. Every process of a pool reads and writes it.
 
     On a crowded core a yield gives away a whole time slice, where a sleeper is woken at once. So
-    after a few such yields nobody spins, for a pause that doubles each time they come back.
+    after a few such yields nobody spins, for a pause that grows each time they come back.
     """
 
     BYTES = 64
@@ -39,7 +39,7 @@ class Crowding:
         self._lost, self._last = max(self._lost - forgiven, 0) + min(seconds, _WORST_YIELD), now
         if self._lost > _BEARABLE_SECONDS and now > self.cells[0]:
             is_back = now < self.cells[0] + 2 * _FIRST_PAUSE
-            self.cells[1] = min(2 * self.cells[1], _LONGEST_PAUSE) if is_back else _FIRST_PAUSE
+            self.cells[1] = min(4 * self.cells[1], _LONGEST_PAUSE) if is_back else _FIRST_PAUSE
             self.cells[0], self._lost = now + self.cells[1], 0.0
 
 

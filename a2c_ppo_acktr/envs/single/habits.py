@@ -29,7 +29,7 @@ class _Trial(NamedTuple):
     seconds: list[float]
     records: list[bytes]
     shared: dict[str, str]  # digests of what the copies share, afterwards
-    is_slow: bool = False
+    is_worth_repeating: bool  # it was quick, and did not fail
 
 
 @dataclass
@@ -55,8 +55,8 @@ class Examination(Generic[_Factory, _Spec]):
         steps = _STEPS if timed or (compare and is_own and not workers) else 0
         first = reference = self._try(steps, must_work=timed)
         self._adopt(habits := first.habits)
-        if compare and not (habits.is_stock or first.is_slow) and first.records:
-            steps = len(first.records) - 1
+        if compare and first.is_worth_repeating and (habits.sources or not habits.is_stock):
+            steps = max(len(first.records) - 1, 0)
             if habits.sources - guess.sources - {NUMPY} or guess.is_stock:
                 reference = self._try(steps)
             self._adopt(habits._replace(why_unrepeatable=self._fault(reference, self._try(steps))))
@@ -72,7 +72,7 @@ class Examination(Generic[_Factory, _Spec]):
             instance = factory.instance(0, seed=0)
         if habits.is_stock:  # what its imports draw is no matter
             before = global_states()
-        seconds, records = [], []
+        seconds, records, has_failed = [], [], False
         with (
             closing(instance.env),
             probing(factory.name, self.timeout, noun=self.noun) as heartbeat,
@@ -86,7 +86,7 @@ class Examination(Generic[_Factory, _Spec]):
             fingerprints = code.fingerprints() if is_own and is_first else {}
             course = self.play(factory, self.spec, instance, heartbeat)
             try:
-                for elapsed, record in course if steps or is_own else ():
+                for elapsed, record in course if steps or is_own or not is_first else ():
                     seconds.append(elapsed)
                     records.append(record)
                     if len(seconds) > steps or sum(seconds[1:]) > _STEP_SECONDS:
@@ -94,7 +94,7 @@ class Examination(Generic[_Factory, _Spec]):
             except EnvError:
                 if must_work:
                     raise
-                records.clear()  # the run will come to it, and say where
+                has_failed = True  # the run will come to it, and say where
             if instance.snapshot:
                 code.follow(instance.snapshot.table(code))
         sources = habits.sources | code.sources | sources_used_since(before)
@@ -105,7 +105,7 @@ class Examination(Generic[_Factory, _Spec]):
             seconds,
             records,
             factory.own_code(instance.env).table.digests() if is_own else {},
-            time.perf_counter() - started > _TOO_SLOW_TO_REPEAT,
+            not has_failed and time.perf_counter() - started < _TOO_SLOW_TO_REPEAT,
         )
 
     def _fault(self, one: _Trial, other: _Trial) -> str | None:

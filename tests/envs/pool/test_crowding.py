@@ -18,12 +18,12 @@ def test_slow_yields_stop_the_spinning_for_ever_longer_and_rare_ones_do_not():
         crowding.note_loss(0.5, second)
     assert crowding.cells[0] == 0
     now = 100.0
-    while len(pauses) < 7:
+    while len(pauses) < 5:
         crowding.note_loss(3e-3, now := now + 3e-3)
         if crowding.cells[0] > now:
             pauses.append(crowding.cells[1])
             now = crowding.cells[0]
-    assert pauses == [0.25, 0.5, 1, 2, 4, 8, 8]
+    assert pauses == [0.25, 1, 4, 8, 8]
     for _ in range(9):
         crowding.note_loss(3e-3, now := now + (3e-3 if _ else 60))
     assert crowding.cells[1] == 0.25
