@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium.wrappers import OrderEnforcing
 
@@ -16,6 +16,13 @@ from a2c_ppo_acktr.envs.instance.snapshot import Snapshot
 from a2c_ppo_acktr.envs.instance.streams import NUMPY, RANDOM, Streams
 from a2c_ppo_acktr.envs.plain_data import decode, encode
 from a2c_ppo_acktr.envs.snapshot import GameLog, finish_restoring, save_game
+
+
+class Replay(NamedTuple):
+    """Where playing the saved game again has led."""
+
+    same_view: bool = False
+    same_score: bool = False
 
 
 class _InOrder(OrderEnforcing[Any, Any]):
@@ -107,13 +114,13 @@ class Instance:
             if request := self._due.pop(0)[1]:
                 self.isolated(request.repeat)(layers(self.env))
 
-    def finish_restoring(self, state: State, repeated: bool) -> str | None:
+    def finish_restoring(self, state: State, replay: Replay) -> str | None:
         self.repeat_calls(float("inf"))
-        self.doubt = None
+        self.doubt, repeated = None, all(replay)
         if "table" not in state:
             reason = finish_restoring(self.env, state, repeated)
         elif self.snapshot:
-            reason = self.snapshot.restore(state, repeated, self.code())
+            reason = self.snapshot.restore(state, repeated, self.code(), replay.same_view)
             self.doubt = self.snapshot.doubt
         else:
             reason = "was built by other code when it was saved"

@@ -56,14 +56,20 @@ class Snapshot:
             or any(node.kind == "unchecked" for node in table.nodes.values()),
         }
 
-    def restore(self, state: State, repeated: bool, code: OwnCode | None = None) -> str | None:
+    def restore(
+        self, state: State, repeated: bool, code: OwnCode | None = None, same_view: bool = False
+    ) -> str | None:
         """``repeated`` says that a replay has led to the saved observation and score.
 
         Returns why the episode cannot go on; if it can, but maybe not exactly, sets ``doubt``.
         """
         self.doubt, core = None, self._layers()[1]
-        if core is not None and (reason := finish_restoring(core, state, repeated)):
-            return reason
+        if core is not None:
+            # A wrapper's bonus may follow earlier episodes. Then the score tells nothing of the
+            # simulator, and its attributes stand in.
+            is_there = repeated or (same_view and save_attributes(core)[0] == state["attributes"])
+            if reason := finish_restoring(core, state, is_there):
+                return reason
         stored = json.loads(state["table"])
         saved = {path: Node(a, b, tuple(c)) for path, (a, b, c) in stored["nodes"].items()}
         now = self.table(code)

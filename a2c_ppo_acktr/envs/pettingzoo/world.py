@@ -10,7 +10,7 @@ from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import InfoKey, State
 from a2c_ppo_acktr.envs.faults import checked_reward, not_five_values
 from a2c_ppo_acktr.envs.infos import ABSENT, InfoTotals, mean_over_agents
-from a2c_ppo_acktr.envs.instance.instance import Instance
+from a2c_ppo_acktr.envs.instance.instance import Instance, Replay
 from a2c_ppo_acktr.envs.observations import BadValue
 from a2c_ppo_acktr.envs.pettingzoo.slots import AgentSlot
 from a2c_ppo_acktr.envs.single.base_stepper import Calls
@@ -135,8 +135,8 @@ class World:
             return f"had {len(state['seats'])} possible agents, and now has {len(self.slots)}"
         self._instance.prepare(state, calls, self._round_seed(0), is_later=state["round"] > 0)
         self.reset(state["round"])
-        repeated = state["actions"] is not None and self._replay(state, on_step)
-        if reason := self._instance.finish_restoring(state, repeated):
+        replay = Replay() if state["actions"] is None else self._replay(state, on_step)
+        if reason := self._instance.finish_restoring(state, replay):
             return reason
         self._round, self.length = state["round"], state["length"]
         for slot, (live, score, steps, record) in zip(self.slots, state["seats"], strict=True):
@@ -204,26 +204,28 @@ class World:
                 sum(slot.steps for slot in group),
             )
 
-    def _replay(self, state: State, on_step: Callable[[], None]) -> bool:
+    def _replay(self, state: State, on_step: Callable[[], None]) -> Replay:
         actions = np.frombuffer(bytes.fromhex(state["actions"]), np.float32)
         for step in range(state["length"]):
             self._instance.repeat_calls(step)
             for slot in self.slots:
                 if slot.live:
                     if len(actions) < len(slot.action):
-                        return False
+                        return Replay()
                     slot.action[:], actions = np.split(actions, [len(slot.action)])
                     if not slot.may_act():
-                        return False
+                        return Replay()
             self.step()
             on_step()
             if self._round != state["round"]:
-                return False
-        return all(
-            [slot.live, slot.score, slot.steps] == saved[:3]
-            and slot.record[HEADER.size :].tobytes() == saved[3][HEADER.size :]
-            for slot, saved in zip(self.slots, state["seats"], strict=True)
+                return Replay()
+        pairs = list(zip(self.slots, state["seats"], strict=True))
+        same_view = all(
+            (slot.live, slot.steps, slot.record[HEADER.size :].tobytes())
+            == (live, steps, record[HEADER.size :])
+            for slot, (live, _, steps, record) in pairs
         )
+        return Replay(same_view, all(slot.score == saved[1] for slot, saved in pairs))
 
 
 def _all_by_agent(values: Iterable[Any]) -> bool:

@@ -16,7 +16,7 @@ from a2c_ppo_acktr.envs.faults import (
     not_five_values,
 )
 from a2c_ppo_acktr.envs.infos import InfoTotals
-from a2c_ppo_acktr.envs.instance.instance import Instance
+from a2c_ppo_acktr.envs.instance.instance import Instance, Replay
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.base_stepper import BaseStepper, Calls
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
@@ -174,26 +174,27 @@ class Stepper(BaseStepper):
         instance, record = self._instances[row], np.frombuffer(state["record"], np.uint8)
         instance.prepare(state, calls, self._seeds[row])
         self._restart(row, state)
-        repeated = state["actions"] is not None and self._replay(row, state, record)
-        if reason := instance.finish_restoring(state, repeated):
+        replay = Replay() if state["actions"] is None else self._replay(row, state, record)
+        if reason := instance.finish_restoring(state, replay):
             return reason
         self._packet.records[row] = record
         self._scores[row], self._lengths[row] = state["score"], state["length"]
         self._infos[row].load_state_dict(state.get("infos", {}))
         return None
 
-    def _replay(self, row: int, state: State, record: np.ndarray) -> bool:
+    def _replay(self, row: int, state: State, record: np.ndarray) -> Replay:
         instance = self._instances[row]
         width = self._packet.actions.shape[1]
         actions = np.frombuffer(bytes.fromhex(state["actions"]), np.float32)
         for step, action in enumerate(actions.reshape(-1, 1, width)):
             instance.repeat_calls(step)
             if self._masked and not self._actions.allows(self._packet.action_mask[row], action[0]):
-                return False
+                return Replay()
             self._step_rows(action, row)
             self._heartbeat.leave()
         instance.repeat_calls(len(actions))
         if state["physics"]:
-            return bool(state["physics"] == physics_fingerprint(instance.env))
+            is_there = state["physics"] == physics_fingerprint(instance.env)
+            return Replay(is_there, is_there)
         same_view = np.array_equal(self._packet.records[row, HEADER.size :], record[HEADER.size :])
-        return same_view and self._scores[row] == state["score"]
+        return Replay(same_view, self._scores[row] == state["score"])

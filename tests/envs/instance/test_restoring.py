@@ -124,6 +124,7 @@ class Bonus(gymnasium.Wrapper):
         (f"{__name__}:OwnGrid", {"wrapper": ("gymnasium.wrappers:RecordEpisodeStatistics",)}),
         ("Hopper-v5", {"wrapper": (f"{__name__}:Bonus",)}),
         ("LunarLander-v3", {"wrapper": (f"{__name__}:Bonus",)}),
+        ("HopperBulletEnv-v0", {"wrapper": (f"{__name__}:Bonus",)}),
         ("Taxi", {"wrapper": (f"{__name__}:Bonus",)}),
         ("PongNoFrameskip-v4", {"wrapper": (f"{__name__}:Bonus",)}),
     ],

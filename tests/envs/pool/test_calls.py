@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from a2c_ppo_acktr import Config, RunError, UsageError
+from a2c_ppo_acktr import Config, Run, RunError, UsageError
 from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.plugins import Reference
 from a2c_ppo_acktr.envs.backends import make_envs
@@ -19,7 +19,8 @@ from a2c_ppo_acktr.runs.checkpoints import load_plain, serialise
 from tests.envs.pettingzoo import test_pettingzoo as zoo
 from tests.support.continuations import play, source_of
 from tests.support.games import GAMES, Farm
-from tests.support.unruly import UNRULY, Walk, Window
+from tests.support.runs import read_json, tiny_config
+from tests.support.unruly import UNRULY, Walk, Window, wrapped_dial
 
 
 def dials(workers=0):
@@ -167,3 +168,19 @@ def test_workers_start_from_a_main_module_that_cannot_be_run_again(how):
     command = [sys.executable, how]
     result = subprocess.run(command, input=SCRIPT, capture_output=True, text=True, timeout=300)
     assert (result.stdout, result.stderr) == ("None None True\n", "")
+
+
+def test_a_loop_that_is_left_after_calls_resumes_to_the_unbroken_hash():
+    def go(folder, leave_at=None, **settings):
+        config = tiny_config(log_dir=folder, engine="torch", resume=True, **settings)
+        with Run(config, env=lambda: wrapped_dial()) as run:
+            for update in run:
+                run.envs.set_attr("stride", update.update)
+                run.envs.call("lengthen", 2)
+                if update.update == leave_at:
+                    break
+        return run.summary.weights_sha256
+
+    go("cut", leave_at=2)
+    assert go("cut", num_workers=1) == go("whole")
+    assert read_json("cut/run.json")["resumes"][0]["exact"]
