@@ -1,7 +1,7 @@
 """Puts compiled stand-ins in place of a learner's acting and minibatch steps."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -15,14 +15,12 @@ from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.engines.compiled import cache
 from a2c_ppo_acktr.engines.compiled.padding import PaddedStep, repeating
-from a2c_ppo_acktr.engines.compiled.recorder import Undo
 from a2c_ppo_acktr.engines.compiled.scan import scanning
 from a2c_ppo_acktr.engines.compiled.sources import Untraceable
 from a2c_ppo_acktr.engines.compiled.stand_in import StandIn
 from a2c_ppo_acktr.engines.compiled.support import compiles_bookkeeping, compiles_steps
 from a2c_ppo_acktr.engines.compiled.tape import Tape
-from a2c_ppo_acktr.engines.compiled.tracing import Subject
-from a2c_ppo_acktr.engines.compiled.watch import Watch
+from a2c_ppo_acktr.engines.compiled.tracing import Subject, undone
 from a2c_ppo_acktr.policy.actor_critic import torch_threads
 from a2c_ppo_acktr.rollout.multi_agent import SubsetPlayer
 from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
@@ -46,8 +44,12 @@ def attach_compiled(
         if compiles_steps(config):
             replacements += _stepping(algorithm, tapes)
         if compiles_bookkeeping(config) and not player.storage.spec.sparse_live:
-            with suppress(Untraceable):  # it is no reason to give up the rest
-                replacements += _bookkeeping(player, algorithm, rewards, tapes)
+            replacements += _valuing(algorithm, tapes)
+            replacements += [
+                (each, "apply", _if_traceable("reward scaling", each, each.apply, tapes))
+                for each in rewards
+                if type(each) is ReturnScaling
+            ]
         for each in rewards:
             replacements += _discriminating(each, tapes) if isinstance(each, Gail) else []
         if not only_check:
@@ -83,7 +85,9 @@ def _stepping(algorithm: Algorithm, tapes: dict[str, Tape]) -> _Replacements:
             storage.steps, storage.slots, length, count, torch.Generator(), storage.device
         )
     )
-    with _at_the_start(algorithm):
+    with ExitStack() as stack:
+        with suppress(Exception):  # a schedule may set what the loss reads
+            stack.enter_context(undone(algorithm, partial(algorithm.schedule, 0.0)))
         _rehearse(step, tapes, *largest)
     call = PaddedStep(step, eager, largest[0].shape[1]) if storage.spec.sparse_live else step
     epoch = algorithm.epoch
@@ -108,35 +112,28 @@ def _stepping(algorithm: Algorithm, tapes: dict[str, Tape]) -> _Replacements:
     return [(algorithm, "step", checked_step), (algorithm, "epoch", checked_epoch)]
 
 
-def _bookkeeping(
-    player: RolloutPlayer,
-    algorithm: Algorithm,
-    rewards: Sequence[Transform],
-    tapes: dict[str, Tape],
-) -> _Replacements:
-    def compiled(name: str, owner: Any, method: str) -> Callable[..., Any]:
-        stand_in = StandIn(name, Subject(getattr(owner, method), owner))
-        _rehearse(stand_in, tapes)
-        return _checking(stand_in, stand_in)
-
+def _valuing(algorithm: Algorithm, tapes: dict[str, Tape]) -> _Replacements:
     eager, storage = algorithm.estimate_advantages, algorithm.storage
-    valuing = compiled("valuing", algorithm, "estimate_advantages")
+    compiled = _if_traceable("valuing", algorithm, eager, tapes)
 
     def estimate_advantages(*args: Any, **kwargs: Any) -> Any:
         """The number of final observations varies, and few short rollouts have any."""
         is_usual = not (any(args) or any(kwargs.values()) or storage.final_records())
-        return valuing() if is_usual else eager(*args, **kwargs)
+        return compiled() if is_usual else eager(*args, **kwargs)
 
-    statistics = compiled("the statistics", player.actor, "refresh_statistics")
-    return [
-        (algorithm, "estimate_advantages", estimate_advantages),
-        (player.actor, "refresh_statistics", statistics),
-        *(
-            (each, "apply", compiled("reward scaling", each, "apply"))
-            for each in rewards
-            if type(each) is ReturnScaling
-        ),
-    ]
+    return [(algorithm, "estimate_advantages", estimate_advantages)]
+
+
+def _if_traceable(
+    name: str, owner: Any, function: Callable[[], Any], tapes: dict[str, Tape]
+) -> Callable[[], Any]:
+    """For a small part, which is no reason to give up the rest."""
+    stand_in = StandIn(name, Subject(function, owner))
+    try:
+        _rehearse(stand_in, tapes)
+    except Untraceable:
+        return function
+    return _checking(stand_in, stand_in)
 
 
 def _discriminating(gail: Gail, tapes: dict[str, Tape]) -> _Replacements:
@@ -161,16 +158,3 @@ def _rehearse(stand_in: StandIn, tapes: dict[str, Tape], *arguments: Tensor) -> 
         raise
     except Exception:
         return
-
-
-@contextmanager
-def _at_the_start(algorithm: Algorithm) -> Iterator[None]:
-    """Within the block the algorithm has the coefficients that its schedule sets."""
-    watch, undo = Watch(algorithm), Undo()
-    try:
-        with suppress(Exception), watch.following(), undo:
-            algorithm.schedule(0.0)
-        yield
-    finally:
-        undo.undo()
-        watch.restore()

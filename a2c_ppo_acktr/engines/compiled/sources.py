@@ -4,6 +4,7 @@ import dis
 import inspect
 import linecache
 import sys
+import traceback
 from functools import lru_cache, partial
 from pathlib import Path
 from types import CodeType
@@ -76,3 +77,11 @@ def blame_caller(cause: str) -> str:
     while frame and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno).blame(cause) if frame else cause
+
+
+def blame_raiser(cause: str, error: BaseException) -> str:
+    """Add the innermost line of its traceback that is not a library's."""
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not is_library(frame.f_globals.get("__name__")):
+            return Line(frame.f_code.co_filename, number).blame(cause)
+    return cause

@@ -14,7 +14,7 @@ from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.engines.compiled import cache
 from a2c_ppo_acktr.engines.compiled.sources import Untraceable
 from a2c_ppo_acktr.engines.compiled.tape import Tape
-from a2c_ppo_acktr.engines.compiled.tracing import Subject, Trace, trace
+from a2c_ppo_acktr.engines.compiled.tracing import Subject, Trace, failed, trace
 
 _Run = Callable[[list[Tensor]], list[Tensor]]
 _Shape = tuple[int, ...]
@@ -61,8 +61,8 @@ class StandIn:
                 if self._retraces == _MANY_TRACES:
                     self._say(
                         f"{changed} keeps changing, and each time {self.name} is traced again, "
-                        "which is slow. Make it a float attribute of the algorithm, or a tensor "
-                        "that is changed in place."
+                        "which is slow. Make it a tensor that is changed in place, or a float "
+                        "attribute of the algorithm that only torch's operations use."
                     )
         if time.monotonic() > self._audited + _AUDIT_SECONDS:  # for what a watch cannot reach
             self._audited = time.monotonic()
@@ -120,14 +120,16 @@ class StandIn:
         while True:
             try:
                 traced = trace(self._subject, copies, tensors, twice)
-            except Exception:  # the code may need floats, as round(coefficient) does
+            except Exception as error:  # the code may need floats, as round(coefficient) does
                 if tensors.keys() <= {"lr"}:
-                    raise
+                    fault = error
+                    break
                 tensors = {name: each for name, each in tensors.items() if name == "lr"}
                 continue
             if not traced.read_coefficients:
                 return traced
             tensors = {k: x for k, x in tensors.items() if k not in traced.read_coefficients}
+        return failed(self._subject, copies, fault)
 
     def _coefficients(self) -> list[str]:
         owner = self._subject.owner

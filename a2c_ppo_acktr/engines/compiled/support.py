@@ -39,7 +39,7 @@ def compiles_steps(config: Config) -> bool:
 
 
 def compiles_bookkeeping(config: Config) -> bool:
-    """The last values, the returns and the running statistics matter only in short updates."""
+    """The last values, the returns and the scaling of rewards matter only in short updates."""
     return _saved_by_an_update(config) < _SHORT_UPDATE
 
 

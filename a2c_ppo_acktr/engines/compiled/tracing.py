@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import TreeSpec, tree_flatten
 
-from a2c_ppo_acktr.engines.compiled.recorder import Recorder
+from a2c_ppo_acktr.engines.compiled.recorder import Recorder, Undo
+from a2c_ppo_acktr.engines.compiled.sources import blame_raiser
 from a2c_ppo_acktr.engines.compiled.tape import Tape, find
 from a2c_ppo_acktr.engines.compiled.watch import Watch
 
@@ -67,6 +69,26 @@ def trace(
                 first.cause = second.cause or "it does not run the same operations in each call"
     first.watch.forget(vars(subject.owner), coefficients)
     return first
+
+
+def failed(subject: Subject, arguments: Sequence[Tensor], error: Exception) -> Trace:
+    """For a call whose trace raised. If the fault is the code's own, this raises it again."""
+    with undone(subject.owner, partial(subject.function, *arguments)) as watch:
+        cause = blame_raiser(f"tracing it raised {error!r}", error)
+    return Trace(watch, cause, Tape((), 0, (), ()), [], [], [], tree_flatten(None)[1], set())
+
+
+@contextmanager
+def undone(owner: Any, call: Callable[[], Any]) -> Iterator[Watch]:
+    """What the call does to tensors and to Python's state lasts only for the block."""
+    watch, changes = Watch(owner), Undo()
+    try:
+        with watch.following(), changes:
+            call()
+        yield watch
+    finally:
+        changes.undo()
+        watch.restore()
 
 
 def _trace(

@@ -55,6 +55,12 @@ def test_whole_updates_agree(name, caplog, monkeypatch):
     assert "on torch" not in caplog.text
 
 
+def test_a_short_update_has_its_valuing_and_reward_scaling_compiled_too(replayed):
+    time_limit = {"env_name": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 12}}
+    assert_engines_agree(algo="a2c", num_steps=5, updates=4, **time_limit)
+    assert len(replayed) == 4
+
+
 class Curious(a2c.PPO):
     """Has a head for the main optimiser, a network with its own, and a phase between updates."""
 

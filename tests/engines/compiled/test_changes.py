@@ -50,7 +50,7 @@ CHANGES = {
     "data": lambda each, _: setattr(each.policy.actor[0].bias, "data", torch.tensor([2.0, 0])),
     "requires_grad": lambda each, _: each.policy.actor.requires_grad_(False),
     "layer": lambda each, _: each.policy.actor.append(nn.Softplus()),
-    "hook": lambda each, _: each.policy.actor.register_forward_hook(lambda *x: 50 * x[2]),
+    "hook": lambda each, _: each.policy.actor[0].register_forward_hook(lambda *x: 50 * x[2]),
     "method": lambda _, patch: patch.setattr(Reading, "surrogate", lambda _, r, a: r * a),
     "clipping": lambda each, _: setattr(each.optimiser, "max_norm", 0.01),
 }
@@ -138,6 +138,10 @@ def python_random(_, loss):
     return loss * (2 if random.random() < 0.01 else 1)
 
 
+def needing_a_float(algorithm, loss):
+    return loss * round(algorithm.lr, 5)
+
+
 def sampling(_, loss):
     return loss * torch.poisson(loss.detach().abs() + 5)
 
@@ -154,6 +158,7 @@ def sampling(_, loss):
         (decaying, "it changes Edited.entropy_coef"),
         (remembering, "it changes Edited.latest"),
         (python_random, "random numbers outside torch"),
+        (needing_a_float, "tracing it raised TypeError"),
         (sampling, "distribution that tensors describe"),
     ],
 )
@@ -188,6 +193,16 @@ def test_code_that_becomes_untraceable_goes_on_in_torch(caplog):
 
     assert_engines_agree(algo=Later, between=lambda each: setattr(each, "is_on", True), **SMALL)
     assert caplog.text.count("Running the update step on torch") == 1
+
+
+def test_the_codes_own_exception_is_shown_as_on_torch():
+    class Raising(a2c.PPO):
+        def loss(self, batch):
+            return 1 / 0
+
+    with pytest.raises(a2c.RunError, match=r"(?s)return 1 / 0.*ZeroDivisionError") as raised:
+        tiny_run("run", algo=Raising, engine="compiled", **SMALL)
+    assert str(raised.value).count("ZeroDivisionError") == 1
 
 
 def test_a_gradient_that_outlasts_the_step_is_not_lost():
