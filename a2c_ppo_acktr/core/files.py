@@ -23,7 +23,7 @@ def read_text(path: Path, unicode_only: bool = False) -> str:
     found = chardet.detect(content, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise UsageError(f"{path} is not text. Save it as CSV or plain text, in UTF-8.")
-    if unicode_only and not found["encoding"].lower().startswith(("utf", "ascii")):
+    if unicode_only and not (content.isascii() or found["encoding"].lower().startswith("utf")):
         raise UsageError(f"{path} is not UTF-8, so its letters are in doubt. Save it as UTF-8.")
     text = data.decode(found["encoding"], "replace").rstrip(f"{_PADDING}\ufffd")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

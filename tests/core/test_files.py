@@ -27,3 +27,9 @@ def test_settings_in_a_code_page_are_refused_and_not_misread(tmp_path):
     (tmp_path / "a.toml").write_bytes('log_dir = "робот"'.encode("cp1251"))
     with pytest.raises(UsageError, match="Save it as UTF-8"):
         load_config(file="a.toml")
+
+
+@pytest.mark.parametrize("name", ["plain", "é", "робот"])
+def test_settings_in_utf8_are_read(tmp_path, name):
+    (tmp_path / "a.toml").write_bytes(f'log_dir = "{name}"'.encode())
+    assert load_config(file="a.toml").log_dir == name
