@@ -1,85 +1,227 @@
-"""A fault drill: one run is killed again and again, and must end as an unbroken one does."""
+"""A fault drill: runs are killed again and again, and must end as unbroken ones do.
 
+Each life of a run is forked from this process, which has paid for the imports once.
+"""
+
+import csv
+import multiprocessing
+import os
 import random
-import subprocess
+import shutil
+import signal
+import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
 
 from a2c_ppo_acktr.core.errors import RunError
 from a2c_ppo_acktr.core.files import read_json
-from a2c_ppo_acktr.runs.files import PARTIAL_SUFFIX
+from a2c_ppo_acktr.policy.actor_critic import torch_threads
 from a2c_ppo_acktr.runs.folder import RunFolder
 
-_DEFAULT_FLAGS = (
-    *("--env-name", "Hopper-v5", "--algo", "ppo", "--use-gae", "--use-linear-lr-decay"),
-    *("--num-processes", "5", "--num-steps", "32", "--num-mini-batch", "4"),
-    *("--save-interval", "2", "--log-interval", "1", "--save-dir", ""),
-)
-_STEPS_PER_KILL = 3200
-_LONGEST_LIFE = 0.2  # seconds of training before a kill at a random moment
+# Starts a run, or goes on with it, given its folder and its number of workers.
+Scenario = Callable[[Path, int], object]
+
+_MOST_WORKERS = 2
+_MOST_CHECKPOINTS_IN_A_LIFE = 3
+_MOST_SECONDS_OF_SILENCE = 900  # compiling may take minutes on a busy machine
+_COLUMNS = {
+    "kills": "Kills",
+    "in_a_write": "In a write",
+    "same": "Ended the same",
+    "runs": "Runs",
+    "resumes": "Resumes",
+    "exact": "Marked exact",
+}
 
 
-def kill_and_resume(kills: int, seed: int, flags: Sequence[str]) -> bool:
-    """Every second kill aims at a checkpoint write. The worker count changes at each restart."""
-    generator = random.Random(seed)
-    budget = ("--num-env-steps", str(kills * _STEPS_PER_KILL))
-    command = [sys.executable, "-m", "a2c_ppo_acktr", "train", *_DEFAULT_FLAGS, *budget, *flags]
-    with tempfile.TemporaryDirectory() as parent:
-        unbroken, broken = RunFolder(Path(parent, "unbroken")), RunFolder(Path(parent, "broken"))
-        _finish(_start(command, unbroken, workers=0))
-        in_a_write = 0
-        for kill in range(kills):
-            with _start(command, broken, workers=generator.randrange(3)) as process:
-                _wait_for(process, partial(_has_resumed, broken, kill))
-                time.sleep(generator.uniform(0, _LONGEST_LIFE))
-                if kill % 2:
-                    _wait_for(process, lambda: _is_writing(broken))
-                process.kill()
-            in_a_write += _is_writing(broken)
-        _finish(_start(command, broken, workers=1))
-        expected, found = _outcome(unbroken), _outcome(broken)
-    print(f"{kills} kills, {in_a_write} of them inside a checkpoint write.")
-    for label, (weights, episodes) in (("Unbroken", expected), ("Resumed ", found)):
-        print(f"{label}: weights {weights}, {len(episodes)} episodes")
-    print("The same." if found == expected else "THEY DIFFER.")
-    return found == expected
+class _Outcome(NamedTuple):
+    weights: str
+    episodes: list[dict[str, str]]
+    progress: list[dict[str, str]]
 
 
-def _start(command: list[str], folder: RunFolder, workers: int) -> subprocess.Popen[str]:
-    place = ["--resume", "--log-dir", str(folder.path), "--num-workers", str(workers)]
-    pipe = subprocess.PIPE
-    return subprocess.Popen([*command, *place], stdout=pipe, stderr=pipe, text=True)
+def kill_and_resume(
+    scenarios: Mapping[str, Scenario], kills: int, seed: int, warm_up: Callable[[Path], object]
+) -> bool:
+    """Share the kills out in order. ``warm_up`` runs here, so that no life imports or compiles."""
+    totals: Counter[str] = Counter()
+    width = max(map(len, [*scenarios, "All"]))
+
+    def show(name: str, cells: Mapping[str, Any]) -> None:
+        row = (f"{cells[key]:>{len(title)}}" for key, title in _COLUMNS.items())
+        print(name.ljust(width), *row, sep="  ", flush=True)
+
+    parent = Path(tempfile.mkdtemp(prefix="kills-"))
+    with torch_threads(1):  # OpenMP's threads, once started, would hang a fork
+        warm_up(parent / "warm-up")
+    show("", _COLUMNS)
+    failed = False
+    for index, (name, scenario) in enumerate(list(scenarios.items())[:kills]):
+        counts: Counter[str] = Counter()
+        quota, generator = len(range(index, kills, len(scenarios))), random.Random(f"{seed} {name}")
+        try:
+            _Drill(scenario, parent / name, generator, counts).run(quota)
+        except RunError as error:
+            failed = True
+            print(f"{name} FAILED: {error}", flush=True)
+        show(name, counts)
+        totals += counts
+    show("All", totals)
+    print(
+        f"{totals['same']} of {totals['kills']} kills ended as the unbroken run did; "
+        f"{totals['in_a_write']} were inside a checkpoint write."
+    )
+    if failed:
+        print(f"The runs are kept in {parent}.")
+    else:
+        shutil.rmtree(parent)
+    return not failed
 
 
-def _finish(process: subprocess.Popen[str]) -> None:
-    _, errors = process.communicate()
-    if process.returncode:
-        raise RunError(f"A run that was left alone failed:\n{errors}")
+class _Drill:
+    def __init__(
+        self, scenario: Scenario, parent: Path, generator: random.Random, counts: Counter[str]
+    ) -> None:
+        self._scenario, self._parent, self._random = scenario, parent, generator
+        self._counts, self._workers = counts, 0
+        parent.mkdir()
+
+    def run(self, quota: int) -> None:
+        """A run that ends before the quota is spent is compared, and another begins."""
+        unbroken, counts = RunFolder(self._parent / "unbroken"), self._counts
+        with self._life(unbroken) as life:
+            times = [time.monotonic() for _ in life.milestones()]
+            life.require_success()
+        if len(times) <= _MOST_CHECKPOINTS_IN_A_LIFE + 2:
+            raise RunError("The run has too few checkpoints. Raise --num-env-steps.")
+        interval = statistics.median(later - earlier for earlier, later in pairwise(times))
+        expected = _outcome(unbroken)
+        while counts["kills"] < quota:
+            counts["runs"] += 1
+            broken = RunFolder(self._parent / f"broken-{counts['runs']}")
+            while counts["kills"] < quota and self._kill(broken, interval):
+                counts["kills"] += 1
+            if not broken.summary.exists():
+                with self._life(broken) as life:
+                    list(life.milestones())
+                    life.require_success()
+            resumes = read_json(broken.manifest)["resumes"]
+            counts.update(resumes=len(resumes), exact=sum(each["exact"] for each in resumes))
+            found = _outcome(broken)
+            if differing := [
+                k for k in _Outcome._fields if getattr(found, k) != getattr(expected, k)
+            ]:
+                raise RunError(f"{broken.path} differs in its {' and '.join(differing)}.")
+            counts["same"] = counts["kills"]
+
+    def _kill(self, folder: RunFolder, interval: float) -> bool:
+        """Return whether the kill landed: on a living process, and before the run had ended."""
+        checkpoints = self._random.randint(0, _MOST_CHECKPOINTS_IN_A_LIFE)
+        in_a_write = self._random.random() < 1 / 3
+        with self._life(folder, 1 + checkpoints if in_a_write else 0) as life:
+            for passed, _ in enumerate(life.milestones()):
+                if passed == checkpoints and not in_a_write:
+                    time.sleep(self._random.uniform(0, interval))
+                    life.process.kill()
+                    break
+            life.process.join()
+            if life.process.exitcode != -signal.SIGKILL:
+                life.require_success()
+        if folder.summary.exists():
+            return False
+        self._counts["in_a_write"] += any(folder.checkpoints.glob(".*"))
+        return True
+
+    @contextmanager
+    def _life(self, folder: RunFolder, fatal_write: int = 0) -> Iterator["_Life"]:
+        """The worker count always differs from the last life's."""
+        life = _Life(self._scenario, folder, self._workers, fatal_write)
+        self._workers = self._random.choice(
+            [count for count in range(_MOST_WORKERS + 1) if count != self._workers]
+        )
+        try:
+            yield life
+        finally:
+            life.close()
 
 
-def _wait_for(process: subprocess.Popen[str], condition: Callable[[], bool]) -> None:
-    while not condition():
-        if process.poll() is not None:
-            _finish(process)
-            raise RunError("The run ended before its last kill. Give it more --num-env-steps.")
-        time.sleep(1e-4)
+class _Life:
+    """One process of a run. It kills itself in its ``fatal_write``-th write of a checkpoint."""
+
+    def __init__(
+        self, scenario: Scenario, folder: RunFolder, workers: int, fatal_write: int
+    ) -> None:
+        self._folder, self._log = folder, folder.path.with_suffix(".log")
+        self._fatal_write, self._writes = fatal_write, 0
+        context = multiprocessing.get_context("fork")
+        self._news, report = context.Pipe(duplex=False)
+        self.process = context.Process(target=self._live, args=(scenario, workers, report))
+        self.process.start()
+        report.close()
+
+    def milestones(self) -> Iterator[None]:
+        """Yield when the run has begun, and then at each checkpoint, until the process ends."""
+        with suppress(EOFError):
+            while self._news.poll(_MOST_SECONDS_OF_SILENCE):
+                self._news.recv_bytes()
+                yield
+            raise RunError(f"A run hangs. Its output is in {self._log}.")
+
+    def require_success(self) -> None:
+        self.process.join()
+        if self.process.exitcode:
+            output = self._log.read_text(errors="replace")[-2000:]
+            raise RunError(
+                f"A run failed by itself, with status {self.process.exitcode}:\n{output}"
+            )
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.process.close()
+        self._news.close()
+
+    def _live(self, scenario: Scenario, workers: int, report: Connection) -> None:
+        with self._log.open("w") as log:
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
+        # What a fork shares and a new process would not, and so might hide a fault.
+        random.seed()
+        np.random.seed()
+        torch.seed()
+        for _ in range(random.randrange(8)):
+            os.open(os.devnull, os.O_RDONLY)  # shifts the descriptors that the run will get
+
+        def watch(event: str, arguments: tuple[Any, ...]) -> None:
+            if event != "os.rename":
+                return
+            target = Path(os.fsdecode(arguments[1]))
+            if target.parent == self._folder.checkpoints:
+                self._writes += 1
+                if self._writes == self._fatal_write:  # the file is written, and not yet in place
+                    os.kill(os.getpid(), signal.SIGKILL)
+            if target == self._folder.manifest or target.match("checkpoints/update-*"):
+                report.send_bytes(b"")
+
+        sys.addaudithook(watch)
+        scenario(self._folder.path, workers)
 
 
-def _has_resumed(folder: RunFolder, times: int) -> bool:
-    time.sleep(0.01)  # leaves the cores to the run while it starts
-    return folder.manifest.exists() and len(read_json(folder.manifest)["resumes"]) == times
+def _outcome(folder: RunFolder) -> _Outcome:
+    def without_times(path: Path, skipped: int) -> list[dict[str, str]]:
+        rows = csv.DictReader(path.read_text().splitlines()[skipped:])
+        return [{k: v for k, v in row.items() if k != "t" and "second" not in k} for row in rows]
 
-
-def _is_writing(folder: RunFolder) -> bool:
-    return any(folder.checkpoints.glob(f".*{PARTIAL_SUFFIX}"))
-
-
-def _outcome(folder: RunFolder) -> tuple[Any, list[str]]:
-    rows = folder.monitor.read_text().splitlines()[2:]
     weights = read_json(folder.summary)["weights_sha256"]
-    return weights, [row.rpartition(",")[0] for row in rows]
+    return _Outcome(weights, without_times(folder.monitor, 1), without_times(folder.progress, 0))
