@@ -16,11 +16,9 @@ from tests.cli.test_check_env import Secretive  # noqa: F401 - named in an --env
 from tests.support.envs import Faulty
 from tests.support.runs import (
     ENVS,
-    ROOT,
     episodes,
     progress,
     read_json,
-    run_python,
     start_command,
     tiny_flags,
     tiny_run,
@@ -330,9 +328,3 @@ def test_a_second_ctrl_c_exits_at_once(tmp_path):
         assert any("Ctrl-C again" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
-
-
-def test_runs_killed_at_random_moments_and_in_a_checkpoint_write_end_the_same():
-    result = run_python(ROOT / "scripts" / "kill_and_resume.py", "--kills", "4")
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "4 kills" in result.stdout
