@@ -14,6 +14,7 @@ from a2c_ppo_acktr.algo.plugin import Plugin
 from a2c_ppo_acktr.config.algorithms import Traits
 from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
+from a2c_ppo_acktr.core.errors import RunError
 from a2c_ppo_acktr.core.types import Metrics, State
 from a2c_ppo_acktr.maths.moments import standardise
 from a2c_ppo_acktr.maths.schedules import scheduled
@@ -39,7 +40,9 @@ class Algorithm(Plugin, Traits, ABC):
     ) -> None:
         super().__init__(policy, storage, config, generator)
         self.lr, self.clip_param = config.lr, config.clip_param
-        self._transient |= {"lr", "clip_param", "optimiser"}
+        self._transient.add("optimiser")
+        if type(self).__module__.startswith("a2c_ppo_acktr."):  # a subclass may carry them on
+            self._transient |= {"lr", "clip_param"}
         self.value_loss_coef, self.entropy_coef = config.value_loss_coef, config.entropy_coef
 
     @abstractmethod
@@ -74,7 +77,7 @@ class Algorithm(Plugin, Traits, ABC):
     def epoch(self) -> Metrics:
         """``step`` on each minibatch of one pass. Returns the means of their metrics."""
         steps = [self.step(sequences, real) for sequences, real in self.minibatch_indices()]
-        return {name: torch.stack([each[name] for each in steps]).mean() for name in steps[0]}
+        return {name: torch.stack(values).mean() for name, values in _by_name(steps).items()}
 
     def batches(self) -> Iterator[Minibatch]:
         """The minibatches of one pass, for a phase of one's own. They are copies."""
@@ -86,7 +89,13 @@ class Algorithm(Plugin, Traits, ABC):
 
     def step(self, sequences: Tensor, real: Tensor) -> dict[str, Tensor]:
         """Gather a minibatch and optimise its loss, without waiting for the device."""
-        return self.optimise(*self.loss(self.minibatch(sequences, real)))
+        result = self.loss(self.minibatch(sequences, real))
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise RunError(
+                f"{type(self).__name__}.loss must return the total and a dict of metrics, not a "
+                f"{type(result).__name__}. End it with: return loss, metrics"
+            )
+        return self.optimise(*result)
 
     def minibatch(self, sequences: Tensor, real: Tensor) -> Minibatch:
         batch = self.storage.minibatch(sequences, real)
@@ -97,6 +106,11 @@ class Algorithm(Plugin, Traits, ABC):
 
     def optimise(self, loss: Tensor, metrics: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Differentiate, clip and step. Returns the metrics, with the gradient's norm."""
+        if isinstance(self.optimiser, torch.optim.Optimizer):
+            raise RunError(
+                f"{type(self).__name__}.optimiser is the run's, which --optimiser chooses. Give "
+                "yours another name, and step it yourself."
+            )
         norm = self.optimiser.step(loss, self.lr)
         metrics = {name: _as_metric(value, norm) for name, value in metrics.items()}
         distributed.average_in_place(list(metrics.values()))
@@ -146,4 +160,13 @@ def _as_metric(value: Tensor | float, like: Tensor) -> Tensor:
 def average(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if len(reports) == 1:
         return dict(reports[0])
-    return {name: sum(each[name] for each in reports) / len(reports) for name in reports[0]}
+    return {name: sum(values) / len(values) for name, values in _by_name(reports).items()}
+
+
+def _by_name(reports: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Not every report need have every metric."""
+    values: dict[str, list[Any]] = {}
+    for report in reports:
+        for name, value in report.items():
+            values.setdefault(name, []).append(value)
+    return values

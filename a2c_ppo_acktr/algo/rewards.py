@@ -2,12 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from a2c_ppo_acktr.algo.plugin import Plugin
+from a2c_ppo_acktr.core.errors import RunError
 from a2c_ppo_acktr.core.types import (
     Metrics,
     State,
@@ -44,6 +47,29 @@ class RewardTransform(Plugin, ABC):
         rows = self.storage.row_numbers
         scaled = self.policy.scaler(self.storage.inputs(rows.flatten()).obs)
         return torch.cat([part.flatten(1) for part in scaled.values()], 1).unflatten(0, rows.shape)
+
+
+def apply_transform(transform: Transform) -> Metrics:
+    """The rewards are a view of the records, so they stay that tensor, and outside autograd."""
+    if not isinstance(transform, RewardTransform):
+        return transform.apply()
+    storage, name = transform.storage, type(transform).__name__
+    rewards = storage.rewards
+    storage.rewards = lent = rewards.detach()
+    try:
+        metrics, left = transform.apply(), storage.rewards
+    finally:
+        storage.rewards = rewards
+    if not isinstance(metrics, Mapping | None):
+        raise RunError(
+            f"{name}.apply must change self.storage.rewards and return a dict of metrics, not a "
+            f"{type(metrics).__name__}."
+        )
+    if left is not lent:
+        if (shape := tuple(np.shape(left))) != rewards.shape:
+            raise RunError(f"{name}.apply left rewards of {shape}, not {tuple(rewards.shape)}.")
+        rewards.copy_(torch.as_tensor(left).detach().clone())
+    return metrics or {}
 
 
 class RewardSign:

@@ -1,6 +1,7 @@
 """Digests of the user's code and data, by which a resume can tell that they have changed."""
 
 import ast
+import dis
 import hashlib
 import inspect
 import io
@@ -15,20 +16,24 @@ import cloudpickle
 _NOT_THE_USERS = ("a2c_ppo_acktr", "torch", "gymnasium", "abc", "builtins", "typing")
 
 
-def code_fingerprint(target: Any) -> str:
+def code_fingerprint(target: Any, with_globals: bool = False) -> str:
     """Of the modules that define a class and its bases, or a function; without their comments.
 
-    In a script or a notebook only the definition counts, since the rest says how it is run.
+    In a script or a notebook only the definition counts, since the rest says how it is run;
+    ``with_globals``, so do the constants, functions and classes that it names.
     """
     while isinstance(target, partial):
         target = target.func
     if not hasattr(target, "__qualname__"):
         target = type(target)
     pieces: list[str] = []
+    seen: set[Any] | None = set() if with_globals else None
     for each in getattr(target, "__mro__", [target]):
         module = str(each.__module__)
         if module in ("__main__", "__mp_main__") or not _has_source(module):
-            pieces += _bytecode(each) if module.partition(".")[0] not in _NOT_THE_USERS else ()
+            pieces += (
+                _bytecode(each, seen) if module.partition(".")[0] not in _NOT_THE_USERS else ()
+            )
         elif module.partition(".")[0] not in _NOT_THE_USERS:
             pieces.append(ast.dump(ast.parse(inspect.getsource(sys.modules[module]))))
     return _digest("\n".join(pieces).encode())
@@ -53,25 +58,40 @@ def _has_source(module: str) -> bool:
         return False
 
 
-def _bytecode(value: Any) -> Iterator[str]:
+def _bytecode(value: Any, seen: set[Any] | None) -> Iterator[str]:
     value = getattr(value, "__func__", getattr(value, "fget", value))
+    if seen is not None and (isinstance(value, type) or inspect.isfunction(value)):
+        if value in seen:
+            return
+        seen.add(value)
     if isinstance(value, type):
         for name, member in sorted(vars(value).items()):
             if name not in ("__doc__", "__module__", "__firstlineno__") and not isinstance(
                 member, type
             ):
-                yield from _bytecode(member)
+                yield from _bytecode(member, seen)
     elif inspect.isfunction(value):
         for part in (value.__code__, value.__defaults__, *(value.__kwdefaults__ or {}).values()):
-            yield from _bytecode(part)
+            yield from _bytecode(part, seen)
+        for name in () if seen is None else _globals_read(value.__code__):
+            used = value.__globals__.get(name)
+            is_defined_here = callable(used) and getattr(used, "__module__", "") == value.__module__
+            if is_defined_here or (name.isupper() and not callable(used)):
+                yield from _bytecode(used, seen)
     elif isinstance(value, CodeType):
         yield value.co_code.hex() + " ".join(value.co_names)
-        yield from _bytecode(value.co_consts)
+        yield from _bytecode(value.co_consts, seen)
     elif isinstance(value, tuple):
         for item in value:
-            yield from _bytecode(item)
+            yield from _bytecode(item, seen)
     elif isinstance(value, int | float | str):
         yield repr(value)
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        yield from _globals_read(inner) if isinstance(inner, CodeType) else ()
 
 
 def _digest(data: bytes) -> str:

@@ -25,8 +25,14 @@ def evaluate(
     Returns ``mean_return``, ``std_return``, ``returns``, ``lengths`` and each ``info/KEY``.
     ``env`` builds another environment; ``settings``, such as ``env_kwargs``, replace the run's.
     """
-    settings |= env_setting(env) | {"eval_deterministic": deterministic}
+    settings = {"eval_deterministic": deterministic} | settings | env_setting(env)
     settings |= {} if episodes is None else {"eval_episodes": episodes}
+    if isinstance(run_or_policy, Run) and run_or_policy._summary and not run_or_policy._opened:
+        config = run_or_policy.config  # it had finished before it was opened
+        if "env_name" not in settings:  # the folder holds no objects
+            arguments = config.env_kwargs | config.eval_env_kwargs | settings.get("env_kwargs", {})
+            settings |= {"env_name": config.env_name, "env_kwargs": arguments}
+        run_or_policy = run_or_policy.run_dir
     if not isinstance(run_or_policy, Run | Policy):
         opened = saved_evaluator(run_or_policy, best, settings)
     elif best:

@@ -21,6 +21,7 @@ _CHANGE_ROUNDING = {
     *("cuda_deterministic", "cuda_graphs", "precision"),
 }
 _OF_CALLBACKS = {"callback", "callback_kwargs"}
+CHANGE_METRICS = {"log_info", *(name for name in _HARMLESS if name.startswith("eval_"))}
 
 
 def keep_machine_choices(config: Config, stored: Config) -> Config:

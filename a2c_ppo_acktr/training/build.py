@@ -137,6 +137,12 @@ def build_learner(
             plugin = construct(kind, flag, *parts, **keywords)
         if not hasattr(plugin, "storage"):
             raise UsageError(f"{flag}: {kind.__name__}.__init__ must call super().__init__(*args).")
+        saves, loads = (
+            getattr(kind, name).__module__.startswith("a2c_ppo_acktr.")
+            for name in ("state_dict", "load_state_dict")
+        )
+        if loads and not saves:
+            raise UsageError(f"{flag}: {kind.__name__} needs both state_dict and load_state_dict.")
         plugin.finish_building()
         try:
             if not kind.__module__.startswith("a2c_ppo_acktr."):

@@ -2,13 +2,15 @@
 
 import statistics
 from collections.abc import Collection, Sequence
+from numbers import Real
 from typing import Any
 
-from a2c_ppo_acktr.algo.saved_values import SCALARS, loaded_value, saved_value
+from a2c_ppo_acktr.algo.saved_values import loaded_value, saved_value
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.goals import EVAL_PREFIX, Goal, goals
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import did_you_mean, warn
+from a2c_ppo_acktr.core.fingerprints import data_fingerprint
 from a2c_ppo_acktr.core.plugins import name_of
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import State, UpdateResult
@@ -89,7 +91,9 @@ def _is_of_recent_episodes(goal: Goal) -> bool:
 class UserCallbacks:
     def __init__(self, callbacks: Sequence[Any], seed: int) -> None:
         self.objects, self._seed = callbacks, seed
-        self._as_built = list(map(_outline, callbacks))
+        self._as_built = [
+            None if hasattr(each, "state_dict") else _outline(each) for each in callbacks
+        ]
         self.names = [name_of(type(each)) for each in callbacks]
 
     def on_update(self, run: Any, update: UpdateResult) -> None:
@@ -100,9 +104,12 @@ class UserCallbacks:
 
     def state_dict(self) -> list[State]:
         return [
-            {"name": name, "state": saved_value(each.state_dict(), f"The state of {name}")}
-            if hasattr(each, "state_dict")
-            else {"name": name, "has_changed": _outline(each) != as_built}
+            {"name": name, "numbers": _numbers(each)}
+            | (
+                {"state": saved_value(each.state_dict(), f"The state of {name}")}
+                if hasattr(each, "state_dict")
+                else {"has_changed": _outline(each) != as_built}
+            )
             for name, each, as_built in zip(self.names, self.objects, self._as_built, strict=True)
         ]
 
@@ -119,18 +126,27 @@ class UserCallbacks:
                 each.load_state_dict(loaded_value(None, saved["state"]))
             elif saved.get("has_changed", True):
                 reasons.append(f"the callback {name} keeps state, but has no state_dict to save it")
+                continue
+            now = _numbers(each)
+            reasons += [
+                f"{key} of the callback {name} was {then}, and is now {now[key]}"
+                for key, then in saved.get("numbers", {}).items()
+                if now.get(key, then) != then
+            ]
         return reasons + [f"the callback {each['name']} was not given again" for each in left]
 
 
-def _outline(callback: Any) -> dict[str, Any]:
-    """Enough of its attributes to see that they change, and cheap."""
-    return {
-        name: value if isinstance(value, SCALARS) else _size(value)
-        for name, value in getattr(callback, "__dict__", {}).items()
-    }
+def _outline(callback: Any) -> dict[str, str | None]:
+    """Enough of its attributes to see that they change."""
+    return {name: data_fingerprint(value) for name, value in _attributes(callback).items()}
 
 
-def _size(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return hash(str(value.tolist()))
-    return repr(value) if isinstance(value, Collection) and len(value) < 1000 else type(value)
+def _numbers(callback: Any) -> dict[str, str]:
+    """By these a resume sees other arguments, and what a ``state_dict`` left out."""
+    attributes = _attributes(callback).items()
+    return {name: str(value) for name, value in attributes if isinstance(value, Real)}
+
+
+def _attributes(callback: Any) -> dict[str, Any]:
+    names = (*getattr(callback, "__dict__", ()), *getattr(callback, "__slots__", ()))
+    return {name: getattr(callback, name, None) for name in names}

@@ -38,14 +38,14 @@ class Checkpointer:
         self._goals = [chosen] if chosen else [Goal("eval_return")] * bool(config.eval_interval)
         self._goals.append(Goal("mean_return"))
         self._best: dict[str, float] = dict(saved["best"]) if saved else {}
-        self._previous: dict[str, float] = {}
+        self._previous: list[str] = saved.get("metrics", []) if saved else []  # of the last update
         self._checkpoints = Checkpoints(folder.checkpoints)
         self._disk = stack.enter_context(ThreadPoolExecutor(1))  # training does not wait for syncs
         self._saving: Future[None] | None = None
 
     def on_update(self, run: Any, update: UpdateResult, is_ending: bool = False) -> None:
         due = update.update % self._config.save_interval == 0 or update.is_last or is_ending
-        best, self._previous = self._is_best(update.metrics, due), update.metrics
+        best, self._previous = self._is_best(update.metrics, due), list(update.metrics)
         if due or best:
             self._save(best)
         elif self._saving and self._saving.done():
@@ -74,7 +74,7 @@ class Checkpointer:
     def _save(self, best: bool) -> None:
         trainer, config = self._trainer, self._config
         playable = policies_state(config, trainer.collector.envs.groups, trainer.policies)
-        records = self._logger.state_dict() | {"best": self._best}
+        records = self._logger.state_dict() | {"best": self._best, "metrics": self._previous}
         training = {"trainer": trainer.state_dict(), "records": records} | self._more()
         checkpoint = serialise(playable | training)
         policy_path, update = latest_policy_path(config), trainer.updates

@@ -31,6 +31,7 @@ from a2c_ppo_acktr.core.plugins import (
     name_of,
     user_traceback,
 )
+from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 
 _BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR}
 _GLOBAL_GENERATORS = threading.RLock()  # groups update on several threads
@@ -92,7 +93,8 @@ def build_callbacks(config: Config, given: Sequence[Any]) -> list[Any]:
             raise UsageError(
                 f"callbacks: {name_of(each)} must be an instance with on_update(run, update)."
             )
-    named = [construct(kind, "--callback", **own) for kind, own in callback_classes(config)]
+    with user_code(derive_seed(config.seed, Stream.CALLBACK, 0), torch.device("cpu")):
+        named = [construct(kind, "--callback", **own) for kind, own in callback_classes(config)]
     for each in (*named, *given):
         if hasattr(each, "state_dict") != hasattr(each, "load_state_dict"):
             raise UsageError(f"{type(each).__name__} needs both state_dict and load_state_dict.")
@@ -104,7 +106,7 @@ def code_fingerprints(config: Config, callbacks: Sequence[Any]) -> dict[str, str
     references = [each for each in _classes(config) if not each.startswith("a2c_ppo_acktr.")]
     targets = {str(each): load_reference(each, "A plug-in") for each in references}
     targets |= {name_of(type(each)): type(each) for each in callbacks}
-    return {name: code_fingerprint(target) for name, target in targets.items()}
+    return {name: code_fingerprint(target, with_globals=True) for name, target in targets.items()}
 
 
 def warn_if_local(config: Config) -> None:

@@ -48,7 +48,8 @@ class Run:
         self, config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] = ()
     ) -> None:
         self.config = with_env(config, env)  # with automatic settings resolved, once it is open
-        self._given = list(callbacks)
+        is_one = hasattr(callbacks, "on_update") or callable(callbacks)
+        self._given = [callbacks] if is_one else list(callbacks or ())
         self._stack: ExitStack | None = None
         self._leader: data_parallel.Leader | None = None
         self._opened: Opened | None = None
@@ -242,6 +243,11 @@ class Run:
                 self._summary = conclude(trainer, folder, self._history, "failed", str(error))
 
     def _require_open(self) -> Opened:
+        if self._opened is None and self._summary:
+            raise UsageError(
+                "This run had finished already, or another rank leads it, so there is no network "
+                "here. Use load_policy(run.run_dir)."
+            )
         if self._opened is None:
             raise UsageError(
                 "This run is not training. Open it first: with Run(config) as run: ..."
@@ -258,6 +264,11 @@ def train(config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] 
     if not callbacks:
         require_known_goals(config)
     with Run(config, env, callbacks) as run:
+        if run._opened and run._opened.manifest.get("driven_by_script"):
+            warn(
+                "A script's own loop drove this run. What it has set in the environments holds, "
+                "but only that loop, with resume=True, goes on changing them."
+            )
         for _ in run:
             pass
     return run.summary

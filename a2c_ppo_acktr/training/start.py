@@ -5,13 +5,19 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
+from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
-from a2c_ppo_acktr.runs.changes import announce_changes, keep_machine_choices, list_changes
+from a2c_ppo_acktr.runs.changes import (
+    CHANGE_METRICS,
+    announce_changes,
+    keep_machine_choices,
+    list_changes,
+)
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable_folders
@@ -116,6 +122,11 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
         restarted = _restore(trainer, saved, planned.source)
         reasons = [*session.callbacks.load_state_dict(saved.get("callbacks", []))]
         reasons += [*_edits(saved.get("code", {}), code["code"]), *trainer.why_inexact()]
+        if session.callbacks.objects or manifest.get("driven_by_script"):
+            reasons += [
+                f"{flag(name)} changes the metrics, which your loop or callback may act on"
+                for name in sorted(changes.keys() & CHANGE_METRICS)
+            ]
     else:
         warn("The run has no checkpoint yet, so it starts from its beginning.")
         trainer.start()

@@ -11,7 +11,7 @@ import torch
 
 from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.plugin import load_part, save_part
-from a2c_ppo_acktr.algo.rewards import Transform
+from a2c_ppo_acktr.algo.rewards import Transform, apply_transform
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
@@ -20,9 +20,14 @@ from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.player import Player, RolloutPlayer
+from a2c_ppo_acktr.runs.logs import PROGRESS_COLUMNS
 from a2c_ppo_acktr.training.plugins import user_code
 
 _MOST_IDLE_ROUNDS = 1000
+_OF_THE_RUN = {
+    *PROGRESS_COLUMNS[: PROGRESS_COLUMNS.index("value_loss")],
+    *("explained_variance", "collect_seconds", "update_seconds"),
+}
 
 
 @dataclass
@@ -42,6 +47,7 @@ class Learner:
     updates_statistics: bool = True
     check_values: Callable[[], None] = field(default=lambda: None)
     plugin_seed: int | None = None  # where the user's code takes part in an update
+    _repeated: set[str] = field(default_factory=set)  # names of metrics
 
     @property
     def device(self) -> torch.device:
@@ -54,12 +60,19 @@ class Learner:
         if not storage.spec.sparse_live or storage.live[:-1].any():
             with self._seeded(number):
                 for transform in self.rewards:
-                    metrics |= transform.apply() or {}
-                metrics |= self.algorithm.update(progress) or {}
+                    self._add(metrics, apply_transform(transform))
+                self._add(metrics, self.algorithm.update(progress) or {})
         if self.updates_statistics:
             self.player.actor.refresh_statistics()
         storage.after_update()
         return {name: _number(name, value) for name, value in metrics.items()}
+
+    def _add(self, metrics: dict[str, SupportsFloat], more: Mapping[str, SupportsFloat]) -> None:
+        if self.plugin_seed is not None:
+            for name in sorted(more.keys() & (metrics.keys() | _OF_THE_RUN) - self._repeated):
+                self._repeated.add(name)
+                warn(f"Two metrics are named {name!r}, and only one is logged. Rename yours.")
+        metrics.update(more)
 
     def _seeded(self, number: int) -> AbstractContextManager[None]:
         if self.plugin_seed is None:
