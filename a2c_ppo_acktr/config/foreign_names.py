@@ -45,13 +45,13 @@ _THEIRS = {
     "always on; see --save-interval": "save_model",
     "--save-interval, which counts updates": "save_freq",
     "--eval-interval, which counts updates": "eval_freq",
-    "--eval-episodes": "n_eval_episodes",
+    "--eval-episodes, or eval's --episodes": "n_eval_episodes",
     "--stop-at 'eval_return>=X'": "reward_threshold",
     "--init-from": "trained_agent",
     "--from-zoo": "conf_file",
     "a flag for each setting, or --config": "hyperparams",
     "a2c-ppo enjoy RUN --video FILE": "capture_video",
-    "a2c-ppo tune": "optimize_hyperparameters n_trials",
+    "a2c-ppo tune --trials N": "optimize_hyperparameters n_trials",
 }
 OURS = {name: ours for ours, names in _THEIRS.items() for name in names.split()}
 

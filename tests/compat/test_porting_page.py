@@ -23,6 +23,6 @@ def test_its_zoo_entry_trains(cli):
 
 def test_its_script_runs(capsys):
     Path("script.py").write_text(block("python"))
-    runpy.run_path("script.py", run_name="__main__")
+    runpy.run_path(str(Path("script.py").resolve()), run_name="__main__")
     assert capsys.readouterr().out.split()[-1] in ("0", "1")
     assert "pole_length" in Path("runs/pole/progress.csv").read_text()

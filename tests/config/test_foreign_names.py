@@ -17,5 +17,5 @@ def test_their_names_get_ours(cli):
 def test_every_hint_names_flags_that_exist():
     settings = {field.name for field in dataclasses.fields(Config)}
     named = {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", " ".join(OURS.values()))}
-    assert named - settings == {"config", "from_zoo", "video"}
+    assert named - settings == {"config", "from_zoo", "video", "trials", "episodes"}
     assert not settings & OURS.keys()
