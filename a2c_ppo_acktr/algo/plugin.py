@@ -1,6 +1,7 @@
 """What a user's algorithm or reward transform gets unasked: a device, ranks and saved state."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -98,6 +99,18 @@ class Plugin:
                 seen.add(id(value))
                 yield name, value
                 queue += [(f"{name}.{key}", each) for key, each in _contents(value)]
+
+
+@contextmanager
+def naming_hidden_methods(part: Any) -> Iterator[None]:
+    """A counter named ``step`` or ``epoch`` fails in our code, where the user sees no line."""
+    try:
+        yield
+    except TypeError as error:
+        for name, value in vars(part).items():
+            if callable(getattr(type(part), name, None)) and not callable(value):
+                error.add_note(f"self.{name} hides a method of {type(part).__name__}. Rename it.")
+        raise
 
 
 def save_part(part: Any) -> State:

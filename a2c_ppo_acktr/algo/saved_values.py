@@ -135,7 +135,8 @@ def _made_anew(kind: str, data: Any, details: list[Any]) -> Any:
     if kind == "numpy generator":
         return np.random.Generator(getattr(np.random, loaded_value(None, data)["bit_generator"])())
     if kind == "object":
-        return object.__new__(_class(details[0], object))
+        made = _class(details[0], object)
+        return made.__new__(made)
     if kind == "dict":
         if details[1] in _FACTORIES:
             return defaultdict(_FACTORIES[details[1]])

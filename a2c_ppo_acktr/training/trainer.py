@@ -10,7 +10,7 @@ from typing import Any, SupportsFloat
 import torch
 
 from a2c_ppo_acktr.algo.base import Algorithm
-from a2c_ppo_acktr.algo.plugin import load_part, save_part
+from a2c_ppo_acktr.algo.plugin import load_part, naming_hidden_methods, save_part
 from a2c_ppo_acktr.algo.rewards import Transform, apply_transform
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
@@ -58,7 +58,7 @@ class Learner:
         storage = self.player.storage
         self.check_values()
         if not storage.spec.sparse_live or storage.live[:-1].any():
-            with self._seeded(number):
+            with self._seeded(number), naming_hidden_methods(self.algorithm):
                 for transform in self.rewards:
                     self._add(metrics, apply_transform(transform))
                 self._add(metrics, self.algorithm.update(progress) or {})

@@ -126,6 +126,12 @@ class Bare(a2c.PPO):
         return super().loss(batch)[0]
 
 
+class Counts(a2c.PPO):
+    def update(self, progress):
+        self.step = 0
+        return super().update(progress)
+
+
 class OnlySaves(a2c.PPO):
     def state_dict(self):
         return {}
@@ -141,6 +147,7 @@ class Replaces(a2c.PPO):
     ("settings", "said"),
     [
         ({"algo": Bare}, "return loss, metrics"),
+        ({"algo": Counts}, "self.step hides a method"),
         ({"algo": OnlySaves}, "needs both"),
         ({"algo": Replaces}, "another name"),
         (transform(lambda self: self.storage.rewards + 1), "return a dict of metrics"),
