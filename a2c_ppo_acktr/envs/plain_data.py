@@ -59,6 +59,12 @@ def set_generator_state(generator: _AnyGenerator, state: Any) -> None:
         generator.setstate(state)
 
 
+def spawning_state(generator: _AnyGenerator) -> dict[str, Any] | None:
+    """``spawn`` counts its children apart from the generator's state. None if it has had none."""
+    seeds: Any = isinstance(generator, np.random.Generator) and generator.bit_generator.seed_seq
+    return seeds.state if getattr(seeds, "n_children_spawned", 0) else None
+
+
 def encode(value: Any, limit: float = float("inf")) -> Any:
     """Return JSON data. ``limit`` counts items, and 16 bytes of an array as one item."""
     if type(value) in _SCALARS:
@@ -102,7 +108,8 @@ def encode(value: Any, limit: float = float("inf")) -> Any:
             shape = list(item.shape) if kind is np.ndarray else None
             return ["array", item.dtype.str, shape, base64.b64encode(item.tobytes()).decode()]
         if kind is np.random.Generator and type(item.bit_generator) in _BIT_GENERATORS.values():
-            return ["Generator", visit(generator_state(item))]
+            seeds = spawning_state(item)
+            return ["Generator", visit(generator_state(item)), *([visit(seeds)] if seeds else [])]
         if kind in (np.random.RandomState, random.Random):
             return [kind.__name__, visit(generator_state(item))]
         if is_tensor(item):
@@ -151,11 +158,13 @@ def decode(data: Any) -> Any:
         case ["array", dtype, shape, text]:
             flat = np.frombuffer(base64.b64decode(text), dtype)
             return flat[0] if shape is None else flat.reshape(shape).copy()
-        case ["Generator" | "RandomState" | "Random" as kind, encoded]:
+        case ["Generator" | "RandomState" | "Random" as kind, encoded, *spawning]:
             state = decode(encoded)
             generator: _AnyGenerator = random.Random()
             if kind != "Random":
-                generator = getattr(np.random, kind)(_BIT_GENERATORS[state["bit_generator"]]())
+                seeds = [np.random.SeedSequence(**decode(each)) for each in spawning]
+                bits = _BIT_GENERATORS[state["bit_generator"]](*seeds)
+                generator = getattr(np.random, kind)(bits)
             set_generator_state(generator, state)
             return generator
     return data

@@ -112,7 +112,7 @@ class OwnCode:
         for base in kind.__bases__:
             self._visit("", base)
         for name, value in sorted(vars(kind).items()):
-            is_private = name.startswith(("__", "_abc_")) or name in BOOKKEEPING
+            is_private = name.startswith(("__", "_abc_")) or name in BOOKKEEPING | {"metadata"}
             if isinstance(value, FunctionType) or not (is_private or isinstance(kind, EnumType)):
                 self._visit(f"{kind.__name__}.{name}", value)
 

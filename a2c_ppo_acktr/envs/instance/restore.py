@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from a2c_ppo_acktr.envs.instance.opaque import name_of
-from a2c_ppo_acktr.envs.instance.table import BOOKKEEPING, ITEMS, Node, Table, attributes
+from a2c_ppo_acktr.envs.instance.table import ITEMS, Node, Table, attributes, bookkeeping
 from a2c_ppo_acktr.envs.plain_data import (
     NotPlain,
     decode,
@@ -20,6 +20,7 @@ from a2c_ppo_acktr.envs.plain_data import (
     is_seeded_generator,
     is_tensor,
     set_generator_state,
+    spawning_state,
 )
 
 _MISSING: Any = object()
@@ -54,7 +55,8 @@ class Restorer:
         }
 
     def fill_layer(self, path: str) -> None:
-        self._fill(self._now.values[path], path, BOOKKEEPING)
+        layer = self._now.values[path]
+        self._fill(layer, path, bookkeeping(layer))
 
     def _find_stale(self) -> set[str]:
         """The paths that differ, and all that hold or link to one of them."""
@@ -182,7 +184,7 @@ class Restorer:
 
 def _refill(own: Any, value: Any) -> Any:
     """Keep the objects that native code or a library may be holding on to."""
-    if is_seeded_generator(value) and type(own) is type(value):
+    if is_seeded_generator(value) and type(own) is type(value) and not spawning_state(value):
         with suppress(ValueError):  # it draws on another kind of bit generator
             set_generator_state(own, generator_state(value))
             return own

@@ -9,6 +9,7 @@ from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import layers
 from a2c_ppo_acktr.envs.instance.own_code import OwnCode, is_stock
 from a2c_ppo_acktr.envs.instance.restore import Restorer
+from a2c_ppo_acktr.envs.instance.set_order import reordered, set_orders
 from a2c_ppo_acktr.envs.instance.table import Node, Table
 from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored, encode
 from a2c_ppo_acktr.envs.snapshot import finish_restoring, save_attributes, saves_itself
@@ -50,6 +51,7 @@ class Snapshot:
         attributes, opaque = ("{}", []) if core is None else save_attributes(core)
         return {
             "table": json.dumps({"nodes": table.nodes, "changed": changed, "bulk": bulk}),
+            "set_orders": set_orders(table),
             "attributes": attributes,
             "opaque": opaque[0] if opaque else None,
             "needs_replay": not saves_itself(core)
@@ -84,7 +86,13 @@ class Snapshot:
         except NotRestored as reason:
             return str(reason)
         self._replaced = now.values
-        return self._judge(saved, kept, repeated, self.table(code).nodes)
+        after = self.table(code)
+        if path := reordered(state.get("set_orders", {}), after, definitions):
+            self.doubt = (
+                f"may iterate over the set {path:.80}, whose order cannot be restored. "
+                "Iterate over sorted(...) of it, or keep a list or a dict"
+            )
+        return self._judge(saved, kept, repeated, after.nodes)
 
     def _layers(self) -> tuple[dict[str, Any], Any]:
         """Return every layer by a name of its own, and the first that is not for a table."""

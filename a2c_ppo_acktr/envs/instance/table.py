@@ -15,6 +15,7 @@ from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.wrappers import RecordEpisodeStatistics
 
 from a2c_ppo_acktr.envs.handles import is_raw_handle, package_of
 from a2c_ppo_acktr.envs.instance import opaque
@@ -23,8 +24,7 @@ from a2c_ppo_acktr.envs.plain_data import NotPlain, encode, is_tensor
 ITEMS = "[:]"  # the one child of a container that is described as a whole
 # Gymnasium's notes on how an environment was built.
 BOOKKEEPING = frozenset(
-    {"spec", "metadata", "_metadata", "_cached_spec", "_saved_kwargs", "episode_start_time"}
-    | {"_ezpickle_args", "_ezpickle_kwargs"}
+    {"spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"}
 )
 _SCALARS = frozenset({type(None), bool, int, float, str})
 _MANY = 256  # items of a container, or 16 bytes each of other data, that only a digest describes
@@ -108,10 +108,10 @@ class Table:
         if kind is partial:
             parts = ("func", "args", "keywords")
             return "partial", "", {f".{part}": getattr(value, part) for part in parts}
-        if self._is_shared and hasattr(kind, "step") and hasattr(kind, "reset"):
+        if self._is_shared and _is_environment(value):
             return "opaque", name, {}  # an environment's state is its own, whoever lists it
         if _is_python_object(value):
-            skipped = BOOKKEEPING if path in self._layers else ()
+            skipped = bookkeeping(value) if path in self._layers else ()
             found_items = attributes(value).items()
             return "object", name, {f".{k}": v for k, v in found_items if k not in skipped}
         return *_leaf(value)[:2], {}
@@ -166,6 +166,12 @@ class Table:
                 self.nodes[path + ITEMS] = node._replace(text=f"{node.text} {borrowed}")
 
 
+def bookkeeping(layer: Any) -> frozenset[str]:
+    """The attributes that are not its state. In another layer, the clock's name is the user's."""
+    has_clock = isinstance(layer, RecordEpisodeStatistics)
+    return BOOKKEEPING | {"episode_start_time"} if has_clock else BOOKKEEPING
+
+
 def attributes(value: Any) -> dict[str, Any]:
     """Those in its ``__dict__`` and in its slots."""
     found = dict(getattr(value, "__dict__", {}))
@@ -211,6 +217,12 @@ def _filled(cells: Iterable[tuple[str, Any]]) -> Iterable[tuple[str, Any]]:
     for name, cell in cells:
         with suppress(ValueError):  # not yet assigned
             yield f".{name}", cell.cell_contents
+
+
+def _is_environment(value: Any) -> bool:
+    """A schedule or a simulator's client may have ``step`` and ``reset`` too."""
+    names = {*dir(type(value)), *getattr(value, "__dict__", ())}
+    return {"step", "reset", "action_space"} <= names
 
 
 def _is_python_object(value: Any) -> bool:

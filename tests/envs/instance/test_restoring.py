@@ -15,7 +15,7 @@ from a2c_ppo_acktr import resume
 from a2c_ppo_acktr.envs.snapshot import GameLog, save_game
 from tests.support.continuations import play, resume_outcome, source_of
 from tests.support.runs import read_json, tiny_run
-from tests.support.unruly import UNRULY, Client
+from tests.support.unruly import UNRULY, Client, Walk
 
 
 def saved(name, steps=17):
@@ -135,3 +135,72 @@ def test_own_code_over_a_simulator_is_restored_exactly(name, settings):
 
 def test_a_native_world_that_cannot_be_read_is_replayed_but_not_vouched_for():
     assert "whose state cannot be read" in resume_outcome(source_of(f"{__name__}:OwnLander"), 9, 9)
+
+
+class Market(Walk):
+    """Its state has the names that Gymnasium gives to its own notes."""
+
+    def __init__(self):
+        self.metadata, self.stride = {"render_modes": [], "clock": 0}, 1
+
+    def reset(self, **options):
+        self.episode_start_time = self.metadata["clock"]
+        return super().reset(**options)
+
+    def noise(self):
+        self.metadata["clock"] += 1
+        return self.metadata["clock"] * self.episode_start_time
+
+
+class Spawning(Walk):
+    def noise(self):
+        return self.np_random.spawn(1)[0].normal()
+
+
+class Visits(Walk):
+    def __init__(self):
+        self.found, self.stride = set(), 1
+
+    def noise(self):
+        cell = tuple(self.np_random.integers(30, size=2).tolist())
+        is_new = cell not in self.found
+        self.found.add(cell)
+        return is_new + len(self.found) + sorted(self.found)[0][0]
+
+
+class Archive(Visits):
+    def noise(self):
+        return super().noise() + list(self.found)[self.np_random.integers(len(self.found))][0]
+
+
+@pytest.mark.parametrize("name", ["Market", "Spawning", "Visits"])
+def test_state_that_is_easily_overlooked_is_restored(name):
+    assert resume_outcome(source_of(f"{__name__}:{name}"), 200, 40) == "exact"
+
+
+def test_a_set_that_is_walked_in_another_order_is_named():
+    assert "the set Archive.found" in resume_outcome(source_of(f"{__name__}:Archive"), 200, 40)
+
+
+class Schedule:
+    def reset(self):
+        self.count = 0
+
+    def step(self):
+        self.count += 1
+
+
+class Scheduled(Walk):
+    def __init__(self, schedule):
+        self.schedule, self.stride = schedule, 1
+
+    def noise(self):
+        self.schedule.step()
+        return 0.0
+
+
+def test_a_shared_object_with_step_and_reset_is_not_taken_for_an_environment():
+    schedule = Schedule()
+    schedule.reset()
+    source = source_of(f"{__name__}:Scheduled", env_kwargs={"schedule": schedule})
+    assert "does not repeat" in resume_outcome(source, 9, 9)
