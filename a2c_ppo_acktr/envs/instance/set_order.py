@@ -2,6 +2,7 @@
 
 import dis
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -36,7 +37,7 @@ def _walked_attributes(code: CodeType) -> Iterator[str]:
     """Those that it reads for more than a test, a count or a change."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     callee = None
-    for step, following in zip(steps, steps[1:], strict=False):
+    for step, following in pairwise(steps):
         if not step.opname.startswith(_OWNERS):
             callee = step.argval if step.opname == "LOAD_GLOBAL" else None
         elif step.opname == "LOAD_ATTR" and callee not in _BLIND_FUNCTIONS:
