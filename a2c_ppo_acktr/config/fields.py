@@ -16,6 +16,7 @@ from a2c_ppo_acktr.core.plugins import Reference
 _T = TypeVar("_T")
 
 _LARGEST_INTEGER = 2**63 - 1
+_AUTOMATIC: dict[float, float] = {}
 _BOUNDS = {
     "at_least": operator.ge,
     "above": operator.gt,
@@ -50,12 +51,16 @@ def names_of(section: Any) -> frozenset[str]:
     return frozenset(field.name for field in dataclasses.fields(section))
 
 
-class Automatic(float):
-    """Reads as the number that would be chosen now, and is chosen again in every copy."""
+def automatic(value: float) -> float:
+    """Reads as the number that would be chosen now, and is chosen again in every copy.
+
+    It is known by its identity: YAML and ``torch.load`` would refuse a subclass of float.
+    """
+    return _AUTOMATIC.setdefault(value, float(repr(value)))
 
 
 def is_unset(value: Any) -> bool:
-    return value is None or isinstance(value, Automatic)
+    return value is None or (isinstance(value, float) and _AUTOMATIC.get(value) is value)
 
 
 def resolved(value: _T | None) -> _T:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from a2c_ppo_acktr.config.algorithms import ALL_OWN_SETTINGS, TRAITS, Traits, load_traits
-from a2c_ppo_acktr.config.fields import Automatic, check_fields, flag, is_json
+from a2c_ppo_acktr.config.fields import automatic, check_fields, flag, is_json, is_unset
 from a2c_ppo_acktr.config.goals import goals
 from a2c_ppo_acktr.config.sections import Settings, split_info_key
 from a2c_ppo_acktr.core.errors import UsageError
@@ -34,9 +34,17 @@ class Config(Settings):
                 f"--algo must be one of {', '.join(TRAITS)}, or module:Class, not {self.algo!r}."
             )
         if self.lr is None:
-            object.__setattr__(self, "lr", Automatic(self.traits.defaults["lr"]))
+            object.__setattr__(self, "lr", automatic(float(self.traits.defaults["lr"])))
         if problems := list(self._contradictions()):
             raise UsageError("\n".join(problems))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"lr_is_automatic": is_unset(self.lr)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if vars(self).pop("lr_is_automatic", False):
+            vars(self)["lr"] = automatic(self.lr)
 
     @property
     def rollout_size(self) -> int:
@@ -177,13 +185,7 @@ def _stored(value: Any) -> Any:
         }
     if isinstance(value, tuple):
         return tuple(map(_stored, value))
-    return (
-        str(value)
-        if isinstance(value, str)
-        else float(value)
-        if isinstance(value, float)
-        else value
-    )
+    return str(value) if isinstance(value, str) else value
 
 
 def for_one_of(config: Config, ranks: int) -> Config:

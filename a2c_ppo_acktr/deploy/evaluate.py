@@ -17,14 +17,17 @@ def evaluate(
     env: EnvMaker | None = None,
     *,
     best: bool = False,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Score a run folder or checkpoint, a loaded ``Policy``, or a ``Run`` as it stands.
 
     Returns ``mean_return``, ``std_return``, ``returns``, ``lengths`` and each ``info/KEY``.
     ``env`` builds another environment; ``settings``, such as ``env_kwargs``, replace the run's.
+    The likeliest action is taken, unless a ``Policy`` was loaded to sample.
     """
+    if deterministic is None:
+        deterministic = not isinstance(run_or_policy, Policy) or run_or_policy._generator is None
     settings = {"eval_deterministic": deterministic} | settings | env_setting(env)
     settings |= {} if episodes is None else {"eval_episodes": episodes}
     if isinstance(run_or_policy, Run) and run_or_policy._summary and not run_or_policy._opened:

@@ -225,7 +225,7 @@ def explaining_failure(name: str, kwargs: Mapping[str, Any], backend: str = "") 
             raise missing_extra(name, "mujoco") from None
         raise UsageError(f"{name} cannot be built: {error}") from None
     except Exception as error:
-        given = f" with --env-kwargs {in_brief(kwargs)}" if kwargs else ""
+        given = f" with the arguments {in_brief(kwargs)}" if kwargs else ""
         given += f" on --env-backend {backend}" if backend else ""
         hint = COLLISION if getattr(error, "errno", None) == errno.EADDRINUSE else ""
         raise UsageError(f"{name} cannot be built{given}.\n{user_traceback(error)}{hint}") from None

@@ -112,7 +112,9 @@ class InfoReader:
         while self._episodes and self._unseen:
             name, reduction, _ = self._unseen.pop(next(iter(self._unseen)))
             where = "at any step. Check its spelling"
-            if reduction == "last":
+            if ":" in name:
+                where = "at its end. After a colon, only sum, mean and max say how to combine it"
+            elif reduction == "last":
                 where = f"at its end. Check the spelling; for any step, write {name}:sum or :max"
             warn(f"--log-info: no episode so far has had {name!r} in its info {where}.")
 

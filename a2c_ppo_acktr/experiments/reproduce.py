@@ -166,6 +166,8 @@ def _differences(processes: list[dict[str, Any]], again: dict[str, Any]) -> dict
 
     now, earlier = facts(again), [facts(process) for process in processes]
     differences = {}
+    if (source := processes[0].get("init_from_sha256")) != again.get("init_from_sha256"):
+        differences["weights of --init-from"] = (source, again.get("init_from_sha256"))
     for name in dict.fromkeys(name for each in (*earlier, now) for name in each):
         values = list(dict.fromkeys(each.get(name) for each in earlier))
         if values != [now.get(name)]:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.goals import EVAL_PREFIX, goals
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.runs.logs import PROGRESS_COLUMNS
 from a2c_ppo_acktr.training.callbacks import no_metric
 
-_ONLY_IN_THE_LOG = {"update", "env_steps", "explained_variance"}
+_ONLY_IN_THE_LOG = "explained_variance"
 
 
 def checked_metrics(metrics: Mapping[str, Any]) -> dict[str, float]:
@@ -28,9 +29,15 @@ def checked_metrics(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 def require_known_goals(config: Config) -> None:
     """Where no code of the user's could add a metric, a mistyped one is refused at once."""
+    for name, goal in goals(config).items():
+        if goal.metric == _ONLY_IN_THE_LOG:
+            raise UsageError(
+                f"{flag(name)}: {goal.metric} is computed only for the log, so it cannot decide. "
+                "Use value_loss, or log your own with run.log."
+            )
     if ":" in config.algo or config.reward_transform or config.callback:
         return
-    known = set(PROGRESS_COLUMNS) - _ONLY_IN_THE_LOG
+    known = set(PROGRESS_COLUMNS) - {_ONLY_IN_THE_LOG}
     known |= {prefix + key for key in config.info_keys for prefix in ("info/", EVAL_PREFIX)}
     for name, goal in goals(config).items():
         if goal.metric not in known and not (config.multi_agent and "/" in goal.metric):

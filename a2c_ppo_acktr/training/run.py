@@ -115,6 +115,7 @@ class Run:
                 self._update = update = trainer.update()
                 self._history.add(update)
                 update.metrics.update(self._history.row(), **self._logged)
+                update.metrics.update(update=update.update, env_steps=update.env_steps)
                 self._logged.clear()
                 self._is_calling_back = True
                 for callback in self._before_the_user:

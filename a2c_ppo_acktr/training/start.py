@@ -22,7 +22,7 @@ from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable_folders
 from a2c_ppo_acktr.runs.manifest import describe_process, new_manifest, read_manifest, stored_config
-from a2c_ppo_acktr.runs.policies import saved_policy
+from a2c_ppo_acktr.runs.policies import checkpoint_sha256, saved_policy
 from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.training.callbacks import UserCallbacks
 from a2c_ppo_acktr.training.evaluation import Evaluator
@@ -30,7 +30,7 @@ from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.plugins import code_fingerprints, warn_if_local
 from a2c_ppo_acktr.training.summary import Summary, read_summary
 from a2c_ppo_acktr.training.trainer import Trainer
-from a2c_ppo_acktr.training.transfer import with_network_of
+from a2c_ppo_acktr.training.transfer import read_source, require_source_kept, with_network_of
 
 Opener = Callable[[RunPlan, ExitStack], Trainer]
 
@@ -63,7 +63,7 @@ def open_run(config: Config, session: Session) -> Opened | Summary:
         if config.resume and folder.manifest.exists():
             return _resume(config, folder, session)
         if config.overwrite:
-            folder.require_replaceable()
+            require_source_kept(config, folder.require_replaceable())
         else:
             folder.require_no_run()
     return _start(config, folder, is_locked, session)
@@ -88,6 +88,8 @@ def _start(
     trainer.config = dataclasses.replace(config, log_dir=str(folder.path))
     manifest = new_manifest(trainer.config, str(requested.env_name), trainer.collector.envs.workers)
     manifest |= {"unused_settings": sorted(planned.unused)} | _own_code(config, session)
+    if config.init_from:
+        manifest["init_from_sha256"] = checkpoint_sha256(read_source(config))
     write_json(folder.manifest, manifest)
     return Opened(trainer, evaluator, folder, stop, manifest)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, Transform
 from a2c_ppo_acktr.config.fields import flag, names_of
@@ -25,6 +26,16 @@ def read_source(config: Config) -> State:
         return read_policies(str(config.init_from))
     except UsageError as error:
         raise UsageError(f"--init-from: {error}") from None
+
+
+def require_source_kept(config: Config, removed: Sequence[Path]) -> None:
+    if config.init_from:
+        source = Path(config.init_from).resolve()
+        if any(source in (path.resolve(), path.resolve().parent) for path in removed):
+            raise UsageError(
+                f"--overwrite would delete {config.init_from}, which --init-from starts from. "
+                "Choose another --log-dir."
+            )
 
 
 def with_network_of(config: Config, source: Config) -> Config:

@@ -1,9 +1,11 @@
 """A setting counts, or the run says that it does not; and automatic ones stay automatic."""
 
 import dataclasses
+import pickle
 import tomllib
 
 import pytest
+import yaml
 
 from a2c_ppo_acktr import A2C, Config, UsageError, load_config
 from a2c_ppo_acktr.config.files import preset_names, to_toml
@@ -64,6 +66,8 @@ def test_a_huge_count_is_refused_with_its_limit(name):
 def test_an_unset_rate_follows_the_algorithm_through_copies_and_files():
     assert Config().lr == 7e-4 and dataclasses.replace(Config(), algo="acktr").lr == 0.25
     assert dataclasses.replace(Config(lr=7e-4), algo="acktr").lr == 7e-4
+    assert dataclasses.replace(pickle.loads(pickle.dumps(Config())), algo="acktr").lr == 0.25
+    assert yaml.safe_load(yaml.safe_dump(dataclasses.asdict(Config())))["lr"] == 7e-4
     assert "lr" not in tomllib.loads(to_toml(Config()))
     assert tomllib.loads(to_toml(Config(lr=7e-4)))["lr"] == 7e-4
 

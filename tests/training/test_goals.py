@@ -69,6 +69,7 @@ def test_success_is_logged_unasked_and_evaluation_may_have_another_task(cli):
         ({"stop_at": "mean_return>=nan"}, "must look like"),
         ({"stop_at": "mean_retrun>3"}, "Did you mean mean_return"),
         ({"best_by": "info/speed"}, "needs --log-info"),
+        ({"best_by": "explained_variance"}, "only for the log"),
         ({"best_by": "eval_return"}, "Add --eval-interval"),
         ({"log_info": "x:sum,x:max"}, "has x twice"),
     ],
@@ -76,6 +77,16 @@ def test_success_is_logged_unasked_and_evaluation_may_have_another_task(cli):
 def test_a_goal_that_cannot_be_met_is_refused(cli, settings, said):
     status, _, err = cli("train", *tiny_flags(**settings))
     assert status == 2 and said in err
+
+
+def test_the_step_count_is_a_metric():
+    assert tiny_run("run", stop_at="env_steps>=128").env_steps == 128
+
+
+def test_a_policy_loaded_to_sample_is_evaluated_so():
+    tiny_run("run")
+    sampled = a2c.evaluate(a2c.load_policy("run", deterministic=False), 3)
+    assert sampled == a2c.evaluate("run", 3, deterministic=False) != a2c.evaluate("run", 3)
 
 
 def test_a_metric_that_never_comes_is_named(caplog):

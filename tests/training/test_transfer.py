@@ -34,6 +34,15 @@ def test_statistics_move_on_and_exploration_can_start_again():
     assert now["scaler.moments.0.count"] == pytest.approx(then["scaler.moments.0.count"] + 256)
 
 
+@pytest.mark.parametrize("source", ["run", "run/checkpoints/best.pt"])
+def test_the_source_is_recorded_and_never_overwritten(cli, source):
+    trained = tiny_run("run").weights_sha256
+    status, _, err = cli("train", *tiny_flags(log_dir="run", init_from=source), "--overwrite")
+    assert status == 2 and "would delete" in err
+    tiny_run("next", init_from="run")
+    assert read_json("next/run.json")["init_from_sha256"] == trained
+
+
 def test_it_resumes_without_its_source():
     tiny_run("source", hidden_sizes=(8,), activation="relu")
     unbroken = tiny_run("whole", init_from="source").weights_sha256

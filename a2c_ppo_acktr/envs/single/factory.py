@@ -30,6 +30,7 @@ from a2c_ppo_acktr.envs.single.families import (
     plain_factory,
 )
 from a2c_ppo_acktr.envs.single.simulators import route_mujoco_warnings
+from a2c_ppo_acktr.envs.tensor.robots.lookup import LIBRARIES as ROBOT_SIMULATORS
 
 _NEAR_ENOUGH = 0.9  # a likeness to a known id that makes importing more families pointless
 
@@ -168,6 +169,8 @@ def _registered_id(given: str, own_names: list[str]) -> str:
     hint = did_you_mean(env_id, [*gymnasium.registry, *own_names])
     if f"magent-{given}" in preset_names():
         hint += f" For MAgent's game, use --preset magent-{given}."
+    if env_id.partition("/")[0] in ROBOT_SIMULATORS:
+        hint += " For that simulator's tasks, add --env-backend tensor."
     if absent:
         hint += f" Extras that add more ids, and are not installed: {', '.join(absent)}."
     raise UsageError(

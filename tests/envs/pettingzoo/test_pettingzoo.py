@@ -282,7 +282,7 @@ def test_a_mask_that_appears_late_is_not_ignored():
         ("mpe2.simple_v3:parallel", {}, "Did you mean parallel_env"),
         ("gymnasium.envs.classic_control:CartPoleEnv", {}, "leave out --env-backend pettingzoo"),
         ("Stateless", {"critic_state": True}, r"needs a state\(\) method"),
-        ("Farm", {"kwargs": {"colour": 1}}, "cannot be built with --env-kwargs"),
+        ("Farm", {"kwargs": {"colour": 1}}, "cannot be built with the arguments"),
         ("Farm", {"wrapper": ("builtins:str",)}, "--wrapper str returned"),
         ("Farm", {"critic_keys": ("secret",)}, "no key 'secret'"),
     ],

@@ -105,12 +105,13 @@ def test_a_mistyped_id_exits_with_2(cli):
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
+        ("brax/ant", {}, "add --env-backend tensor"),
         ("not an id!", {}, "there is no environment 'not an id!'"),
         ("nowhere:Cue-v0", {}, "there is no module 'nowhere'"),
         ("lab:forgetful", {}, "returned None, which is not an environment"),
         ("lab:the_class", {}, "returned the class CueRecall"),
         ("lab:batch", {}, "--env-backend vector"),
-        ("lab:cue", {"env_kwargs": {"dely": 1}}, "cannot be built with --env-kwargs"),
+        ("lab:cue", {"env_kwargs": {"dely": 1}}, "cannot be built with the arguments"),
         ("lab:cue", {"env_kwargs": {"render_mode": "human"}}, "takes no render_mode"),
         ("lab:cue", {"wrapper": ("lab:forgetful",)}, "--wrapper forgetful returned None"),
         ("lab:cue", {"wrapper": ("lab:PayOn",)}, "Did you mean PayOne"),

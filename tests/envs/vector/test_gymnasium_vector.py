@@ -195,7 +195,7 @@ def test_a_slot_of_the_second_lane_keeps_its_number():
         ("CartPol-v1", {}, "Did you mean CartPole-v1"),
         (f"{VECTORS}:single", {}, "gave a Counting"),
         (f"{VECTORS}:always_four", {}, "asked for num_envs=1, but gave 4"),
-        (BATCH, {"colour": "red"}, "cannot be built with --env-kwargs"),
+        (BATCH, {"colour": "red"}, "cannot be built with the arguments"),
         (BATCH, {"num_envs": 3}, "sets num_envs itself"),
         (BATCH, {"settings": {"wrapper": (f"{VECTORS}:Doubled",)}}, "wraps one environment"),
         (COUNTING, {"vectorization_mode": "asink"}, "must be one of sync, async"),
