@@ -20,6 +20,7 @@ from a2c_ppo_acktr.envs.base import Env, layers
 from a2c_ppo_acktr.envs.faults import explaining_failure
 from a2c_ppo_acktr.envs.instance.instance import Instance
 from a2c_ppo_acktr.envs.instance.own_code import OwnCode
+from a2c_ppo_acktr.envs.robot_simulators import ROBOT_SIMULATORS
 from a2c_ppo_acktr.envs.single import legacy_gym
 from a2c_ppo_acktr.envs.single.families import (
     ATARI,
@@ -30,7 +31,6 @@ from a2c_ppo_acktr.envs.single.families import (
     plain_factory,
 )
 from a2c_ppo_acktr.envs.single.simulators import route_mujoco_warnings
-from a2c_ppo_acktr.envs.tensor.robots.lookup import LIBRARIES as ROBOT_SIMULATORS
 
 _NEAR_ENOUGH = 0.9  # a likeness to a known id that makes importing more families pointless
 

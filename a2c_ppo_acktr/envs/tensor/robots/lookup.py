@@ -4,35 +4,22 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 from a2c_ppo_acktr.core.plugins import import_user_module
+from a2c_ppo_acktr.envs.robot_simulators import ROBOT_SIMULATORS
 
 PRIVILEGED = "critic"  # every adapter's key for what a real robot could not sense
-
-
-class _Library(NamedTuple):
-    module: str
-    distribution: str
-    adapter: str  # in this package
-
-
-LIBRARIES = {
-    "mjlab": _Library("mjlab", "mjlab", "mjlab_env.Mjlab"),
-    "maniskill": _Library("mani_skill", "mani-skill", "maniskill_env.ManiSkill"),
-    "brax": _Library("brax", "brax", "jax_env.make_brax"),
-    "playground": _Library("mujoco_playground", "playground", "jax_env.make_playground"),
-}
 
 
 def robot_entry_point(name: str) -> Callable[..., Any] | None:
     """``module:`` may come first, for a module that registers the task with its library."""
     own_module, _, env_id = name.rpartition(":")
     prefix, slash, task = env_id.partition("/")
-    if not slash or prefix not in LIBRARIES:
+    if not slash or prefix not in ROBOT_SIMULATORS:
         return None
-    library = LIBRARIES[prefix]
+    library = ROBOT_SIMULATORS[prefix]
     if not find_spec(library.module):
         raise UsageError(
             f"{name} needs {library.distribution}. Run: pip install {library.distribution}"
