@@ -27,11 +27,15 @@ TINY = {
     "enjoy": "--episodes 1 --max-steps 2 --video shown.gif",
 }
 # These need a foreign file or minutes of work. Their flags are checked; other tests run them.
-ONLY_PARSED = re.compile(r"^(bench|import|tune) |map_size")
+ONLY_PARSED = re.compile(r"^(bench|import|tune) |map_size|runs/(search|after)")
+
+
+def blocks(page):
+    return re.findall(r"^```\w*\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def commands(page):
-    for block in re.findall(r"^```\w*\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+    for block in blocks(page):
         for line in block.replace("\\\n", " ").splitlines():
             for start, verb in STARTS.items():
                 if line.startswith(start):
@@ -42,6 +46,9 @@ def commands(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if any(commands(p))], ids=lambda p: p.name)
 def test_a_pages_commands_work_in_order(page, cli, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
+    for block in blocks(page):
+        if name := re.match(r"# (\w+\.(py|toml))\n", block):
+            Path(name[1]).write_text(block)
     for command in commands(page):
         verb, *arguments = shlex.split(command, comments=True)
         if ONLY_PARSED.search(command):
