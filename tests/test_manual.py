@@ -27,7 +27,7 @@ TINY = {
     "enjoy": "--episodes 1 --max-steps 2 --video shown.gif",
 }
 # These need a foreign file or minutes of work. Their flags are checked; other tests run them.
-ONLY_PARSED = re.compile(r"^(bench|import|tune) |map_size|runs/(search|after)")
+ONLY_PARSED = re.compile(r"^(bench|import|tune) |map_size|mjlab/|brax/|runs/(search|after)")
 
 
 def blocks(page):

@@ -39,10 +39,13 @@ def require_room(config: PolicyConfig, spec: GroupSpec, rows: int) -> None:
         for name, smallest in _SMALLEST.items()
     }
     name = min(without, key=without.__getitem__)
+    what, fix = "The network", f"Lower {flag(name)}"
+    if _least_bytes(config, spec, 1) <= available:
+        what += f", on minibatches of {rows:,} rows,"
+        fix += ", or the size of a minibatch: --num-steps x --num-processes / --num-mini-batch"
     raise UsageError(
-        f"The network needs at least {format_bytes(needed)} of memory, but "
-        f"{format_bytes(available)} is available. Lower {flag(name)}"
-        + (", or the size of a minibatch." if _least_bytes(config, spec, 1) <= available else ".")
+        f"{what} needs at least {format_bytes(needed)} of memory, but "
+        f"{format_bytes(available)} is available. {fix}."
     )
 
 

@@ -82,7 +82,7 @@ def test_spellings(flags, name, value):
         ("--env-name no_such_module:Env", "no module 'no_such_module'"),
         ("--preset fastest", "--preset must be one of"),
         ("--config missing.toml", "Cannot read missing.toml"),
-        ("--num-steps 1e12 --num-env-steps 1e13", "TB of memory"),
+        ("--num-steps 1e12 --num-env-steps 1e13", "a minibatch: --num-steps x"),
         ("--save-dir /dev/null/models", "--save-dir"),
         ("--log-dir /dev/null/run", "--log-dir"),
     ],

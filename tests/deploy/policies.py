@@ -75,7 +75,8 @@ def save_policy(path, **settings):
         with torch.no_grad():
             trainer.collector.collect(40)
         values = learner.player.storage.values[:40, 0].tolist()
-        tape = [each._replace(value=v) for each, v in zip(Taping.tape, values, strict=True)]
+        moments = zip(Taping.tape, values, strict=True) if Taping.tape else ()
+        tape = [each._replace(value=value) for each, value in moments]
         specs = {MAIN_GROUP: make_envs(trainer.config).spec}
         state = policies_state(trainer.config, specs, {MAIN_GROUP: learner.policy})
     path.parent.mkdir(parents=True, exist_ok=True)

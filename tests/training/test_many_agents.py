@@ -166,7 +166,10 @@ def test_dead_slots_cost_no_inference():
             assert seen[name] == [live_steps(COLUMNS[name], [clock]) for clock in range(5)]
             seen[name].clear()
             learner.update(0)
-            assert sum(seen[name]) == trainer.config.ppo_epoch * live_steps(COLUMNS[name], range(5))
+            epochs = trainer.config.ppo_epoch
+            minibatches = seen[name][-epochs * trainer.config.minibatches :]
+            assert seen[name][0] == live_steps(COLUMNS[name], [5])  # the values to bootstrap from
+            assert sum(minibatches) == epochs * live_steps(COLUMNS[name], range(5))
 
 
 @pytest.mark.parametrize(

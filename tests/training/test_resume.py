@@ -301,7 +301,8 @@ def slow_run(seconds, **kwargs):
 def test_a_signal_to_the_whole_group_leaves_a_checkpoint_to_go_on_from(number):
     flags = tiny_flags(log_dir="run", **slow_run(1e-3) | {"num_workers": 1})
     with start_command("train", *flags, start_new_session=True) as process:
-        wait_until(Path("run/run.json").exists)
+        progress = Path("run/progress.csv")
+        wait_until(lambda: progress.exists() and progress.read_text().count("\n") > 1)
         os.killpg(process.pid, number)
         _, error = process.communicate()
     assert process.returncode == 128 + number and "a2c-ppo resume run" in error

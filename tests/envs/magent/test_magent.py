@@ -163,7 +163,7 @@ def test_equal_survivors_are_a_draw(monkeypatch):
 def test_rows_follow_the_librarys_ids_and_observations(game):
     envs = find(game, max_steps=60, **DEADLY[game]).open(1, 1)
     packets, generator = envs.reset()[0], np.random.default_rng(0)
-    world = envs._sites[0].world
+    world = envs._runners[0].world
     ids = {name: world._grid.get_agent_id(world._handles[name]) for name in packets}
     for _ in range(59):
         step(envs, **random_actions(envs, generator))
