@@ -6,6 +6,7 @@ import numpy as np
 
 from a2c_ppo_acktr.analysis.monitors import read_monitor_table
 from a2c_ppo_acktr.config.sections import RECENT_EPISODES
+from a2c_ppo_acktr.core.files import WRITER
 
 _MOST_POINTS = 5000
 _BLUE = "#0072B2"
@@ -53,4 +54,4 @@ def draw_learning_curve(monitor: Path, picture: Path, title: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     with fitting_fonts(figure):
-        figure.savefig(picture)
+        figure.savefig(picture, metadata={"Software": WRITER})

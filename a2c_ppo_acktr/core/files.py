@@ -6,6 +6,8 @@ from typing import Any
 
 from a2c_ppo_acktr.core.errors import UsageError
 
+WRITER = "a2c-ppo-acktr"  # signs our files, so that a run can tell them from others
+
 # With more to choose from, a short file's few accents are taken for another alphabet.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _PADDING = "\0\x1a"  # what a power cut, or DOS, leaves at the end

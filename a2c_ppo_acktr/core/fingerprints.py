@@ -5,9 +5,14 @@ import dis
 import hashlib
 import inspect
 import io
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -37,6 +42,58 @@ def code_fingerprint(target: Any, with_globals: bool = False) -> str:
         elif module.partition(".")[0] not in _NOT_THE_USERS:
             pieces.append(ast.dump(ast.parse(inspect.getsource(sys.modules[module]))))
     return _digest("\n".join(pieces).encode())
+
+
+def helper_fingerprints(modules: Iterable[str]) -> dict[str, str]:
+    """Of these modules and all that they import, as far as those are the user's own files."""
+    found: dict[str, str] = {}
+    waiting, seen = list(modules), set[str]()
+    while waiting:
+        if (name := waiting.pop()) not in seen:
+            seen.add(name)
+            if own := _own_module(name):
+                found[name] = _digest(ast.dump(own[0]).encode())
+                waiting += _imports(*own)
+    return found
+
+
+def package_fingerprint(*folders: str) -> str:
+    """Of this package's own source, which a user may edit."""
+    root = Path(__file__).parents[1]
+    files = (file for folder in folders for file in sorted((root / folder).rglob("*.py")))
+    return _digest(b"".join(map(Path.read_bytes, files)))
+
+
+def is_installed(package: str, file: str) -> bool:
+    return f"-packages{os.sep}" in file or package in sys.stdlib_module_names
+
+
+def _own_module(name: str) -> tuple[ast.Module, str] | None:
+    """Its syntax tree and its package. Nothing is imported, and a script counts for nothing."""
+    top, *inner = name.split(".")
+    if top in (*_NOT_THE_USERS, "__main__", "__mp_main__", ""):
+        return None
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
+    for part in inner:
+        places = list((spec and spec.submodule_search_locations) or ())
+        spec = PathFinder.find_spec(part, places) if places else None
+    if not (spec and spec.origin and spec.origin.endswith(".py")) or is_installed(top, spec.origin):
+        return None
+    is_package = spec.submodule_search_locations is not None
+    with suppress(OSError, SyntaxError):  # an import of it will say so
+        tree = ast.parse(Path(spec.origin).read_bytes())
+        return tree, name if is_package else name.rpartition(".")[0]
+    return None
+
+
+def _imports(tree: ast.Module, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # a relative one, outside any package
+                yield (base := resolve_name("." * node.level + (node.module or ""), package))
+                yield from (f"{base}.{each.name}" for each in node.names)
 
 
 def data_fingerprint(value: Any) -> str | None:

@@ -107,7 +107,9 @@ def save_game(env: Env, log: GameLog) -> State:
 
 
 def saves_itself(layer: Any) -> bool:
-    return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
+    """The two methods that come with ``nn.Module`` know only its weights."""
+    methods = (getattr(type(layer), name, None) for name in ("state_dict", "load_state_dict"))
+    return all(each and not each.__module__.startswith("torch.") for each in methods)
 
 
 def save_attributes(env: Env) -> tuple[str, list[str]]:

@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.core.files import read_json, read_text
+from a2c_ppo_acktr.core.files import WRITER, read_json, read_text
 from a2c_ppo_acktr.runs.files import PARTIAL_SUFFIX
 
-_NAME = "a2c-ppo-acktr"
-SIGNATURE = {"writer": _NAME}  # in the Monitor file's first line, and in trackers.json
-EVENTS, EVENTS_SUFFIX = "events.out.tfevents.*", f".{_NAME}"
+SIGNATURE = {"writer": WRITER}  # in the Monitor file's first line, and in trackers.json
+EVENTS, EVENTS_SUFFIX = "events.out.tfevents.*", f".{WRITER}"
 NUMBERED = "update-" + "[0-9]" * 12
 
 _UNSIGNED_MONITOR = re.compile(rb'#(\{"t_start": [\d.]+, "env_id": ".*"\})\nr,l,t[,\n]')
@@ -47,17 +46,20 @@ def _is_progress(path: Path, _: _Manifest) -> bool:
 def _is_monitor(path: Path, manifest: _Manifest) -> bool:
     """One without the signature must be untouched, and have begun when the run did."""
     found = _UNSIGNED_MONITOR.match(_head(path))
-    if found and manifest and path.name == "0.monitor.csv" and _NAME.encode() not in found[1]:
+    if found and manifest and path.name == "0.monitor.csv" and WRITER.encode() not in found[1]:
         about, processes = json.loads(found[1]), [manifest, *manifest.get("resumes", ())]
         starts = (datetime.fromisoformat(each["started"]).timestamp() for each in processes)
         return about["env_id"] == manifest["config"]["env_name"] and any(
             0 <= about["t_start"] - start < _SECONDS_TO_OPEN_THE_LOGS for start in starts
         )
-    return bool(re.search(rf"writer\W+{_NAME}", read_text(path).partition("\n")[0]))
+    return bool(re.search(rf"writer\W+{WRITER}", read_text(path).partition("\n")[0]))
 
 
 def _is_curve(path: Path, manifest: _Manifest) -> bool:
-    return bool(manifest) and b"Software\0Matplotlib" in _head(path)
+    """Runs whose manifest lacks ``code`` did not sign it."""
+    software = WRITER if "code" in manifest else "Matplotlib"
+    signs = (f"Software\0{each}".encode() for each in (WRITER, software))
+    return bool(manifest) and any(each in _head(path) for each in signs)
 
 
 def _is_checkpoint(path: Path, _: _Manifest) -> bool:
@@ -100,7 +102,7 @@ def sort_run_files(folder: Path) -> tuple[list[Path], list[Path]]:
     manifest: _Manifest = {}
     with suppress(*_UNREADABLE):
         found = read_json(folder / "run.json")
-        if "format_version" in found and _NAME in found["versions"]:
+        if "format_version" in found and WRITER in found["versions"]:
             manifest = found
     ours: list[Path] = []
     foreign: list[Path] = []

@@ -18,7 +18,11 @@ from a2c_ppo_acktr.algo.rewards import RewardTransform
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import OBJECT, Config, settings_of, stored_settings
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
-from a2c_ppo_acktr.core.fingerprints import code_fingerprint
+from a2c_ppo_acktr.core.fingerprints import (
+    code_fingerprint,
+    helper_fingerprints,
+    package_fingerprint,
+)
 from a2c_ppo_acktr.core.plugins import (
     Reference,
     check_keywords,
@@ -102,11 +106,14 @@ def build_callbacks(config: Config, given: Sequence[Any]) -> list[Any]:
 
 
 def code_fingerprints(config: Config, callbacks: Sequence[Any]) -> dict[str, str]:
-    """By the name of each class that takes part in the learning."""
+    """By the name of each class that takes part in the learning, and of each module behind it."""
     references = [each for each in _classes(config) if not each.startswith("a2c_ppo_acktr.")]
     targets = {str(each): load_reference(each, "A plug-in") for each in references}
     targets |= {name_of(type(each)): type(each) for each in callbacks}
-    return {name: code_fingerprint(target, with_globals=True) for name, target in targets.items()}
+    found = {name: code_fingerprint(target, with_globals=True) for name, target in targets.items()}
+    homes = {str(getattr(target, "__module__", "")) for target in targets.values()}
+    found |= {name: each for name, each in helper_fingerprints(homes).items() if name not in homes}
+    return found | {"a2c_ppo_acktr": package_fingerprint("algo", "maths", "policy")}
 
 
 def warn_if_local(config: Config) -> None:

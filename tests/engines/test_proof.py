@@ -1,5 +1,6 @@
 """No edit to the readable code gets past the fused engine, and the stock code always does."""
 
+import copy
 import inspect
 import json
 import shutil
@@ -11,7 +12,7 @@ import pytest
 import torch
 from torch import nn
 
-from a2c_ppo_acktr import UsageError
+from a2c_ppo_acktr import Run, RunError, UsageError
 from a2c_ppo_acktr.algo import optimiser
 from a2c_ppo_acktr.algo.a2c import A2C
 from a2c_ppo_acktr.algo.ppo import PPO
@@ -22,7 +23,15 @@ from a2c_ppo_acktr.maths import moments, returns
 from a2c_ppo_acktr.maths.distributions import ActionDistribution
 from a2c_ppo_acktr.policy.normaliser import ObservationNormaliser
 from a2c_ppo_acktr.rollout import storage
-from tests.support.runs import ENVS, ROOT, run_python, tiny_flags, tiny_run, tiny_trainer
+from tests.support.runs import (
+    ENVS,
+    ROOT,
+    run_python,
+    tiny_config,
+    tiny_flags,
+    tiny_run,
+    tiny_trainer,
+)
 
 HYBRID = {"env_name": f"{ENVS}:nested", "critic_keys": ("secret",)}
 
@@ -193,3 +202,29 @@ def test_the_proof_neither_imports_torch_s_compiler_nor_spoils_it():
         "torch.optim.SGD([torch.ones(1)])\nprint(hasattr(sys.modules['torch._dynamo'], 'config'))"
     )
     assert run_python("-c", code).stdout.split() == ["fused", "False", "True"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda tower: tower[0].requires_grad_(False),
+        lambda tower: setattr(tower[0].weight, "data", tower[0].weight.data / 2),
+        lambda tower: setattr(tower[0], "weight", nn.Parameter(tower[0].weight.clone())),
+        lambda tower: tower.__setitem__(0, copy.deepcopy(tower[0])),
+    ],
+)
+def test_a_layer_that_is_frozen_or_replaced_later_is_not_trained_in_silence(change):
+    with (
+        pytest.raises(RunError, match=r"actor\.0.* was frozen or replaced"),
+        Run(tiny_config(engine="fused", log_dir="run")) as run,
+    ):
+        for _ in run:
+            change(run.policy.actor)
+
+
+def test_an_edit_that_only_a_target_kl_reaches_is_noticed(monkeypatch):
+    def doubled(result, algorithm, _):
+        return result[0] * (2 if algorithm.config.target_kl else 1), result[1]
+
+    monkeypatch.setattr(PPO, "loss", after(doubled)(PPO.loss))
+    assert why_unproven(unattached(target_kl=0.02))

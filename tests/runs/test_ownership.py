@@ -7,6 +7,7 @@ from pathlib import Path
 import gymnasium
 import pytest
 import torch
+from matplotlib.figure import Figure
 from stable_baselines3.common.monitor import Monitor
 from torch.utils.tensorboard import SummaryWriter
 
@@ -92,3 +93,12 @@ def test_what_only_looks_like_ours_outlasts_a_crash_clean_up_an_overwrite_and_pr
     tiny_run("run", overwrite=True, save_interval=1, keep_checkpoints=1)
     assert contents().keys() >= {*mine, events} and not contents().keys() & {*ours}
     assert f"{events} is another program's" in caplog.text
+
+
+def test_a_figure_saved_over_our_curve_is_kept():
+    tiny_run("run")
+    Figure().savefig("run/curve.png")
+    before = contents()
+    with pytest.raises(UsageError, match=r"curve\.png"):
+        tiny_run("run", overwrite=True)
+    assert contents() == before

@@ -91,7 +91,10 @@ def _stepping(algorithm: Algorithm, tapes: dict[str, Tape]) -> _Replacements:
         _rehearse(step, tapes, *largest)
     call = PaddedStep(step, eager, largest[0].shape[1]) if storage.spec.sparse_live else step
     epoch = algorithm.epoch
-    is_ours = getattr(epoch, "__func__", None) is Algorithm.epoch
+    is_ours = all(
+        getattr(getattr(algorithm, name), "__func__", None) is getattr(Algorithm, name)
+        for name in ("epoch", "minibatch_indices")
+    )
     is_checked = False
 
     def checked_step(sequences: Tensor, real: Tensor) -> Any:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from a2c_ppo_acktr.algo.optimiser import trainable
+from a2c_ppo_acktr.core.errors import RunError
 from a2c_ppo_acktr.engines.fused.arrays import BLOCK, Moments, Network, Rollout
 from a2c_ppo_acktr.maths.moments import RunningMeanStd
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
@@ -24,6 +25,29 @@ def named_views(flat: np.ndarray, policy: nn.Module) -> dict[str, Tensor]:
         name: piece.view_as(parameter)
         for (name, parameter), piece in zip(parameters.items(), pieces, strict=True)
     }
+
+
+class Binding:
+    """Notices when a policy stops being the network that the kernels train."""
+
+    def __init__(self, policy: ActorCritic) -> None:
+        # The modules' own tables: walking them anew would cost a short update several percent.
+        self._members = [
+            (f"{path}.{name}".lstrip("."), table, name, member)
+            for path, module in policy.named_modules()
+            for table in (module._modules, module._parameters)
+            for name, member in table.items()
+        ]
+        self._bound = [(name, each, each.data_ptr()) for name, each in trainable(policy).items()]
+
+    def check(self) -> None:
+        changed = [path for path, table, name, was in self._members if table.get(name) is not was]
+        changed += [n for n, p, at in self._bound if not p.requires_grad or p.data_ptr() != at]
+        if changed:
+            raise RunError(
+                f"The policy's {changed[0]} was frozen or replaced, which the fused engine cannot "
+                "follow. Change its values in place, with copy_() or mul_(), or use --engine torch."
+            )
 
 
 def bind_network(policy: ActorCritic) -> Network:

@@ -26,6 +26,7 @@ from a2c_ppo_acktr.engines.fused.arrays import (
     Objective,
 )
 from a2c_ppo_acktr.engines.fused.binding import (
+    Binding,
     aligned_zeros,
     bind_moments,
     bind_network,
@@ -203,6 +204,7 @@ class FusedUpdate:
             for name, flat in zip(moments, self.descent.moments, strict=True)
         }
         self.max_norm = config.max_grad_norm
+        self._binding = Binding(actor.policy)
 
     def epoch(self) -> Metrics:
         algorithm, actor = self._algorithm, self._actor
@@ -216,6 +218,7 @@ class FusedUpdate:
     def estimate_advantages(self, revalue: bool = False) -> None:
         config, actor, rollout = self._algorithm.config, self._actor, self._actor.rollout
         if not revalue:
+            self._binding.check()
             actor.scale_rows(len(rollout.advantages), len(rollout.values))
         actor.value_rows(len(rollout.values))
         if config.use_proper_time_limits:

@@ -60,7 +60,7 @@ class Trial:
             ppo_epoch=1 + original.config.recompute_advantages,
             num_mini_batch=3 - original.config.recompute_advantages,
             minibatch_size=None,
-            target_kl=None,
+            target_kl=original.config.target_kl and 1e9,  # set, but never reached
         )
         self.algorithm = type(original)(policy, self.storage, config, self._generator)
         self.actor: Actor = TorchActor(policy, self.storage, Tensor.numpy)

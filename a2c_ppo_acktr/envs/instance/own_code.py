@@ -1,7 +1,6 @@
 """Finds the user's code behind an environment, the data that it names, and what it draws from."""
 
 import dis
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from a2c_ppo_acktr.core.fingerprints import code_fingerprint
+from a2c_ppo_acktr.core.fingerprints import code_fingerprint, helper_fingerprints, is_installed
 from a2c_ppo_acktr.envs.instance.opaque import name_of
 from a2c_ppo_acktr.envs.instance.streams import NUMPY, RANDOM, RANDOM_CLASS, TORCH
 from a2c_ppo_acktr.envs.instance.table import BOOKKEEPING, Table
@@ -40,6 +39,7 @@ class OwnCode:
         self.definitions: dict[int, Any] = {}  # classes and functions
         self.sources: set[str] = set()
         self._data: dict[str, Any] = {}
+        self._late_imports: set[str] = set()  # inside functions, so maybe not yet made
         self._packages = {_package(_home(each)) for each in builders} - _STOCK
         self._packages -= sys.stdlib_module_names
         for each in builders:
@@ -66,7 +66,8 @@ class OwnCode:
             name = f"the code of {each.__qualname__ if is_script else each.__module__}"
             if is_script or name not in found:
                 found[name] = found.get(name, "") + code_fingerprint(each)
-        return found
+        late = helper_fingerprints(self._late_imports)
+        return {f"the code of {name}": digest for name, digest in late.items()} | found
 
     def _visit(self, name: str, value: Any) -> None:
         if isinstance(value, type | FunctionType):
@@ -130,6 +131,7 @@ class OwnCode:
         for first, *rest in _names(code):
             if first == "import":
                 self._note_source(ModuleType(rest[0]))
+                self._late_imports.add(rest[0])
             elif first in function.__globals__:
                 self._global(function.__globals__, first, rest)
 
@@ -176,7 +178,7 @@ def _is_installed(package: str) -> bool:
         return False
     module = sys.modules.get(package)
     file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
-    return f"-packages{os.sep}" in file or package in sys.stdlib_module_names
+    return is_installed(package, file)
 
 
 @cache

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from a2c_ppo_acktr.core.fingerprints import data_fingerprint
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import layers
 from a2c_ppo_acktr.envs.instance.own_code import OwnCode, is_stock
@@ -54,6 +55,7 @@ class Snapshot:
             "set_orders": set_orders(table),
             "attributes": attributes,
             "opaque": opaque[0] if opaque else None,
+            "wrapped": _wrapped_digest(core),
             "needs_replay": not saves_itself(core)
             or any(node.kind == "unchecked" for node in table.nodes.values()),
         }
@@ -91,6 +93,17 @@ class Snapshot:
             self.doubt = (
                 f"may iterate over the set {path:.80}, whose order cannot be restored. "
                 "Iterate over sorted(...) of it, or keep a list or a dict"
+            )
+        shared = code.table.nodes if code else {}
+        if path := next((path for path, x in shared.items() if x.kind == "unchecked"), None):
+            self.doubt = (
+                f"uses {path:.80} ({shared[path].text}), whose state cannot be read. "
+                "Keep that state in plain attributes of the environment"
+            )
+        if state.get("wrapped") not in (None, _wrapped_digest(core)):
+            self.doubt = (
+                f"was not put back by {type(core).__name__}.load_state_dict, which answers for "
+                "all that it wraps. Save that too, or remove the method and its state_dict"
             )
         return self._judge(saved, kept, repeated, after.nodes)
 
@@ -138,6 +151,12 @@ class Snapshot:
                 f"{_TAKE_CHARGE}"
             )
         return None
+
+
+def _wrapped_digest(core: Any) -> str | None:
+    """Of the attributes under a wrapper that saves itself."""
+    inner = layers(core)[1:] if saves_itself(core) else ()
+    return data_fingerprint(save_attributes(inner[0])[0]) if inner else None
 
 
 def _differing(

@@ -13,7 +13,7 @@ import a2c_ppo_acktr as a2c
 from a2c_ppo_acktr.engines.compiled import stand_in, support
 from a2c_ppo_acktr.training.build import check
 from tests.support.engines import assert_engines_agree, outcome
-from tests.support.runs import tiny_run
+from tests.support.runs import tiny_config, tiny_run
 
 pytestmark = pytest.mark.usefixtures("replayed")
 
@@ -235,3 +235,22 @@ def test_auto_goes_by_the_budget_and_the_compiler(monkeypatch, caplog):
 def test_a_resumed_run_keeps_its_engine():
     tiny_run("run", engine="compiled", **SMALL)
     assert a2c.resume("run", num_env_steps=512).engine == "compiled"
+
+
+class Prioritised(a2c.PPO):
+    weight = torch.zeros(())
+
+    def minibatch_indices(self):
+        for number, indices in enumerate(super().minibatch_indices()):
+            self.weight = torch.tensor(float(number))
+            yield indices
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        return loss * (1 + self.weight), metrics | {"weight": self.weight}
+
+
+def test_what_a_sampler_sets_between_steps_counts():
+    settings = SMALL | {"algo": Prioritised, "num_mini_batch": 4, "engine": "compiled"}
+    with a2c.Run(tiny_config(log_dir="run", **settings)) as run:
+        assert next(run).metrics["weight"] == 1.5
