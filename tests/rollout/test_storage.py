@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from a2c_ppo_acktr.algo.rewards import ReturnScaling
 from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, ObservationPart
 from a2c_ppo_acktr.engines.fused import statistics
-from a2c_ppo_acktr.engines.fused.arrays import bind_rollout
+from a2c_ppo_acktr.engines.fused.binding import bind_rollout
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.transport.device import link_to
 from a2c_ppo_acktr.transport.packet import Packet
