@@ -180,7 +180,7 @@ def test_the_flags_page_is_up_to_date():
 @pytest.mark.parametrize(
     ("flags", "hint"),
     [
-        ("--env-name Hopper-v2 --seed 3 --num-workers 0 --algo ppo", "--preset mujoco"),
+        ("--env-name Hopper-v2 --seed 3 --num-workers 0 --algo ppo", "--preset control"),
         ("--env-name ALE/Qbert-v5", "--preset atari"),
         ("--env-name Pendulum-v1 --log-dir here", "--preset classic"),
         ("--env-name Hopper-v5 --lr 1e-3", None),
