@@ -12,6 +12,7 @@ from rich.filesize import decimal
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+_CPU_INFO = Path("/proc/cpuinfo")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -50,14 +51,24 @@ def keep_freed_memory() -> None:
 
 
 def processor_name() -> str:
-    for line in _read(Path("/proc/cpuinfo")).splitlines():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    return _processor_facts().get("model name") or platform.processor() or platform.machine()
+
+
+def processor_model() -> str:
+    """The generation of an x86 processor, and of any other its architecture."""
+    facts = _processor_facts()
+    numbers = [f"{name} {facts[name]}" for name in ("cpu family", "model") if name in facts]
+    return ", ".join(numbers).removeprefix("cpu ") or platform.machine()
 
 
 def format_bytes(count: float) -> str:
     return decimal(round(count))
+
+
+def _processor_facts() -> dict[str, str]:
+    first = _read(_CPU_INFO).partition("\n\n")[0]
+    lines = (line.partition(":") for line in first.splitlines())
+    return {name.strip(): value.strip() for name, _, value in lines}
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

@@ -4,6 +4,7 @@ import dataclasses
 import platform
 import subprocess
 import sys
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
@@ -16,7 +17,7 @@ from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.files import read_json
-from a2c_ppo_acktr.core.machine import processor_name, usable_cores
+from a2c_ppo_acktr.core.machine import processor_model, processor_name, usable_cores
 from a2c_ppo_acktr.core.types import FORMAT_VERSION
 from a2c_ppo_acktr.runs.files import require_known_format, write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
@@ -109,11 +110,20 @@ def describe_hardware(device: str) -> dict[str, Any]:
         "platform": platform.platform(),
         "cpu": processor_name(),
         # Virtual machines give one name to processors that round differently.
+        "cpu_model": processor_model(),
         "cpu_instructions": torch.backends.cpu.get_cpu_capability(),
         "cores": usable_cores(),
         "memory_bytes": psutil.virtual_memory().total,
         "gpu": torch.cuda.get_device_name(device) if device.startswith("cuda") else None,
     }
+
+
+def machine_changes(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    """What may round otherwise in one process than in another, as far as both recorded it."""
+    old, new = (each.get("versions", {}) | each.get("hardware", {}) for each in (then, now))
+    for name in ("cpu", "cpu_model", "cpu_instructions", "gpu", *_PACKAGES):
+        if old.get(name) and new.get(name) and old[name] != new[name]:
+            yield f"{name} was {old[name]}, and is now {new[name]}"
 
 
 def _git_commit() -> str | None:

@@ -21,7 +21,13 @@ from a2c_ppo_acktr.runs.changes import (
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable_folders
-from a2c_ppo_acktr.runs.manifest import describe_process, new_manifest, read_manifest, stored_config
+from a2c_ppo_acktr.runs.manifest import (
+    describe_process,
+    machine_changes,
+    new_manifest,
+    read_manifest,
+    stored_config,
+)
 from a2c_ppo_acktr.runs.policies import checkpoint_sha256, saved_policy
 from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.training.callbacks import UserCallbacks
@@ -120,10 +126,12 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     config, changes = trainer.config, list_changes(trained, trainer.config)
     exact, restarted, reasons = announce_changes(trained, config, changes), None, []
     code = _own_code(config, session)
+    process = describe_process(config, trainer.collector.envs.workers)
     if saved:
         restarted = _restore(trainer, saved, planned.source)
         reasons = [*session.callbacks.load_state_dict(saved.get("callbacks", []))]
         reasons += [*_edits(saved.get("code", {}), code["code"]), *trainer.why_inexact()]
+        reasons += machine_changes(manifest, process)
         if session.callbacks.objects or manifest.get("driven_by_script"):
             reasons += [
                 f"{flag(name)} changes the metrics, which your loop or callback may act on"
@@ -140,7 +148,7 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     manifest["resumes"].append(
         {"env_steps": trainer.env_steps, "exact": exact and not restarted and not reasons}
         | {"changes": changes, "episodes_restarted": restarted, "inexact_because": reasons}
-        | describe_process(config, trainer.collector.envs.workers)
+        | process
         | code
     )
     write_json(folder.manifest, manifest)

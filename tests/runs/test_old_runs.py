@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from a2c_ppo_acktr import load_policy, resume
+from a2c_ppo_acktr.runs.manifest import machine_changes
 from tests.support.runs import ROOT, episodes, progress, read_json
 
 KEPT = ROOT / "tests" / "data" / "runs"
@@ -32,7 +33,10 @@ def test_it_resumes_to_where_it_went_then(name):
     before = episodes(name)
     assert read_json(Path(name, "summary.json"))["status"] == "interrupted"
     assert resume(name).status == "finished"
-    assert read_json(Path(name, "run.json"))["resumes"][-1]["exact"]
+    manifest = read_json(Path(name, "run.json"))
+    record = manifest["resumes"][-1]
+    assert record["inexact_because"] == list(machine_changes(manifest, record))
+    assert not record["changes"] and not record["episodes_restarted"]
     assert episodes(name)[: len(before)] == before
     np.testing.assert_allclose(episodes(name), EXPECTED[name]["episodes"], rtol=1e-4)
     assert float(progress(name)[-1]["value_loss"]) == pytest.approx(

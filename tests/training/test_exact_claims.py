@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import json
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from torch import nn
 
 from a2c_ppo_acktr import resume
-from a2c_ppo_acktr.core import fingerprints
+from a2c_ppo_acktr.core import fingerprints, machine
 from tests.support.runs import read_json, tiny_run
 from tests.support.unruly import Walk
 
@@ -46,6 +47,29 @@ def cut_run(**settings):
 
 def is_exact():
     return read_json("run/run.json")["resumes"][0]["exact"]
+
+
+@pytest.mark.parametrize(("family", "exact"), [(23, True), (25, False)])
+def test_another_generation_of_a_processor_is_named(monkeypatch, caplog, family, exact):
+    text = "processor\t: 0\ncpu family\t: {}\nmodel\t\t: 1\nmodel name\t: AMD EPYC\n\n"
+    monkeypatch.setattr(machine, "_CPU_INFO", Path("cpuinfo").absolute())
+    Path("cpuinfo").write_text(text.format(23))
+    cut_run()
+    Path("cpuinfo").write_text(text.format(family))
+    resume("run")
+    assert is_exact() == exact
+    assert ("was family 23, model 1, and is now family 25, model 1" in caplog.text) != exact
+
+
+@pytest.mark.parametrize(("package", "exact"), [("torch", False), ("a2c-ppo-acktr", True)])
+def test_another_version_of_a_library_that_computes_is_named(caplog, package, exact):
+    cut_run()
+    manifest = read_json("run/run.json")
+    manifest["versions"][package] = "0.1"
+    del manifest["hardware"]["cpu_model"]  # as in an older run
+    Path("run/run.json").write_text(json.dumps(manifest))
+    resume("run")
+    assert is_exact() == exact and (f"{package} was 0.1" in caplog.text) != exact
 
 
 def test_the_state_dict_of_a_torch_module_is_not_taken_for_the_environments():
