@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -57,10 +58,19 @@ def test_an_endless_game_is_cut_and_a_fast_one_skips_pictures(cli, painter):
     assert len(pictures("v.mp4")) == 11
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("name", ["v.mp4", "v.gif"])
-@pytest.mark.parametrize(("signal", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
-def test_a_signal_leaves_a_valid_video(cli, painter, name, signal, status):
-    assert cli("enjoy", painter, "--video", name, *quirk(signal))[0] == status
+@pytest.mark.parametrize(("sent", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_leaves_a_valid_video(cli, painter, name, sent, status):
+    assert cli("enjoy", painter, "--video", name, *quirk(sent))[0] == status
     assert len(pictures(name)) == 4
 
 
