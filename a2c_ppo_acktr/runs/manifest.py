@@ -118,7 +118,17 @@ def describe_hardware(device: str) -> dict[str, Any]:
     }
 
 
-def machine_changes(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+def machine_changes(manifest: dict[str, Any], env_steps: int, now: dict[str, Any]) -> list[str]:
+    """How this process differs from those whose training is in the checkpoint at ``env_steps``."""
+    changes: list[str] = []
+    for process in reversed([manifest, *manifest["resumes"]]):
+        if (began := process.get("env_steps", 0)) < env_steps:
+            changes += _differences(process, now)
+            env_steps = began
+    return list(dict.fromkeys(changes))
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     """What may round otherwise in one process than in another, as far as both recorded it."""
     old, new = (each.get("versions", {}) | each.get("hardware", {}) for each in (then, now))
     for name in ("cpu", "cpu_model", "cpu_instructions", "gpu", *_PACKAGES):

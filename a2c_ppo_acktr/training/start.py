@@ -131,7 +131,7 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
         restarted = _restore(trainer, saved, planned.source)
         reasons = [*session.callbacks.load_state_dict(saved.get("callbacks", []))]
         reasons += [*_edits(saved.get("code", {}), code["code"]), *trainer.why_inexact()]
-        reasons += machine_changes(manifest, process)
+        reasons += machine_changes(manifest, trainer.env_steps, process)
         if session.callbacks.objects or manifest.get("driven_by_script"):
             reasons += [
                 f"{flag(name)} changes the metrics, which your loop or callback may act on"

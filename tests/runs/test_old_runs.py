@@ -35,7 +35,7 @@ def test_it_resumes_to_where_it_went_then(name):
     assert resume(name).status == "finished"
     manifest = read_json(Path(name, "run.json"))
     record = manifest["resumes"][-1]
-    assert record["inexact_because"] == list(machine_changes(manifest, record))
+    assert record["inexact_because"] == machine_changes(manifest, record["env_steps"], record)
     assert not record["changes"] and not record["episodes_restarted"]
     assert episodes(name)[: len(before)] == before
     np.testing.assert_allclose(episodes(name), EXPECTED[name]["episodes"], rtol=1e-4)

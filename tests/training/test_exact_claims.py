@@ -12,6 +12,7 @@ from torch import nn
 
 from a2c_ppo_acktr import resume
 from a2c_ppo_acktr.core import fingerprints, machine
+from a2c_ppo_acktr.runs.manifest import machine_changes
 from tests.support.runs import read_json, tiny_run
 from tests.support.unruly import Walk
 
@@ -59,6 +60,23 @@ def test_another_generation_of_a_processor_is_named(monkeypatch, caplog, family,
     resume("run")
     assert is_exact() == exact
     assert ("was family 23, model 1, and is now family 25, model 1" in caplog.text) != exact
+
+
+@pytest.mark.parametrize(
+    ("resumes", "now", "others"),
+    [
+        ([(10, "b")], "a", ["b"]),  # there and back
+        ([(10, "b")], "b", ["a"]),
+        ([(0, "b")], "b", []),  # b began anew
+        ([(20, "b")], "a", []),  # b saved nothing
+        ([(15, "b"), (10, "a")], "a", []),  # what b saved was lost
+    ],
+)
+def test_a_resume_is_compared_with_the_machines_that_trained_its_checkpoint(resumes, now, others):
+    later = [{"env_steps": steps, "hardware": {"cpu": cpu}} for steps, cpu in resumes]
+    manifest = {"hardware": {"cpu": "a"}, "resumes": later}
+    changes = machine_changes(manifest, 20, {"hardware": {"cpu": now}})
+    assert changes == [f"cpu was {other}, and is now {now}" for other in others]
 
 
 @pytest.mark.parametrize(("package", "exact"), [("torch", False), ("a2c-ppo-acktr", True)])
