@@ -16,7 +16,7 @@ from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable
-from a2c_ppo_acktr.runs.manifest import read_manifest
+from a2c_ppo_acktr.runs.manifest import lasting_resumes, machine_facts, read_manifest
 from a2c_ppo_acktr.runs.policies import checkpoint_sha256
 from a2c_ppo_acktr.training.run import train_until
 
@@ -60,7 +60,7 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
     if out:
         _require_own_folder(RunFolder(out), folder)
     env_steps, sha256 = _target(folder)
-    resumes = _lasting_resumes(manifest, env_steps)
+    resumes = lasting_resumes(manifest, env_steps)
     stages = _stages(config, manifest["resumes"], resumes, env_steps)
     obstacles = [*_reasons(stages, settings), *_reasons_in([manifest, *resumes], config)]
     for reason in obstacles:
@@ -113,15 +113,6 @@ def _target(folder: RunFolder) -> tuple[int, str]:
     return env_steps, checkpoint_sha256(saved)
 
 
-def _lasting_resumes(manifest: dict[str, Any], env_steps: int) -> list[dict[str, Any]]:
-    """Not those whose work was lost, because the next began from the same checkpoint or before."""
-    lasting: list[dict[str, Any]] = []
-    for resume in reversed(manifest["resumes"]):
-        if resume["env_steps"] < (lasting[0]["env_steps"] if lasting else env_steps):
-            lasting.insert(0, resume)
-    return lasting
-
-
 def _stages(
     config: Config, resumes: list[dict[str, Any]], lasting: list[dict[str, Any]], env_steps: int
 ) -> list[_Stage]:
@@ -162,7 +153,7 @@ def _differences(processes: list[dict[str, Any]], again: dict[str, Any]) -> dict
     def facts(process: dict[str, Any]) -> dict[str, Any]:
         code = {"git_commit": process.get("git_commit")}
         code |= {f"code of {name}": digest for name, digest in process.get("code", {}).items()}
-        return dict(process.get("versions", {}) | process.get("hardware", {}) | code)
+        return machine_facts(process) | code
 
     now, earlier = facts(again), [facts(process) for process in processes]
     differences = {}

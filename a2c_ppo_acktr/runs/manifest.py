@@ -118,19 +118,31 @@ def describe_hardware(device: str) -> dict[str, Any]:
     }
 
 
+def lasting_resumes(manifest: dict[str, Any], env_steps: int) -> list[dict[str, Any]]:
+    """Not those whose work was lost, because the next began from the same checkpoint or before."""
+    lasting: list[dict[str, Any]] = []
+    for resume in reversed(manifest["resumes"]):
+        if resume["env_steps"] < (lasting[0]["env_steps"] if lasting else env_steps):
+            lasting.insert(0, resume)
+    return lasting
+
+
+def machine_facts(process: dict[str, Any]) -> dict[str, Any]:
+    return {**process.get("versions", {}), **process.get("hardware", {})}
+
+
 def machine_changes(manifest: dict[str, Any], env_steps: int, now: dict[str, Any]) -> list[str]:
     """How this process differs from those whose training is in the checkpoint at ``env_steps``."""
-    changes: list[str] = []
-    for process in reversed([manifest, *manifest["resumes"]]):
-        if (began := process.get("env_steps", 0)) < env_steps:
-            changes += _differences(process, now)
-            env_steps = began
+    resumes = lasting_resumes(manifest, env_steps)
+    first_lasted_until = resumes[0]["env_steps"] if resumes else env_steps
+    processes = [manifest, *resumes] if first_lasted_until else resumes
+    changes = (change for then in reversed(processes) for change in _differences(then, now))
     return list(dict.fromkeys(changes))
 
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     """What may round otherwise in one process than in another, as far as both recorded it."""
-    old, new = (each.get("versions", {}) | each.get("hardware", {}) for each in (then, now))
+    old, new = machine_facts(then), machine_facts(now)
     for name in ("cpu", "cpu_model", "cpu_instructions", "gpu", *_PACKAGES):
         if old.get(name) and new.get(name) and old[name] != new[name]:
             yield f"{name} was {old[name]}, and is now {new[name]}"
