@@ -11,9 +11,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from a2c_ppo_acktr.analysis import bootstrap
 from a2c_ppo_acktr.analysis.groups import Group, labels_in_order
-from a2c_ppo_acktr.analysis.page import PLAIN, Look, Page, line_styles
 from a2c_ppo_acktr.analysis.scores import Methods
 from a2c_ppo_acktr.analysis.series import Curve, expand_columns, group_curve
+from a2c_ppo_acktr.analysis.style import PLAIN, Look, Page, line_styles
 from a2c_ppo_acktr.core.errors import UsageError
 
 _X_LABELS = {"steps": "environment steps", "episodes": "episodes", "time": "wall time (s)"}

@@ -26,7 +26,7 @@ def _ppo(env_name: str, num_processes: int, num_steps: int, **settings: Any) -> 
 
 _SHORT = {"ppo_epoch": 4, "num_mini_batch": 4, "lr": 2.5e-4}
 _LONG = {"ppo_epoch": 10, "num_mini_batch": 32, "lr": 3e-4, "entropy_coef": 0}
-_OWN = {"algo": f"{__package__}.own_loss:Decayed", "activation": "elu", "layer_norm": True}
+_OWN = {"algo": f"{__package__}.user_loss:Decayed", "activation": "elu", "layer_norm": True}
 _W1 = _ppo("CartPole-v1", 8, 128, **_SHORT)
 _W3 = _ppo("HalfCheetah-v5", 16, 128, **_LONG)
 _W4 = _ppo("PongNoFrameskip-v4", 8, 128, **_SHORT, clip_param=0.1, cnn="nature")

@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from a2c_ppo_acktr.config.fields import flag, positive_integer, value_type
 from a2c_ppo_acktr.config.files import load_config, preset_names
-from a2c_ppo_acktr.config.foreign_names import hint_for
+from a2c_ppo_acktr.config.other_libraries import hint_for
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.config.sections import SECTIONS
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean

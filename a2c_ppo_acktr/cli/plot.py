@@ -61,7 +61,7 @@ def run(arguments: Namespace) -> int:
             raise UsageError(f"--{name} {low:g} {high:g}: give the lower limit first.")
     groups, names = chosen_groups(arguments)
     from a2c_ppo_acktr.analysis.figures import draw_curves, draw_profile
-    from a2c_ppo_acktr.analysis.page import Look, picture
+    from a2c_ppo_acktr.analysis.style import Look, picture
 
     given = {name: value for name, value in vars(arguments).items() if name in Look._fields}
     look = Look(**given, run_counts=not arguments.no_run_counts, names=names)

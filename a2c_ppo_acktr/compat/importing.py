@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from a2c_ppo_acktr.compat.foreign import ForeignPolicy, Misfit
+from a2c_ppo_acktr.compat.formats import ForeignPolicy, Misfit
 from a2c_ppo_acktr.compat.sb3.files import is_model
 from a2c_ppo_acktr.compat.sb3.network import read_sb3
 from a2c_ppo_acktr.compat.upstream import read_upstream

@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.compat.foreign import Misfit, Translation, as_choices, reading
+from a2c_ppo_acktr.compat.formats import Misfit, Translation, as_choices, reading
 from a2c_ppo_acktr.compat.unpickler import Stub, as_array, as_tensor, unpickle_torch
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import GroupSpec

@@ -13,7 +13,7 @@ import tomli_w
 
 from a2c_ppo_acktr.config.algorithms import load_traits
 from a2c_ppo_acktr.config.fields import checked, is_unset
-from a2c_ppo_acktr.config.foreign_names import hint_for
+from a2c_ppo_acktr.config.other_libraries import hint_for
 from a2c_ppo_acktr.config.schema import Config, settings_of, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 from a2c_ppo_acktr.core.files import read_text

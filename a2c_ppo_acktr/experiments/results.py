@@ -68,7 +68,7 @@ def _row(trial: Trial, run: Run | None, infos: Iterable[str]) -> dict[str, Any]:
 
 def _pictures(groups: list[Group]) -> dict[str, bytes]:
     from a2c_ppo_acktr.analysis.figures import draw_curves, draw_profile
-    from a2c_ppo_acktr.analysis.page import picture
+    from a2c_ppo_acktr.analysis.style import picture
 
     methods = by_method(score_groups(groups, "training"))
     figures = {"curves": draw_curves(groups)} if methods else {}

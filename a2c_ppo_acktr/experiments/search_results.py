@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from a2c_ppo_acktr.analysis.formats import render, to_csv
-from a2c_ppo_acktr.analysis.page import COLOURS, Look, Page, Style, picture
 from a2c_ppo_acktr.analysis.report import Column, Report, Row, Section
 from a2c_ppo_acktr.analysis.settings import show_setting
+from a2c_ppo_acktr.analysis.style import COLOURS, Look, Page, Style, picture
 from a2c_ppo_acktr.core.errors import eprint
 from a2c_ppo_acktr.experiments.grid import folder_name
 from a2c_ppo_acktr.experiments.search import Search

@@ -23,7 +23,7 @@ from a2c_ppo_acktr.policy.encoders import build_encoder
 from a2c_ppo_acktr.policy.layers import HIDDEN_GAIN, mlp
 from a2c_ppo_acktr.policy.normaliser import ObservationNormaliser
 from a2c_ppo_acktr.policy.recurrent import RecurrentCore
-from a2c_ppo_acktr.policy.trial import try_out
+from a2c_ppo_acktr.policy.validate import try_out
 
 _QUIET_GAIN = 0.01  # so that every option starts about equally likely, and every state's spread
 _LOG_STD_OFFSETS = (-5, 2)  # how far state-std may move a state's from ``log_std``

@@ -13,8 +13,8 @@ from PIL import Image
 from a2c_ppo_acktr.analysis import fonts
 from a2c_ppo_acktr.analysis.figures import draw_curves
 from a2c_ppo_acktr.analysis.groups import group_runs
-from a2c_ppo_acktr.analysis.page import Look
 from a2c_ppo_acktr.analysis.runs import find_runs
+from a2c_ppo_acktr.analysis.style import Look
 from tests.analysis.folders import seeds
 
 ALL = ("a", "b", "c", "--labels", "a", "b", "c")

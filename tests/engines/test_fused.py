@@ -147,7 +147,7 @@ def test_auto_picks_it_for_an_mlp_and_says_why_not_otherwise(caplog):
         ({"weight_decay": 0.1}, "--weight-decay"),
         ({"optimiser": "muon"}, "--optimiser"),
         ({"optimiser": "rmsprop"}, "--optimiser"),
-        ({"algo": "a2c_ppo_acktr.bench.own_loss:Decayed"}, "your own --algo"),
+        ({"algo": "a2c_ppo_acktr.bench.user_loss:Decayed"}, "your own --algo"),
     ],
 )
 def test_asking_for_it_where_it_cannot_run_is_refused(settings, reason):

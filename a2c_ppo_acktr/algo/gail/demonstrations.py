@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from a2c_ppo_acktr.algo.gail import foreign
+from a2c_ppo_acktr.algo.gail import formats
 from a2c_ppo_acktr.algo.gail.recorded import mismatch, read_recording
 from a2c_ppo_acktr.config.views import GailConfig
 from a2c_ppo_acktr.core.errors import UsageError, warn
@@ -69,18 +69,18 @@ def _locate(config: GailConfig) -> Path | str:
 
 
 def _read(source: Path | str, spec: GroupSpec, config: GailConfig) -> Iterable[Trajectory]:
-    raw: Iterable[foreign.RawEpisode]
+    raw: Iterable[formats.RawEpisode]
     if isinstance(source, str) or source.is_dir():
-        raw = foreign.minari_episodes(source)
+        raw = formats.minari_episodes(source)
     elif _is_hdf5(source):
-        raw = foreign.hdf5_episodes(source)
+        raw = formats.hdf5_episodes(source)
     else:
         data = load_plain(source)
         if "format_version" in data:
             return read_recording(data, source, spec, config.env_name)
-        raw = foreign.padded_episodes(data, source)
+        raw = formats.padded_episodes(data, source)
     with_steps = (each for each in raw if len(each.rewards))
-    return (foreign.encode_episode(each, spec, config.critic_keys, source) for each in with_steps)
+    return (formats.encode_episode(each, spec, config.critic_keys, source) for each in with_steps)
 
 
 def _is_hdf5(path: Path) -> bool:

@@ -17,7 +17,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.compat.foreign import reading
+from a2c_ppo_acktr.compat.formats import reading
 from a2c_ppo_acktr.compat.unpickler import (
     Stub,
     as_array,

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.compat.foreign import Misfit
+from a2c_ppo_acktr.compat.formats import Misfit
 from a2c_ppo_acktr.compat.sb3.files import Model, Moments, Statistics
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import GroupSpec, ObservationPart

@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.compat.foreign import Misfit, Translation, as_choices
+from a2c_ppo_acktr.compat.formats import Misfit, Translation, as_choices
 from a2c_ppo_acktr.compat.sb3.files import Model, Statistics, read_model, read_statistics
 from a2c_ppo_acktr.compat.sb3.inputs import Input, Inputs, is_image, match_inputs, same_choices
 from a2c_ppo_acktr.core.errors import UsageError, warn

@@ -11,9 +11,9 @@ from gymnasium.wrappers import OrderEnforcing
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import layers
 from a2c_ppo_acktr.envs.calls import Request
-from a2c_ppo_acktr.envs.instance.own_code import OwnCode
 from a2c_ppo_acktr.envs.instance.snapshot import Snapshot
 from a2c_ppo_acktr.envs.instance.streams import NUMPY, RANDOM, Streams
+from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.plain_data import decode, encode
 from a2c_ppo_acktr.envs.snapshot import GameLog, finish_restoring, save_game
 
@@ -46,7 +46,7 @@ class Instance:
             if type(layer) is OrderEnforcing:
                 layer.__class__ = _InOrder
         self.snapshot = None if is_stock else Snapshot(self.env)
-        self.code: Callable[[], OwnCode | None] = lambda: None  # and what it shares with others
+        self.code: Callable[[], UserCode | None] = lambda: None  # and what it shares with others
         self.doubt: str | None = None
         self._reset = self.isolated(self.env.reset)
         self._origin: tuple[Any, ...] | None = None  # of the streams, when this game began

@@ -8,10 +8,10 @@ from typing import Any
 from a2c_ppo_acktr.core.fingerprints import data_fingerprint
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import layers
-from a2c_ppo_acktr.envs.instance.own_code import OwnCode, is_stock
 from a2c_ppo_acktr.envs.instance.restore import Restorer
 from a2c_ppo_acktr.envs.instance.set_order import reordered, set_orders
 from a2c_ppo_acktr.envs.instance.table import Node, Table
+from a2c_ppo_acktr.envs.instance.user_code import UserCode, is_stock
 from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored, encode
 from a2c_ppo_acktr.envs.snapshot import finish_restoring, save_attributes, saves_itself
 
@@ -31,17 +31,17 @@ class Snapshot:
         self._replaced: Any = None  # kept alive, since their finalisers may close what lives on
         self.doubt: str | None = None  # why the latest restore may not have been exact
 
-    def start(self, code: OwnCode | None = None) -> None:
+    def start(self, code: UserCode | None = None) -> None:
         """Call after a seeded reset. The first tells constants from state."""
         if self._start is None:
             self._start = self.table(code).nodes
 
-    def table(self, code: OwnCode | None = None) -> Table:
+    def table(self, code: UserCode | None = None) -> Table:
         named, core = self._layers()
         walked = list(named)[: next((i for i, x in enumerate(named.values()) if x is core), None)]
         return Table({name: named[name] for name in walked}, code.table if code else None, named)
 
-    def save(self, code: OwnCode | None = None) -> State:
+    def save(self, code: UserCode | None = None) -> State:
         table, start, core = self.table(code), self._start or {}, self._layers()[1]
         changed = _differing(table.nodes, start)
         bulk = {}
@@ -61,7 +61,7 @@ class Snapshot:
         }
 
     def restore(
-        self, state: State, repeated: bool, code: OwnCode | None = None, same_view: bool = False
+        self, state: State, repeated: bool, code: UserCode | None = None, same_view: bool = False
     ) -> str | None:
         """``repeated`` says that a replay has led to the saved observation and score.
 

@@ -21,7 +21,7 @@ from a2c_ppo_acktr.envs.pettingzoo.stepper import Worlds, WorldStepper
 from a2c_ppo_acktr.envs.pettingzoo.world import begin_round, stats_width
 from a2c_ppo_acktr.envs.pool.layout import plan_workers
 from a2c_ppo_acktr.envs.pool.pool import Pool
-from a2c_ppo_acktr.envs.single.habits import Course, Examination
+from a2c_ppo_acktr.envs.single.repeatability import Course, Examination
 
 
 class WorldPool(Pool):

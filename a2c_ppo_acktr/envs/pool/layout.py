@@ -6,7 +6,7 @@ from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.envs.pool.spawning import CannotTravel, pack
-from a2c_ppo_acktr.envs.single.habits import Examination
+from a2c_ppo_acktr.envs.single.repeatability import Examination
 
 _WORTH_A_PROCESS = 30e-6  # seconds of stepping per round; less is lost in the hand-over
 _FEW_CORES = 4

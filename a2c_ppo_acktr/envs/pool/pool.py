@@ -38,8 +38,8 @@ class Pool(CheckedBatch):
         timeout: float = 0.0,
     ) -> None:
         self.workers = layout.workers
-        self._name, self._habits = work.factory.name, work.factory.habits
-        self._unrepeatable, self._has_warned = self._habits.why_unrepeatable, False
+        self._name, self._repeatability = work.factory.name, work.factory.repeatability
+        self._unrepeatable, self._has_warned = self._repeatability.why_unrepeatable, False
         self._doubts: list[str | None] = []  # about the latest restore
         columns = even_slices(work.count, lanes)
         counts = [lane.stop - lane.start for lane in columns]
@@ -78,7 +78,7 @@ class Pool(CheckedBatch):
         self._healthy = True
         self._own_steppers = self._own.steppers if self._own else {}
         self._plans, self._memory, self._crowding = plans[: self.workers], memory, Crowding(memory)
-        may_move = self.workers and layout.learner_steps and self._habits.is_stock
+        may_move = self.workers and layout.learner_steps and self._repeatability.is_stock
         self._until_check = _CHECK_EVERY if may_move else math.inf
         self._assign_lanes()
         atexit.register(self.close)  # Python would otherwise wait for the workers for ever
@@ -170,7 +170,7 @@ class Pool(CheckedBatch):
         self.calls.compact(keep=max(len(state["calls_at"]) for state in states))
         return {
             "slots": states,
-            "fingerprints": self._habits.fingerprints,
+            "fingerprints": self._repeatability.fingerprints,
             "unrepeatable": self.why_unrepeatable(),
         }
 
@@ -178,7 +178,7 @@ class Pool(CheckedBatch):
         self._doubts = []
         if reason := first(self._call_all("restore", dict(enumerate(state["slots"])), self.calls)):
             return reason
-        now, then = self._habits.fingerprints, state.get("fingerprints", {})
+        now, then = self._repeatability.fingerprints, state.get("fingerprints", {})
         if edited := [name for name in then if now.get(name, then[name]) != then[name]]:
             self._doubts.append(f"{', '.join(edited[:3])} has changed since the run was saved")
         self._doubts.append(first(self._call_all("doubt")))

@@ -12,9 +12,9 @@ from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.calls import Failure, Request
 from a2c_ppo_acktr.envs.faults import COLLISION, Heartbeat, close_env, env_error
 from a2c_ppo_acktr.envs.instance.instance import Instance
-from a2c_ppo_acktr.envs.instance.own_code import OwnCode
+from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.single.habits import why_shared
+from a2c_ppo_acktr.envs.single.repeatability import why_shared
 
 Calls = Sequence[Request | None]
 
@@ -121,11 +121,11 @@ class BaseStepper(ABC):
         # After a restart of its episodes a run has other seeds than its settings give.
         return self._save_game(row) | {"slot_seed": self._seeds[row]}
 
-    def _find_code(self) -> OwnCode:
-        return self._factory.own_code(self._instances[0].env)
+    def _find_code(self) -> UserCode:
+        return self._factory.user_code(self._instances[0].env)
 
     def _note_shared(self) -> None:
-        if self._shared is None and not self._factory.habits.is_stock:
+        if self._shared is None and not self._factory.repeatability.is_stock:
             self._shared = self._find_code().table.digests()
 
     def _env_error(self, error: BaseException) -> EnvError:

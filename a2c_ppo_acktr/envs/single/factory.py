@@ -19,7 +19,7 @@ from a2c_ppo_acktr.core.plugins import given_object, import_user_module, is_loca
 from a2c_ppo_acktr.envs.base import Env, layers
 from a2c_ppo_acktr.envs.faults import explaining_failure
 from a2c_ppo_acktr.envs.instance.instance import Instance
-from a2c_ppo_acktr.envs.instance.own_code import OwnCode
+from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.robot_simulators import ROBOT_SIMULATORS
 from a2c_ppo_acktr.envs.single import legacy_gym
 from a2c_ppo_acktr.envs.single.families import (
@@ -35,7 +35,7 @@ from a2c_ppo_acktr.envs.single.simulators import route_mujoco_warnings
 _NEAR_ENOUGH = 0.9  # a likeness to a known id that makes importing more families pointless
 
 
-class Habits(NamedTuple):
+class Repeatability(NamedTuple):
     """What a probe has learned of an environment's code."""
 
     is_stock: bool = False  # none of it is the user's
@@ -57,7 +57,7 @@ class EnvFactory:
     atari: bool = False
     index_kwarg: str | None = None
     first_index: int = 0
-    habits: Habits = Habits()  # noqa: RUF009 - a tuple
+    repeatability: Repeatability = Repeatability()  # noqa: RUF009 - a tuple
 
     def keywords(self, number: int = 0) -> dict[str, Any]:
         """The arguments of the copy with this number in its batch."""
@@ -73,12 +73,17 @@ class EnvFactory:
         return env
 
     def instance(self, number: int, seed: int) -> Instance:
-        return Instance(partial(self.make, number), seed, self.habits.sources, self.habits.is_stock)
+        return Instance(
+            partial(self.make, number),
+            seed,
+            self.repeatability.sources,
+            self.repeatability.is_stock,
+        )
 
-    def own_code(self, env: Any = None) -> OwnCode:
+    def user_code(self, env: Any = None) -> UserCode:
         """``env`` is one that it has made, whose classes may not show in the entry point."""
         classes = [] if env is None else map(type, layers(env))
-        return OwnCode([self.entry_point, *self.wrappers, *classes], self.kwargs)
+        return UserCode([self.entry_point, *self.wrappers, *classes], self.kwargs)
 
     def make_or_explain(self, **extra_kwargs: Any) -> Env:
         """Build the first instance. If that fails, the cause is in what the user asked for."""

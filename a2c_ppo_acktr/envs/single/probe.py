@@ -14,7 +14,7 @@ from a2c_ppo_acktr.envs.instance.instance import Instance
 from a2c_ppo_acktr.envs.instance.streams import TORCH, global_states
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.single.habits import Course, Examination
+from a2c_ppo_acktr.envs.single.repeatability import Course, Examination
 from a2c_ppo_acktr.envs.single.stepper import Stepper, mask_method
 from a2c_ppo_acktr.transport.packet import Packet
 

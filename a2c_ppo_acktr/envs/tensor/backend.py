@@ -21,10 +21,9 @@ from a2c_ppo_acktr.envs.faults import (
     refuse_kwargs,
 )
 from a2c_ppo_acktr.envs.infos import info_keys
-from a2c_ppo_acktr.envs.instance.own_code import OwnCode
 from a2c_ppo_acktr.envs.instance.streams import RANDOM, TORCH, Streams
+from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.observations import ObservationCodec
-from a2c_ppo_acktr.envs.own_batch import OwnBatch
 from a2c_ppo_acktr.envs.refusals import refuse_index
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
@@ -34,6 +33,7 @@ from a2c_ppo_acktr.envs.tensor.generators import DefaultGenerators
 from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
 from a2c_ppo_acktr.envs.tensor.robots.lookup import PRIVILEGED, robot_entry_point
 from a2c_ppo_acktr.envs.tensor.writer import unpacked
+from a2c_ppo_acktr.envs.user_batch import UserBatch
 from a2c_ppo_acktr.transport.device import DevicePacket
 
 _LookUp = Callable[[EnvConfig], tuple[str, Callable[..., TensorEnv]]]  # a name, and its builder
@@ -51,7 +51,7 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
     refuse_index(config)
     name, entry_point = look_up(config)
 
-    code = OwnCode([entry_point], config.env_kwargs)
+    code = UserCode([entry_point], config.env_kwargs)
     # A library's code is not read, and robot simulators seed every generator.
     sources = frozenset(code.sources - {TORCH} | ({RANDOM} if "/" in name else set()))
     is_stock = not (code.definitions or ":" in name or "/" in name)
@@ -70,7 +70,7 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
         packet = DevicePacket(spec, torch.device(device), name)
         env = unopened.pop() if close_unopened.detach() else build()
         builders = [entry_point, *map(type, layers(getattr(env, "task", env)))]
-        own = None if is_stock else OwnBatch(builders, config.env_kwargs, sources)
+        own = None if is_stock else UserBatch(builders, config.env_kwargs, sources)
         return TensorBatch(env, spec, packet, config, seed, own)
 
     unopened = [build()]

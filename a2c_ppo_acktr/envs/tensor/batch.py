@@ -20,12 +20,12 @@ from a2c_ppo_acktr.envs.faults import (
     Watchdog,
     close_env,
 )
-from a2c_ppo_acktr.envs.own_batch import OwnBatch
 from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored
 from a2c_ppo_acktr.envs.tensor.codecs import action_decoder
 from a2c_ppo_acktr.envs.tensor.generators import DefaultGenerators
 from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
 from a2c_ppo_acktr.envs.tensor.writer import TensorWriter
+from a2c_ppo_acktr.envs.user_batch import UserBatch
 from a2c_ppo_acktr.transport.device import DevicePacket
 
 
@@ -37,7 +37,7 @@ class TensorBatch(CheckedBatch):
         packet: DevicePacket,
         config: EnvConfig,
         seed: int,
-        own: OwnBatch | None,
+        own: UserBatch | None,
     ) -> None:
         super().__init__(spec, [packet])
         self.env: Any = env

@@ -19,8 +19,8 @@ from a2c_ppo_acktr.core.plugins import given_object, import_user_module, load_re
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import explaining_failure, probing, refuse_kwargs
-from a2c_ppo_acktr.envs.instance.own_code import OwnCode
 from a2c_ppo_acktr.envs.instance.streams import global_states, sources_used_since
+from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.refusals import refuse_index
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import describe
@@ -32,7 +32,7 @@ from a2c_ppo_acktr.envs.vector.gymnasium_driver import (
     seeded_reset,
 )
 from a2c_ppo_acktr.envs.vector.members import guard_members, make_in_worker
-from a2c_ppo_acktr.envs.vector.own_driver import OwnDriver, builders_of
+from a2c_ppo_acktr.envs.vector.user_driver import UserDriver, builders_of
 
 _Builder = Callable[[range], Any]  # from a lane's slots to its vector environment
 _MODES = ("sync", "async", "vector_entry_point")
@@ -64,7 +64,7 @@ def make_vector(config: EnvConfig) -> VectorBackend:
 
     def open_driver(context: LaneContext) -> GymnasiumDriver:
         if sources is not None:
-            return OwnDriver(build, factory, sources, context)
+            return UserDriver(build, factory, sources, context)
         return GymnasiumDriver(build(context.slots), factory.name, context)
 
     backend = VectorBackend(factory, spec, open_driver).logging(config)
@@ -178,7 +178,7 @@ def _probe(
     """
     with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
         env = build(range(1))
-    code, before = OwnCode(builders_of(factory, env), factory.kwargs), global_states()
+    code, before = UserCode(builders_of(factory, env), factory.kwargs), global_states()
     try:
         with probing(factory.name, config.env_timeout) as heartbeat:
             guard_members(env, factory.name, range(1), heartbeat)

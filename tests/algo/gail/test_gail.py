@@ -12,7 +12,7 @@ from minari.data_collector import EpisodeBuffer
 
 from a2c_ppo_acktr import UsageError, load_policy, resume
 from a2c_ppo_acktr.algo.gail.demonstrations import load_demonstrations
-from a2c_ppo_acktr.algo.gail.foreign import minari_episodes
+from a2c_ppo_acktr.algo.gail.formats import minari_episodes
 from a2c_ppo_acktr.algo.gail.reward import imitation_reward
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.backends import make_envs

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from a2c_ppo_acktr.core.types import State
-from a2c_ppo_acktr.envs.instance.own_code import OwnCode
 from a2c_ppo_acktr.envs.instance.streams import NUMPY, RANDOM, Streams
+from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.plain_data import decode, encode
 
 
-class OwnBatch:
+class UserBatch:
     """Gives it global generators of its own, and notices what no checkpoint of it can hold.
 
     ``builders`` are its entry point, its wrappers and the classes of what they made.
@@ -28,8 +28,8 @@ class OwnBatch:
         self.call: Callable[..., Any] = self._streams.call
         self.doubt: str | None = None  # why the latest restore may not have been exact
 
-    def code(self) -> OwnCode:
-        return OwnCode(self._builders, self._kwargs)
+    def code(self) -> UserCode:
+        return UserCode(self._builders, self._kwargs)
 
     def seed(self, seed: int) -> None:
         self._streams.seed(seed)

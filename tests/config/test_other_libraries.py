@@ -4,7 +4,7 @@ import re
 import pytest
 
 from a2c_ppo_acktr import Config, UsageError, load_config
-from a2c_ppo_acktr.config.foreign_names import OURS
+from a2c_ppo_acktr.config.other_libraries import OURS
 
 
 def test_their_names_get_ours(cli):

@@ -11,9 +11,9 @@ from typing import Generic, NamedTuple, TypeVar
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.envs.faults import Heartbeat, explaining_failure, probing
 from a2c_ppo_acktr.envs.instance.instance import Instance
-from a2c_ppo_acktr.envs.instance.own_code import is_stock
 from a2c_ppo_acktr.envs.instance.streams import NUMPY, global_states, sources_used_since
-from a2c_ppo_acktr.envs.single.factory import EnvFactory, Habits
+from a2c_ppo_acktr.envs.instance.user_code import is_stock
+from a2c_ppo_acktr.envs.single.factory import EnvFactory, Repeatability
 
 _STEPS = 8
 _STEP_SECONDS = 0.05  # for all of them
@@ -25,7 +25,7 @@ Course = Iterator[tuple[float, bytes]]  # the seconds and the records of a reset
 
 
 class _Trial(NamedTuple):
-    habits: Habits
+    repeatability: Repeatability
     seconds: list[float]
     records: list[bytes]
     shared: dict[str, str]  # digests of what the copies share, afterwards
@@ -44,33 +44,43 @@ class Examination(Generic[_Factory, _Spec]):
     spec: _Spec = dataclasses.field(init=False)
 
     def run(self, timed: bool, workers: int | None, compare: bool = True) -> float | None:
-        """Set ``spec`` and the factory's habits. If ``timed``, return the seconds of a step.
+        """Set ``spec`` and the factory's repeatability. If ``timed``, return the seconds of a step.
 
         Workers that the user asked for are there to take the crashes, so then it takes no step.
         """
-        code, module = self.factory.own_code(), self.factory.name.rpartition(":")[0]
+        code, module = self.factory.user_code(), self.factory.name.rpartition(":")[0]
         is_own = bool(code.definitions or (module and not is_stock(module)))
-        guess = Habits(not is_own, frozenset(code.sources))
+        guess = Repeatability(not is_own, frozenset(code.sources))
         self._adopt(guess)
         steps = _STEPS if timed or (compare and is_own and not workers) else 0
         first = reference = self._try(steps, must_work=timed)
-        self._adopt(habits := first.habits)
-        if compare and first.is_worth_repeating and (habits.sources or not habits.is_stock):
+        self._adopt(repeatability := first.repeatability)
+        if (
+            compare
+            and first.is_worth_repeating
+            and (repeatability.sources or not repeatability.is_stock)
+        ):
             steps = max(len(first.records) - 1, 0)
-            if habits.sources - guess.sources - {NUMPY} or guess.is_stock:
+            if repeatability.sources - guess.sources - {NUMPY} or guess.is_stock:
                 reference = self._try(steps)
-            self._adopt(habits._replace(why_unrepeatable=self._fault(reference, self._try(steps))))
+            self._adopt(
+                repeatability._replace(why_unrepeatable=self._fault(reference, self._try(steps)))
+            )
         return statistics.median(first.seconds[1:]) if timed else None
 
-    def _adopt(self, habits: Habits) -> None:
-        self.factory = dataclasses.replace(self.factory, habits=habits)
+    def _adopt(self, repeatability: Repeatability) -> None:
+        self.factory = dataclasses.replace(self.factory, repeatability=repeatability)
 
     def _try(self, steps: int, must_work: bool = False) -> _Trial:
-        factory, habits, started = self.factory, self.factory.habits, time.perf_counter()
+        factory, repeatability, started = (
+            self.factory,
+            self.factory.repeatability,
+            time.perf_counter(),
+        )
         before, is_first = global_states(), not hasattr(self, "spec")
         with explaining_failure(factory.name, factory.keywords()):
             instance = factory.instance(0, seed=0)
-        if habits.is_stock:  # what its imports draw is no matter
+        if repeatability.is_stock:  # what its imports draw is no matter
             before = global_states()
         seconds, records, has_failed = [], [], False
         with (
@@ -81,8 +91,8 @@ class Examination(Generic[_Factory, _Spec]):
                 self.spec = self.describe(factory, instance)
             else:
                 instance.reset(0)
-            code = factory.own_code(instance.env)
-            is_own = bool(code.definitions) or not habits.is_stock
+            code = factory.user_code(instance.env)
+            is_own = bool(code.definitions) or not repeatability.is_stock
             fingerprints = code.fingerprints() if is_own and is_first else {}
             course = self.play(factory, self.spec, instance, heartbeat)
             try:
@@ -97,14 +107,14 @@ class Examination(Generic[_Factory, _Spec]):
                 has_failed = True  # the run will come to it, and say where
             if instance.snapshot:
                 code.follow(instance.snapshot.table(code))
-        sources = habits.sources | code.sources | sources_used_since(before)
+        sources = repeatability.sources | code.sources | sources_used_since(before)
         if instance.streams and instance.streams.has_drawn_from_numpy():
             sources |= {NUMPY}
         return _Trial(
-            Habits(not is_own, sources, fingerprints),
+            Repeatability(not is_own, sources, fingerprints),
             seconds,
             records,
-            factory.own_code(instance.env).table.digests() if is_own else {},
+            factory.user_code(instance.env).table.digests() if is_own else {},
             not has_failed and time.perf_counter() - started < _TOO_SLOW_TO_REPEAT,
         )
 

@@ -30,7 +30,7 @@ def is_stock(module: str) -> bool:
     return _package(module) in _STOCK
 
 
-class OwnCode:
+class UserCode:
     """Every copy of the environment in a process shares what ``table`` describes."""
 
     def __init__(self, builders: Iterable[Any], kwargs: Mapping[str, Any]) -> None:

@@ -10,8 +10,8 @@ from a2c_ppo_acktr.envs.base import layers
 from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.instance.snapshot import Snapshot
 from a2c_ppo_acktr.envs.instance.streams import Streams
-from a2c_ppo_acktr.envs.own_batch import OwnBatch
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
+from a2c_ppo_acktr.envs.user_batch import UserBatch
 from a2c_ppo_acktr.envs.vector.batch import LaneContext
 from a2c_ppo_acktr.envs.vector.gymnasium_driver import GymnasiumDriver
 from a2c_ppo_acktr.envs.vector.state import restore_vector, save_vector
@@ -24,7 +24,7 @@ def builders_of(factory: EnvFactory, env: Any) -> list[Any]:
     return [factory.entry_point, *factory.wrappers, *classes]
 
 
-class OwnDriver(GymnasiumDriver):
+class UserDriver(GymnasiumDriver):
     """Each lane has global generators of its own, and a restore is checked."""
 
     def __init__(
@@ -35,7 +35,7 @@ class OwnDriver(GymnasiumDriver):
         context: LaneContext,
     ) -> None:
         env = Streams(context.seeds[0], frozenset(sources)).call(build, context.slots)
-        self._own = OwnBatch(builders_of(factory, env), factory.kwargs, sources)
+        self._own = UserBatch(builders_of(factory, env), factory.kwargs, sources)
         super().__init__(env, factory.name, context)
         self._is_async = isinstance(env.unwrapped, AsyncVectorEnv)
         self._snapshots = [] if self._is_async else list(map(Snapshot, self.members or [env]))
