@@ -35,7 +35,7 @@ def command(flags: str) -> Callable[[Path, int], None]:
 
 
 SCENARIOS = {
-    "fused": command("--engine fused"),
+    "compiled": command("--engine compiled"),
     "torch": command("--engine torch --eval-interval 7 --eval-episodes 2"),
     "handles": command("--env-name stateful_envs:Connected"),
     "containers": command("--env-name stateful_envs:Curious"),
@@ -48,13 +48,12 @@ SCENARIOS = {
     "surrogate": command("--algo examples.surrogate:Rollback --engine torch"),
     "rnd": command("--env-name MountainCar-v0 --reward-transform examples.rnd:RND"),
     "ppg": command('--algo examples.ppg:Phasic --algo-kwargs {"interval":3} --engine torch'),
-    "compiled": command("--engine compiled"),
 }
 
 
 def warm_up(folder: Path) -> None:
     """Only with what is installed: each life imports the user's own modules anew."""
-    for engine in ("torch", "fused"):
+    for engine in ("torch", "compiled"):
         with redirect_stdout(io.StringIO()):
             train(["--engine", engine, "--num-env-steps", "160", "--quiet"], folder / engine, 0)
 

@@ -24,7 +24,7 @@ def add_arguments(parser: Parser) -> None:
     add("--repeats", type=count, default=7, metavar="N", help=f"rounds {default}")
     add("--num-workers", type=int, metavar="N", help="threads on both sides (default: automatic)")
     add("--device", default="cpu", help=f"of the policy and the task {default}")
-    add("--engine", choices=["auto", "torch", "fused"], default="auto", help=default)
+    add("--engine", choices=["auto", "torch", "compiled"], default="auto", help=default)
     add("--json", action="store_true", help="print a list with one object per batch size")
 
 

@@ -245,8 +245,8 @@ class MachineSettings:
     precision: Literal["float32", "tf32", "bf16"] = setting(
         "float32", "of the networks' matrix products and convolutions; meant for GPUs"
     )
-    engine: Literal["auto", "torch", "compiled", "fused"] = setting(
-        "auto", "torch runs the readable code, compiled compiles it, and fused has stock MLPs"
+    engine: Literal["auto", "torch", "compiled"] = setting(
+        "auto", "compiled turns acting and learning into machine code; torch runs them as written"
     )
     num_workers: int | None = setting(
         None,

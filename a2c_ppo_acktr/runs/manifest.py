@@ -23,7 +23,7 @@ from a2c_ppo_acktr.runs.files import require_known_format, write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
 
 _PACKAGES = (
-    *("torch", "numpy", "scipy", "numba", "gymnasium", "mujoco", "ale-py", "envpool"),
+    *("torch", "numpy", "scipy", "llvmlite", "gymnasium", "mujoco", "ale-py", "envpool"),
     *("motrixsim-core", "magent2", "pettingzoo"),
 )
 

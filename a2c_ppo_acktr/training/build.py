@@ -104,17 +104,13 @@ def check(config: Config) -> Config:
     require_trackers(config.trackers)
     planned = plan(config)
     for team in planned.mapping.teams.values():
-        learner = build_learner(
-            planned.config, team.spec, torch.device(planned.config.device), only_check=True
-        )
+        learner = build_learner(planned.config, team.spec, torch.device(planned.config.device))
         if learner.initialise:
             learner.initialise(team.groups[0])
     return dataclasses.replace(planned.config, engine=learner.engine)
 
 
-def build_learner(
-    config: Config, spec: GroupSpec, device: torch.device, only_check: bool = False
-) -> Learner:
+def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Learner:
     rows = config.rollout_size // config.minibatches if device.type == "cpu" else 2
     policy = build_policy(view(config, PolicyConfig), spec, rows).to(device)
     _require_room(config, spec, policy, device)
@@ -163,7 +159,7 @@ def build_learner(
     learner = Learner(policy, player, rewards, algorithm, generators)
     if config.gail:
         _add_imitation(learner, view(config, GailConfig), config.seed, spec, device)
-    learner.engine = attach_engine(config, player, algorithm, rewards, only_check)
+    learner.engine = attach_engine(config, player, algorithm)
     learner.updates_statistics = not config.freeze_obs_stats
     normalised = [
         part for part, _ in policy.scaler.normalised_parts() if learner.updates_statistics
@@ -207,9 +203,7 @@ def _require_room(
         needed += RolloutStorage.bytes_needed(spec, 1, *shape)
     if config.on_device:  # a final observation for every row
         needed += config.rollout_size * RecordLayout(spec).size
-    if config.engine != "torch" and not spec.has_images:  # fused keeps the scaled observations too
-        needed += 4 * config.rollout_size * sum(policy.scaler.shape(p)[0] for p in spec.parts)
-    if config.gail:  # and so does its ring
+    if config.gail:  # its ring of past steps
         needed += max(config.gail_replay, config.rollout_size) * RecordLayout(spec).size
     available = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else usable_memory()
     if (own := algorithm_class(config).bytes_needed(policy)) > available:

@@ -89,7 +89,7 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
 
 def pick_device(config: Config) -> torch.device:
     if config.device == "auto":
-        use_gpu = config.cuda and config.engine != "fused" and torch.cuda.is_available()
+        use_gpu = config.cuda and torch.cuda.is_available()
         return torch.device("cuda" if use_gpu else "cpu")
     device = torch.device(config.device)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():

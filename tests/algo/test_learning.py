@@ -8,14 +8,14 @@ from tests.algo.gail.test_gail import GAIL, padded
 from tests.support.envs import Counting
 from tests.support.runs import ENVS, episodes, progress, tiny_run, tiny_trainer
 
-ENGINES = ["torch", "fused"]
+ENGINES = ["torch", "compiled"]
 
 
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("frame_stack", [1, 3])
 @pytest.mark.parametrize(
     ("task", "kind"),
-    [("vectors", "fused")]
+    [("vectors", "compiled")]
     + [(t, k) for t in ("vectors", "pixels") for k in ("torch", "gru", "lstm")],
 )
 def test_the_first_ratio_is_one(task, kind, frame_stack, masked):
@@ -60,10 +60,7 @@ def test_garbage_in_dead_rows_changes_nothing(kind, algo):
                 storage.rewards,
             ):
                 column[10] = garbage
-            if kind == "fused":
-                learner.player.actor.scale_rows(40, 44)
-            else:
-                storage.values[10] = garbage
+            storage.values[10] = garbage
             return learner.update(0.0), learner.policy.state_dict(), learner.state_dict()["rewards"]
 
     torch.testing.assert_close(outcome(0.0), outcome(-1234.5), rtol=0, atol=0)

@@ -19,7 +19,7 @@ def test_the_rate_adapts_within_its_bounds(lr, kl, then):
     assert adapted(lr, kl, 0.01) == pytest.approx(then)
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
+@pytest.mark.parametrize("engine", ["torch", "compiled"])
 def test_a_run_follows_the_adapted_rate(engine):
     tiny_run("run", lr=1e-4, lr_schedule="adaptive", desired_kl=1, log_interval=1, engine=engine)
     rates = [float(row["lr"]) for row in progress("run")]

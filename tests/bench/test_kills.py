@@ -15,7 +15,7 @@ class PaidByProcess(gymnasium.RewardWrapper):
 
 
 def test_runs_killed_at_random_moments_and_in_a_checkpoint_write_end_the_same():
-    result = run_python(DRILL, "--kills", "3", "--only", "fused")
+    result = run_python(DRILL, "--kills", "3", "--only", "compiled")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "3 of 3 kills" in result.stdout and " 0 were inside" not in result.stdout
 

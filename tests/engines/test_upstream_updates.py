@@ -37,7 +37,7 @@ def weights(data, prefix):
     return {"log_std": torch.zeros(0)} | found
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
+@pytest.mark.parametrize("engine", ["torch", "compiled"])
 @pytest.mark.parametrize("algo", ["a2c", "ppo"])
 @pytest.mark.parametrize("kind", ["discrete", "box"])
 def test_one_update_gives_upstreams_returns_losses_and_weights(kind, algo, engine):

@@ -111,7 +111,7 @@ def test_a_magent_world_that_hangs_is_named(monkeypatch):
             envs.recv(0)
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
+@pytest.mark.parametrize("engine", ["torch", "compiled"])
 def test_features_far_from_zero_keep_their_spread(engine):
     settings = {"env_name": NAME, "env_kwargs": {"kind": "thermometer"}, "engine": engine}
     with tiny_trainer(**settings) as trainer:

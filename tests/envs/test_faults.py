@@ -72,7 +72,7 @@ def test_a_crash_in_the_learners_own_environment_shows_the_signal_and_the_place(
     assert "Segmentation fault" in error and 'envs.py", line' in error
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
+@pytest.mark.parametrize("engine", ["torch", "compiled"])
 def test_a_loss_that_overflows_stops_the_run_and_reaches_no_checkpoint(cli, engine):
     command = faulty(0, fault="huge-reward", after=53)  # warming up takes 16 steps
     status, _, error = cli(*command, "--no-normalize-reward", "--engine", engine)

@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 
 from a2c_ppo_acktr.algo.rewards import ReturnScaling
 from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, ObservationPart
-from a2c_ppo_acktr.engines.fused import statistics
-from a2c_ppo_acktr.engines.fused.binding import bind_rollout
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.transport.device import link_to
 from a2c_ppo_acktr.transport.packet import Packet
@@ -53,14 +51,10 @@ def brute_force_return(storage, start, slot, gamma, gae_lambda):
     return mixed + gae_lambda ** len(shorter) * longest
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
 @given(seeds, st.integers(1, 20), st.integers(1, 3), fractions, fractions)
-def test_returns_match_a_brute_force_sum(engine, seed, steps, slots, gamma, gae_lambda):
+def test_returns_match_a_brute_force_sum(seed, steps, slots, gamma, gae_lambda):
     storage = random_rollout(seed, steps, slots)
-    if engine == "torch":
-        storage.compute_returns(gamma, gae_lambda)
-    else:
-        statistics.compute_returns(bind_rollout(storage, 2), gamma, gae_lambda, False)
+    storage.compute_returns(gamma, gae_lambda)
     expected = [
         [brute_force_return(storage, step, slot, gamma, gae_lambda) for slot in range(slots)]
         for step in range(steps)

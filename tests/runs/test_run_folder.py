@@ -47,7 +47,7 @@ def test_main_py_runs_upstreams_reacher_command():
     )
     assert manifest["format_version"] == 1 and manifest["command"][1:] == command.split()
     assert manifest.keys() >= {"versions", "git_commit", "hardware", "threads"}
-    expected = {"status": "finished", "env_steps": 4096, "engine": "fused", "device": "cpu"}
+    expected = {"status": "finished", "env_steps": 4096, "engine": "compiled", "device": "cpu"}
     assert summary.items() >= expected.items()
     assert [length for _, length in episodes(folder)] == [50] * 81
     assert read_policy("trained_models/ppo/Reacher-v4.pt").spec.actions.continuous == 2

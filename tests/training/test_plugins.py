@@ -119,7 +119,6 @@ def test_a_head_that_trains_less_often_keeps_its_own_count_of_steps():
         ),
         ({"callback": f"{METHODS}:Bonus"}, "must be a class with on_update"),
         ({"callback": f"{METHODS}:Heavier", "callback_kwargs": {"x": 1}}, "no keyword 'x'"),
-        ({"algo": f"{METHODS}:Decayed", "engine": "fused"}, "--engine fused cannot"),
         ({"algo": f"{METHODS}:HoldsAnIterator"}, "HoldsAnIterator.thing holds"),
     ],
 )

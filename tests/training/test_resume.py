@@ -76,10 +76,10 @@ def crash(newest=NEWEST):
     [
         *(
             (engine, {"env_name": name})
-            for engine in ("fused", "torch")
+            for engine in ("compiled", "torch")
             for name in ("CartPole-v1", "Hopper-v5", "Ant-v5")
         ),
-        ("fused", {"algo": "a2c", "frame_stack": 20, "env_name": f"{ENVS}:Counting"}),
+        ("compiled", {"algo": "a2c", "frame_stack": 20, "env_name": f"{ENVS}:Counting"}),
         (
             "torch",
             {"algo": "a2c", "recurrent_policy": True, "recurrent_cell": "lstm", "num_lanes": 2},
@@ -94,11 +94,14 @@ def crash(newest=NEWEST):
         ),
         ("torch", {"env_name": "PongNoFrameskip-v4", "num_threads": 2}),
         ("torch", {"algo": "acktr", "env_name": "Hopper-v5", "kfac_interval": 3}),
-        ("fused", {"env_name": "Taxi"}),
-        ("fused", {"wrapper": "gymnasium.wrappers:NormalizeObservation"}),
-        ("fused", {"wrapper": "gymnasium.wrappers:NormalizeObservation", "env_name": "Hopper-v5"}),
-        ("fused", {"env_name": f"{__name__}:Tangled"}),
-        ("fused", {"eval_interval": 3, "eval_deterministic": False}),
+        ("compiled", {"env_name": "Taxi"}),
+        ("compiled", {"wrapper": "gymnasium.wrappers:NormalizeObservation"}),
+        (
+            "compiled",
+            {"wrapper": "gymnasium.wrappers:NormalizeObservation", "env_name": "Hopper-v5"},
+        ),
+        ("compiled", {"env_name": f"{__name__}:Tangled"}),
+        ("compiled", {"eval_interval": 3, "eval_deterministic": False}),
     ],
     ids=str,
 )
@@ -182,7 +185,7 @@ def test_a_log_that_was_saved_again_is_cut_between_rows(caplog):
 def test_a_checkpoint_moves_between_engines(caplog):
     tiny_run("run", **LONG)
     expected = read_checkpoint(NEWEST)["policies"]["agent"]["weights"]
-    for engine in ("torch", "fused"):
+    for engine in ("torch", "compiled"):
         if engine == "torch":
             Path("run/checkpoints/update-000000000004.pt").unlink()
         crash()

@@ -13,7 +13,7 @@ from tests.support.runs import read_json, tiny_config, tiny_flags, tiny_run
 TASK = {"env_name": "Pendulum-v1"}
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
+@pytest.mark.parametrize("engine", ["torch", "compiled"])
 def test_it_starts_from_the_weights_statistics_and_network(engine, caplog):
     source = tiny_run("source", hidden_sizes=(8,), activation="relu", **TASK)
     own = {"lr": 0, "freeze_obs_stats": True, "seed": 5, "algo": "a2c", "engine": engine}

@@ -20,7 +20,6 @@ from a2c_ppo_acktr.engines.compiled.tape import (
     needed,
     replace,
 )
-from a2c_ppo_acktr.engines.compiled.watch import unwatched
 
 _aten: Any = torch.ops.aten
 _MOST_OPERATIONS = 6000  # minutes of compiling
@@ -39,8 +38,7 @@ class Undo(TorchDispatchMode):
         self._generators: list[tuple[torch.Generator, Tensor]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with unwatched():
-            return self._run(func, args, kwargs or {})
+        return self._run(func, args, kwargs or {})
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
         for tensor in find(Tensor, args):

@@ -224,7 +224,7 @@ def test_auto_goes_by_the_budget_and_the_compiler(monkeypatch, caplog):
     assert engine(num_env_steps=10_000) == "torch"
     assert "would not repay a compile" in caplog.text
     assert engine(num_env_steps=10**7) == "compiled"
-    assert "Using the compiled engine. Not the fused one: it has no recurrent" in caplog.text
+    assert "Using the compiled engine. Not the compiled one: it has no recurrent" in caplog.text
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert engine(num_env_steps=10**7) == "torch"
     assert "needs a C++ compiler, and there is no no-such-compiler" in caplog.text

@@ -18,7 +18,7 @@ from tests.support.runs import ENVS, episodes, tiny_config, tiny_run, wait_until
 @pytest.mark.parametrize(
     "settings",
     [{"env_name": "Hopper-v5"}, {"engine": "torch", "num_lanes": 2, "algo": "a2c"}],
-    ids=["fused", "torch"],
+    ids=["compiled", "torch"],
 )
 def test_the_worker_count_changes_no_bit(settings):
     def outcome(workers, seed=1):

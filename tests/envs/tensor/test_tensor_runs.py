@@ -21,7 +21,7 @@ def tensor_run(folder, **settings):
 @pytest.mark.parametrize(
     "settings",
     [
-        SHORT | {"env_name": "CartPole-v1", "engine": "fused"},
+        SHORT | {"env_name": "CartPole-v1", "engine": "compiled"},
         SHORT | {"env_name": "Pendulum-v1", "engine": "torch", "frame_stack": 2},
         SHORT | {"env_name": "Acrobot-v1", "recurrent_policy": True},
         {"env_name": "examples.tensor_env:ReachTheGoal", "algo": "acktr"},

@@ -1,1 +1,0 @@
-"""Numba kernels that act and learn with MLP policies on the CPU."""
