@@ -59,7 +59,7 @@ def warm_up(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    from a2c_ppo_acktr.bench.kills import kill_and_resume  # workers import this file, but not torch
+    from kill_drill import kill_and_resume  # workers import this file, but not torch
 
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--kills", type=int, default=300)
