@@ -14,7 +14,7 @@ from a2c_ppo_acktr.analysis.monitors import Episodes, read_monitors
 from a2c_ppo_acktr.config.sections import MULTI_AGENT_BACKENDS, RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
-from a2c_ppo_acktr.core.types import FORMAT_VERSION
+from a2c_ppo_acktr.migrations import migrate
 
 TRIAL = "cell.json"
 EVALUATION = "evaluation.json"
@@ -170,20 +170,10 @@ def find_runs(paths: Sequence[str | Path], labels: Sequence[str] | None = None) 
 
 def read_run(folder: Path) -> Run | None:
     manifest = read_json(folder / "run.json", missing_ok=True)
-    if "format_version" not in manifest:  # other tools write a run.json too
-        manifest = {}
-    elif (
-        not isinstance(manifest["format_version"], int)
-        or manifest["format_version"] > FORMAT_VERSION
-    ):
-        raise UsageError(
-            f"{folder} has format version {manifest['format_version']}, and this a2c-ppo-acktr "
-            f"reads up to {FORMAT_VERSION}. Please upgrade it."
-        )
+    is_ours = "format_version" in manifest  # other tools write a run.json too
+    manifest = migrate(manifest, "run", folder / "run.json") if is_ours else {}
     trial = read_json(folder / TRIAL, missing_ok=True)
-    for name, data in (("run.json", manifest), (TRIAL, trial)):
-        if data and not isinstance(data.get("config"), dict):
-            raise UsageError(f"{folder / name} has no config. Restore it.")
+    trial = migrate(trial, "trial", folder / TRIAL) if trial else {}
     if manifest or trial:
         monitors = sorted(folder.glob(f"[0-9]*.{_MONITOR}"))
         return Run(

@@ -81,6 +81,11 @@ def checked(field: dataclasses.Field[Any], value: Any) -> Any:
     kind, optional = value_type(field)
     if optional and (is_unset(value) or (kind is not str and value == "auto")):
         return None
+    if field.name == "engine" and value == "fused":
+        raise UsageError(
+            "--engine fused no longer exists. Leave the flag out, or give --engine compiled, "
+            "which replaces it."
+        )
     try:
         return _convert(kind, value, field.metadata["bounds"], field.metadata["objects"])
     except _Expected as expected:

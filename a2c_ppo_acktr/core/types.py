@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 State = dict[str, Any]  # tensors and plain data only
 Metrics = Mapping[str, SupportsFloat]  # tensors may stay on the device until they are read
 
-FORMAT_VERSION = 1  # of run folders, checkpoints and demonstrations
 MAIN_GROUP = "agent"  # the one group of a single-agent task
 SMALLEST_SCREEN = 36  # pixels a side that the Atari networks need
 

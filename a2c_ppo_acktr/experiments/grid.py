@@ -13,6 +13,7 @@ from a2c_ppo_acktr.config.fields import is_unset
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.experiments.suite_file import Settings, SuiteFile, naming, read_suite_file
+from a2c_ppo_acktr.migrations import FORMAT_VERSION
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name
 
@@ -122,7 +123,7 @@ def is_evaluated(run: Run, trial: Trial, episodes: int) -> bool:
 def record(trial: Trial, error: str | None = None) -> None:
     """Also for a run that died before it could write anything."""
     facts = {"variant": trial.variant, "config": as_asked(trial.config), "error": error}
-    write_json(trial.folder / TRIAL, facts)
+    write_json(trial.folder / TRIAL, {"format_version": FORMAT_VERSION} | facts)
 
 
 def clear(trial: Trial) -> None:

@@ -14,14 +14,14 @@ from a2c_ppo_acktr.analysis.scores import gist, require_metric, split_metric
 from a2c_ppo_acktr.analysis.settings import show_setting
 from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
 from a2c_ppo_acktr.core.files import read_json
-from a2c_ppo_acktr.core.types import FORMAT_VERSION
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Trial
 from a2c_ppo_acktr.experiments.launcher import Stretch
 from a2c_ppo_acktr.experiments.space import Space
 from a2c_ppo_acktr.experiments.study import Candidate, Scores, Study
 from a2c_ppo_acktr.experiments.suite_file import SuiteFile
-from a2c_ppo_acktr.runs.files import require_known_format, write_json
+from a2c_ppo_acktr.migrations import FORMAT_VERSION, migrate
+from a2c_ppo_acktr.runs.files import write_json
 
 STATE = "search.json"
 
@@ -165,7 +165,7 @@ class Search:
                 if (self.out / name).exists():
                     raise UsageError(f"{self.out} has {name}, but no search. Choose another --out.")
             return []
-        require_known_format(state, path)
+        state = migrate(state, "search", path)
         try:
             before, candidates = (
                 dict(state["plan"]),

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from a2c_ppo_acktr.core.errors import UsageError, warn
-from a2c_ppo_acktr.core.types import FORMAT_VERSION, State
-from a2c_ppo_acktr.runs.files import require_known_format, write_atomically
+from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.migrations import FORMAT_VERSION, migrate
+from a2c_ppo_acktr.runs.files import write_atomically
 from a2c_ppo_acktr.runs.ownership import NUMBERED
 
 BEST = "best.pt"
@@ -43,10 +44,9 @@ def read_checkpoint(path: Path) -> State:
     state = load_plain(path)
     if "format_version" not in state:
         raise Damaged(f"{path} is not a checkpoint of a2c-ppo.")
-    require_known_format(state, path)
     if "policies" not in state:
         raise Damaged(f"{path} holds no policy.")
-    return state
+    return migrate(state, "checkpoint", path)
 
 
 def load_plain(path: Path) -> State:

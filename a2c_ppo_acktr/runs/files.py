@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.core.errors import RunError, UsageError
-from a2c_ppo_acktr.core.types import FORMAT_VERSION
+from a2c_ppo_acktr.core.errors import RunError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -55,14 +54,3 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 def write_json(path: Path, data: dict[str, Any]) -> None:
     write_atomically(path, (json.dumps(data, indent=2) + "\n").encode())
-
-
-def require_known_format(data: dict[str, Any], path: Path) -> None:
-    version = data.get("format_version")
-    if not isinstance(version, int):
-        raise UsageError(f"{path} has no format_version, so a2c-ppo did not write it.")
-    if version > FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format version {version}, and this a2c-ppo-acktr reads up to "
-            f"{FORMAT_VERSION}. Please upgrade it."
-        )

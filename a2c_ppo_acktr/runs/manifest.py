@@ -18,8 +18,8 @@ from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.machine import processor_model, processor_name, usable_cores
-from a2c_ppo_acktr.core.types import FORMAT_VERSION
-from a2c_ppo_acktr.runs.files import require_known_format, write_json
+from a2c_ppo_acktr.migrations import FORMAT_VERSION, migrate
+from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
 
 _PACKAGES = (
@@ -73,17 +73,14 @@ def record_own_loop(folder: RunFolder, manifest: dict[str, Any]) -> None:
 def read_manifest(folder: RunFolder) -> tuple[dict[str, Any], Config]:
     if not folder.manifest.is_file():
         raise UsageError(f"{folder.path} is not a run folder: it has no {folder.manifest.name}.")
-    manifest = read_json(folder.manifest)
-    require_known_format(manifest, folder.manifest)
+    manifest = migrate(read_json(folder.manifest), "run", folder.manifest)
     if not isinstance(resumes := manifest.get("resumes") or [], list):
         raise UsageError(f"{folder.manifest}: resumes must be a list. Restore or remove it.")
     return manifest | {"resumes": resumes}, stored_config(manifest, str(folder.manifest))
 
 
 def stored_config(data: dict[str, Any], source: str) -> Config:
-    settings = data.get("config")
-    if not isinstance(settings, dict):
-        raise UsageError(f"{source} has no config. Restore it.")
+    settings = data["config"]
     if unknown := settings.keys() - {field.name for field in dataclasses.fields(Config)}:
         raise UsageError(
             f"{source} has settings that this version does not know: {', '.join(sorted(unknown))}. "
@@ -142,6 +139,8 @@ def machine_changes(manifest: dict[str, Any], env_steps: int, now: dict[str, Any
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     """What may round otherwise in one process than in another, as far as both recorded it."""
+    if engine := then.get("replaced_engine"):
+        yield f"the {engine} engine trained it, and today's compiler rounds differently"
     old, new = machine_facts(then), machine_facts(now)
     for name in ("cpu", "cpu_model", "cpu_instructions", "gpu", *_PACKAGES):
         if old.get(name) and new.get(name) and old[name] != new[name]:

@@ -45,7 +45,7 @@ def test_main_py_runs_upstreams_reacher_command():
         "Reacher-v2",
         "Reacher-v4",
     )
-    assert manifest["format_version"] == 1 and manifest["command"][1:] == command.split()
+    assert manifest["format_version"] == 2 and manifest["command"][1:] == command.split()
     assert manifest.keys() >= {"versions", "git_commit", "hardware", "threads"}
     expected = {"status": "finished", "env_steps": 4096, "engine": "compiled", "device": "cpu"}
     assert summary.items() >= expected.items()

@@ -244,8 +244,8 @@ def test_loading_never_runs_code(cli):
 
 def test_a_newer_format_says_to_upgrade():
     tiny_run("run", **LONG)
-    torch.save({"format_version": 2}, NEWEST)
-    with pytest.raises(UsageError, match="format version 2.*upgrade"):
+    torch.save({"format_version": 4, "policies": {}}, NEWEST)
+    with pytest.raises(UsageError, match="format version 4.*upgrade"):
         resume("run")
     Path("run/run.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(UsageError, match="format version 3.*upgrade"):

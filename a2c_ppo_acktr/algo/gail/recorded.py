@@ -7,7 +7,7 @@ from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import GroupSpec, State, Trajectory
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import form_of, space_from_data, space_to_data
-from a2c_ppo_acktr.runs.files import require_known_format
+from a2c_ppo_acktr.migrations import migrate
 
 
 def recording(
@@ -23,9 +23,9 @@ def recording(
 
 
 def read_recording(data: State, path: Path, spec: GroupSpec, env_name: str) -> list[Trajectory]:
-    require_known_format(data, path)
     if "episodes" not in data:
         raise UsageError(f"{path} holds no demonstrations. To make some: a2c-ppo record {path}")
+    data = migrate(data, "demonstrations", path)
     observations, actions = (space_from_data(data[f"{k}_space"]) for k in ("observation", "action"))
     parts = ObservationCodec(observations, data["critic_keys"]).parts
     keys = f", --critic-keys {' '.join(data['critic_keys'])}" if data["critic_keys"] else ""

@@ -1,0 +1,23 @@
+"""Converts the torch files of format 1: checkpoints, policy files and demonstrations."""
+
+from collections.abc import Callable
+from typing import Any
+
+from a2c_ppo_acktr.migrations.v1_settings import convert_config
+
+
+def _complete_training(checkpoint: dict[str, Any]) -> None:
+    """Add the keys that the earliest checkpoints lack. A policy file has no training."""
+    if "trainer" not in checkpoint:
+        return
+    checkpoint.setdefault("callbacks", [])
+    checkpoint.setdefault("code", {})
+    checkpoint.setdefault("stopped", False)
+    checkpoint["history"].setdefault("groups", {})
+    checkpoint["records"].setdefault("metrics", [])
+    checkpoint["records"].setdefault("unwritten", {})
+    checkpoint["trainer"].setdefault("warmup_env_steps", None)
+
+
+CHECKPOINT = [convert_config, _complete_training]
+DEMONSTRATIONS: list[Callable[[dict[str, Any]], None]] = []

@@ -1,0 +1,57 @@
+"""Converts the settings of format 1, wherever they are stored."""
+
+import copy
+from typing import Any
+
+# Settings that a run of format 1 may lack, each with the value that does what that run did.
+_ADDED: dict[str, Any] = {
+    "algo_kwargs": {},
+    "best_by": None,
+    "callback": [],
+    "callback_kwargs": {},
+    "cnn_features": None,
+    "critic_hidden_sizes": None,
+    "critic_state": False,
+    "cuda_graphs": True,
+    "desired_kl": 0.01,
+    "distribution": "gaussian",
+    "env_index_kwarg": None,
+    "eval_env_kwargs": {},
+    "freeze_obs_stats": False,
+    "group_epsilon": None,
+    "group_policy": [],
+    "init_from": None,
+    "layer_norm": False,
+    "learn_slots": 65536,
+    "log_info": [],
+    "minibatch_size": None,
+    "network": None,
+    "network_kwargs": {},
+    "optimiser": None,
+    "precision": "float32",
+    "quiet": False,
+    "reset_log_std": False,
+    "reward_transform": [],
+    "reward_transform_kwargs": {},
+    "sde_sample_freq": None,
+    "share_policy": [],
+    "stop_at": None,
+    "surrogate": "clip",
+    "tracker": [],
+    "train_groups": [],
+    "weight_decay": 0.0,
+}
+
+
+def convert_config(data: dict[str, Any]) -> None:
+    """Complete and convert ``data["config"]``, which holds all the settings of one run."""
+    config = data["config"]
+    for name, value in _ADDED.items():
+        config.setdefault(name, copy.copy(value))
+    convert_settings(config)
+
+
+def convert_settings(settings: dict[str, Any]) -> None:
+    """Convert the names and values that have changed. ``settings`` may hold only a few of them."""
+    if settings.get("engine") == "fused":
+        settings["engine"] = "compiled"
