@@ -30,7 +30,7 @@ def evaluate(
         deterministic = not isinstance(run_or_policy, Policy) or run_or_policy._generator is None
     settings = {"eval_deterministic": deterministic} | settings | env_setting(env)
     settings |= {} if episodes is None else {"eval_episodes": episodes}
-    if isinstance(run_or_policy, Run) and run_or_policy._summary and not run_or_policy._opened:
+    if isinstance(run_or_policy, Run) and run_or_policy._summary and not run_or_policy._loop:
         config = run_or_policy.config  # it had finished before it was opened
         if "env_name" not in settings:  # the folder holds no objects
             arguments = config.env_kwargs | config.eval_env_kwargs | settings.get("env_kwargs", {})

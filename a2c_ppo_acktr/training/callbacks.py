@@ -1,4 +1,4 @@
-"""Our own callbacks, which evaluate and stop; and the saved state of the user's."""
+"""What the loop does after an update: evaluate, check the goals, and call the user's callbacks."""
 
 import statistics
 from collections.abc import Collection, Sequence
@@ -21,18 +21,11 @@ _LONGEST_GAME = 30_000  # steps; Atari's end at 27,000
 _FEWEST_EPISODES = 10  # in a mean that may end a run
 
 
-class Evaluation:
-    def __init__(self, evaluator: Evaluator, interval: int) -> None:
-        self._evaluator, self._interval = evaluator, interval
-
-    def on_update(self, run: Any, update: UpdateResult) -> None:
-        if update.update % self._interval == 0 or update.is_last:
-            self.evaluate(update)
-
-    def evaluate(self, update: UpdateResult) -> None:
-        episodes = self._evaluator.run()
-        update.metrics["eval_return"] = statistics.fmean(each.score for each in episodes)
-        update.metrics.update({EVAL_PREFIX + k: mean for k, mean in info_means(episodes).items()})
+def evaluation_metrics(evaluator: Evaluator) -> dict[str, float]:
+    """Play the evaluation episodes, and return their mean return and the means of their infos."""
+    episodes = evaluator.run()
+    infos = {EVAL_PREFIX + key: mean for key, mean in info_means(episodes).items()}
+    return {"eval_return": statistics.fmean(each.score for each in episodes)} | infos
 
 
 class TimeLimitHint:
@@ -41,7 +34,7 @@ class TimeLimitHint:
     def __init__(self, config: Config) -> None:
         self._config, self._is_settled = config, config.multi_agent
 
-    def on_update(self, run: Any, update: UpdateResult) -> None:
+    def check(self, update: UpdateResult) -> None:
         self._is_settled |= update.metrics["episodes"] > 0
         steps = update.env_steps // self._config.num_processes
         is_own = ":" in self._config.env_name
@@ -61,16 +54,18 @@ class Goals:
         self._goals, self._seen = goals(config), set[str]()
         self._stop_at, self._text = self._goals.get("stop_at"), config.stop_at
 
-    def on_update(self, run: Any, update: UpdateResult) -> None:
+    def is_reached(self, update: UpdateResult) -> bool:
+        """Return whether ``--stop-at`` holds after this update."""
         self._seen.update(update.metrics)
         goal, metrics = self._stop_at, update.metrics
         if not (goal and goal.metric in metrics and goal.is_met(metrics[goal.metric])):
-            return
-        if metrics["episodes"] >= _FEWEST_EPISODES or not _is_of_recent_episodes(goal):
-            warn(f"{self._text} holds at {update.env_steps:,} steps, so the run ends.")
-            run.stop()
+            return False
+        if metrics["episodes"] < _FEWEST_EPISODES and _is_of_recent_episodes(goal):
+            return False
+        warn(f"{self._text} holds at {update.env_steps:,} steps, so the run ends.")
+        return True
 
-    def name_the_absent(self) -> None:
+    def warn_of_missing_metrics(self) -> None:
         for name, goal in self._goals.items():
             if self._seen and goal.metric not in self._seen:
                 warn(f"{no_metric(name, goal, self._seen)} So it had no effect.")
@@ -95,12 +90,17 @@ class UserCallbacks:
             None if hasattr(each, "state_dict") else _outline(each) for each in callbacks
         ]
         self.names = [name_of(type(each)) for each in callbacks]
+        self.are_running = False
 
     def on_update(self, run: Any, update: UpdateResult) -> None:
+        if not self.objects:
+            return
+        self.are_running = True
         seed = derive_seed(self._seed, Stream.CALLBACK, update.update)
         with user_code(seed, run.policy.log_std.device):
             for each in self.objects:
                 each.on_update(run, update)
+        self.are_running = False
 
     def state_dict(self) -> list[State]:
         return [

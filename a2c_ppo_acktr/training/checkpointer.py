@@ -1,10 +1,9 @@
-"""The callback that writes checkpoints, and chooses the best."""
+"""Writes the checkpoints, and chooses the best one."""
 
 import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any
 
 from a2c_ppo_acktr.config.goals import Goal, goals
 from a2c_ppo_acktr.core.errors import RunError, warn
@@ -43,7 +42,8 @@ class Checkpointer:
         self._disk = stack.enter_context(ThreadPoolExecutor(1))  # training does not wait for syncs
         self._saving: Future[None] | None = None
 
-    def on_update(self, run: Any, update: UpdateResult, is_ending: bool = False) -> None:
+    def save_if_due(self, update: UpdateResult, is_ending: bool) -> None:
+        """Save every ``save_interval`` updates, at the end, and when the policy is the best yet."""
         due = update.update % self._config.save_interval == 0 or update.is_last or is_ending
         best, self._previous = self._is_best(update.metrics, due), list(update.metrics)
         if due or best:
@@ -58,7 +58,11 @@ class Checkpointer:
             saving.result()
 
     def _is_best(self, metrics: dict[str, float], due: bool) -> bool:
-        """A metric that every update has competes only when a checkpoint is due."""
+        """Return whether this is the best policy so far, and if so note its score.
+
+        ``eval_return`` is compared after each evaluation. A training metric is compared only when
+        a checkpoint is due.
+        """
         for goal in self._goals:
             key = _STORED_AS.get(goal.metric, goal.metric) + ":min" * (goal.sign < 0)
             is_rare = goal is not self._goals[-1] and goal.metric not in self._previous

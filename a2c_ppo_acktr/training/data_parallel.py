@@ -69,8 +69,11 @@ class _LeadTrainer(RankTrainer):
     def start(self) -> None:
         self._order(super().start)
 
-    def update(self) -> UpdateResult:
-        return self._order(super().update)
+    def collect(self) -> RolloutStats:
+        return self._order(super().collect)
+
+    def learn(self, stats: RolloutStats) -> UpdateResult:
+        return self._order(super().learn, stats)
 
     def restart_episodes(self) -> None:
         self._order(super().restart_episodes)

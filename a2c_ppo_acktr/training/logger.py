@@ -1,7 +1,6 @@
-"""The callback that writes the Monitor file, ``progress.csv`` and the trackers."""
+"""Writes the Monitor file, ``progress.csv`` and the trackers."""
 
 from contextlib import ExitStack, closing
-from typing import Any
 
 from a2c_ppo_acktr.config.schema import stored_settings
 from a2c_ppo_acktr.core.types import State, UpdateResult
@@ -14,7 +13,7 @@ from a2c_ppo_acktr.training.summary import Status
 
 
 class Logger:
-    """``stack`` closes what it opens, and then the trackers are told its ``status``."""
+    """The logs of a run. ``stack`` closes them, and then tells the trackers its ``status``."""
 
     def __init__(self, opened: Opened, history: History, stack: ExitStack) -> None:
         self._trainer = trainer = opened.trainer
@@ -37,7 +36,8 @@ class Logger:
         )
         stack.callback(lambda: self._trackers.close(self.status))
 
-    def on_update(self, run: Any, update: UpdateResult) -> None:
+    def add(self, update: UpdateResult) -> None:
+        """Log the update's episodes, and write a row of metrics if one is due."""
         if update.episodes:
             self._monitor.add(update.episodes, update.metrics["wall_seconds"])
         self._unwritten |= update.metrics
@@ -46,7 +46,7 @@ class Logger:
             self.write_row(update)
 
     def write_row(self, update: UpdateResult) -> None:
-        """With each metric's latest value since the last row, if there is any."""
+        """Write each metric's latest value since the last row. With none, write nothing."""
         if not self._unwritten:
             return
         storage = next(iter(self._trainer.learners.values())).player.storage

@@ -1,8 +1,8 @@
-"""The one training loop."""
+"""``Trainer`` collects rollouts and learns from them. ``loop.py`` has the loop that calls it."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
@@ -116,6 +116,7 @@ class Trainer:
         self.env_steps = 0
         self.warmup_env_steps: int | None = 0  # beside those; None if a checkpoint does not say
         self._idle_rounds = 0
+        self._collect_seconds = 0.0
 
     @property
     def policies(self) -> dict[str, ActorCritic]:
@@ -150,16 +151,17 @@ class Trainer:
             if learner.pretrain:
                 learner.pretrain()
 
-    def run(self) -> Iterator[UpdateResult]:
-        """Yield after each update, when nothing is in flight and the state can be saved."""
-        while self.env_steps < self.config.total_steps:
-            yield self.update()
-
-    def update(self) -> UpdateResult:
-        total, learners = self.config.total_steps, list(self.learners.values())
+    def collect(self) -> RolloutStats:
+        """Play ``num_steps`` steps in every environment, into the learners' storage."""
         started = time.perf_counter()
         stats = self._collect()
-        collected = time.perf_counter()
+        self._collect_seconds = time.perf_counter() - started
+        return stats
+
+    def learn(self, stats: RolloutStats) -> UpdateResult:
+        """Update every learner from the rollout that was just collected."""
+        total, learners = self.config.total_steps, list(self.learners.values())
+        started = time.perf_counter()
         learned = self.collector.map_groups(
             lambda each: each.update(self.env_steps / total, self.updates), learners
         )
@@ -171,12 +173,16 @@ class Trainer:
         _require_finite(metrics, self.updates + 1)
         self.updates += 1
         self.env_steps += stats.steps
-        metrics["collect_seconds"] = collected - started
-        metrics["update_seconds"] = time.perf_counter() - collected
+        metrics["collect_seconds"] = self._collect_seconds
+        metrics["update_seconds"] = time.perf_counter() - started
         is_last = self.env_steps >= total
         return UpdateResult(
             self.updates, self.env_steps, is_last, stats.episodes, metrics, stats.rounds
         )
+
+    def update(self) -> UpdateResult:
+        """Collect one rollout and learn from it, with no logs or checkpoints."""
+        return self.learn(self.collect())
 
     def ask_envs(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
         """Return what a method of the environments gives, on each rank."""

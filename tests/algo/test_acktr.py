@@ -11,7 +11,7 @@ from a2c_ppo_acktr.algo import kfac
 from a2c_ppo_acktr.algo.kfac import KFAC
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.maths.kronecker import decompose
-from tests.support.runs import ENVS, tiny_run, tiny_trainer
+from tests.support.runs import ENVS, tiny_run, tiny_trainer, updates_of
 
 ROWS, DAMPING = 40, 0.05
 
@@ -123,7 +123,7 @@ def test_if_that_fails_too_the_old_factors_stay(monkeypatch, caplog):
 
     with tiny_trainer(algo="acktr", kfac_interval=1) as trainer:
         trainer.start()
-        updates = trainer.run()
+        updates = updates_of(trainer)
         next(updates)
         block = trainer.learners[MAIN_GROUP].algorithm.optimiser.blocks[0]
         old = copy.deepcopy(block.spectra)
@@ -137,7 +137,7 @@ def test_the_model_is_the_same_as_for_the_other_algorithms():
     def weights(algo):
         with tiny_trainer(algo=algo, env_name=f"{ENVS}:pixels", lr=0, num_env_steps=64) as trainer:
             trainer.start()
-            next(trainer.run())
+            trainer.update()
             return trainer.learners[MAIN_GROUP].policy.state_dict()
 
     torch.testing.assert_close(weights("acktr"), weights("a2c"), rtol=0, atol=0)

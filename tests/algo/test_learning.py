@@ -6,7 +6,7 @@ import torch
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from tests.algo.gail.test_gail import GAIL, padded
 from tests.support.envs import Counting
-from tests.support.runs import ENVS, episodes, progress, tiny_run, tiny_trainer
+from tests.support.runs import ENVS, episodes, progress, tiny_run, tiny_trainer, updates_of
 
 ENGINES = ["torch", "compiled"]
 
@@ -32,7 +32,7 @@ def test_the_first_ratio_is_one(task, kind, frame_stack, masked):
     settings |= {"env_kwargs": {"masked": masked}, "frame_stack": frame_stack, "num_lanes": 2}
     with tiny_trainer(env_name=f"{ENVS}:{task}", num_env_steps=192, **settings) as trainer:
         trainer.start()
-        assert [report.metrics["clip_fraction"] for report in trainer.run()] == [0, 0, 0]
+        assert [report.metrics["clip_fraction"] for report in updates_of(trainer)] == [0, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_sequences_are_as_long_as_the_minibatches_allow(slots, minibatches, leng
     with tiny_trainer(recurrent_policy=True, algo=algo, **sizes) as trainer:
         trainer.start()
         assert trainer.config.chunk_length == (length if algo == "ppo" else 16)
-        assert [report.update for report in trainer.run()] == [1, 2]
+        assert [report.update for report in updates_of(trainer)] == [1, 2]
 
 
 def test_the_schedule_follows_upstreams():

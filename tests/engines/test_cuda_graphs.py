@@ -15,7 +15,7 @@ from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.engines import cuda_graphs
 from a2c_ppo_acktr.engines.graph_state import Held
 from a2c_ppo_acktr.rollout.collector import GroupExecutor, alone
-from tests.support.runs import ENVS, tiny_config, tiny_run, tiny_trainer
+from tests.support.runs import ENVS, tiny_config, tiny_run, tiny_trainer, updates_of
 
 
 class Predicting(PPO):
@@ -107,7 +107,7 @@ def trained(device, settings, graphed):
             cuda_graphs.use_env_graph(trainer.collector.envs)
         trainer.start()
         losses = []
-        for report in trainer.run():
+        for report in updates_of(trainer):
             losses += [report.metrics["value_loss"], len(report.episodes)]
             if trainer.config.env_backend == "tensor" and report.update == 2:
                 trainer.collector.envs.env.time_limit = 5

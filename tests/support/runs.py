@@ -68,6 +68,12 @@ def tiny_trainer(device="cpu", **settings):
         yield assemble(planned, stack)
 
 
+def updates_of(trainer):
+    """Yield each update of a started trainer, up to its budget."""
+    while trainer.env_steps < trainer.config.total_steps:
+        yield trainer.update()
+
+
 def start_command(*arguments, **options):
     command = [sys.executable, "-m", "a2c_ppo_acktr", *map(str, arguments)]
     pipe = subprocess.PIPE

@@ -11,7 +11,7 @@ from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.training import data_parallel
 from a2c_ppo_acktr.training.build import assemble
 from a2c_ppo_acktr.training.plan import plan
-from tests.support.runs import tiny_config
+from tests.support.runs import tiny_config, updates_of
 
 ONE_BATCH = {"engine": "torch", "env_name": "Pendulum-v1", "num_mini_batch": 1, "lr": 3e-3}
 CASES = {
@@ -47,7 +47,7 @@ def main():
                 config = tiny_config(gail_warmup_epoch=2, **settings)
                 trainer = assemble(plan(config), stack, data_parallel.RankTrainer)
                 trainer.start()
-                steps = [report.env_steps for report in trainer.run()]
+                steps = [report.env_steps for report in updates_of(trainer)]
                 learner = trainer.learners[MAIN_GROUP]
                 seen = learner.player.storage.obs["vector"].clone()
                 outcomes[case] = (steps, learner.policy.state_dict(), seen)

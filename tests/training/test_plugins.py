@@ -20,6 +20,7 @@ from tests.support.runs import (
     tiny_flags,
     tiny_run,
     tiny_trainer,
+    updates_of,
 )
 
 METHODS = "tests.support.methods"
@@ -97,7 +98,7 @@ def test_a_subclass_takes_its_bases_preset_and_defaults():
 def test_a_head_that_trains_less_often_keeps_its_own_count_of_steps():
     with tiny_trainer(algo=methods.Restless) as trainer:
         trainer.start()
-        list(trainer.run())
+        list(updates_of(trainer))
         state = trainer.learners[MAIN_GROUP].algorithm.state_dict()
     own = {"own.head.weight": 8, "own.head.bias": 8, "own.scale": 8}
     assert (state["steps"], state["fewer_steps"]) == (16, own)
