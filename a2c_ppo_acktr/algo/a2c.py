@@ -7,6 +7,8 @@ from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
 class A2C(Algorithm, A2CTraits):
+    """Takes one gradient step on each whole rollout."""
+
     def loss(self, batch: Minibatch) -> Loss:
         now = self.evaluate(batch)
         metrics = batch.means(
@@ -22,4 +24,5 @@ class A2C(Algorithm, A2CTraits):
         return loss, metrics
 
     def evaluate(self, batch: Minibatch) -> Evaluation:
+        """Run the policy on the batch. ACKTR overrides this to measure the curvature too."""
         return self.policy.evaluate(batch.inputs, batch.actions)

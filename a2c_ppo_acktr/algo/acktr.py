@@ -14,6 +14,8 @@ from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
 class ACKTR(A2C, ACKTRTraits):
+    """Takes one natural-gradient step on each whole rollout."""
+
     @classmethod
     def bytes_needed(cls, policy: ActorCritic) -> int:
         return factor_bytes(policy)

@@ -19,16 +19,18 @@ from a2c_ppo_acktr.core.types import Metrics, State
 from a2c_ppo_acktr.maths.moments import standardise
 from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.rollout.storage import Minibatch, RolloutStorage
+from a2c_ppo_acktr.rollout.columns import Columns, require_rows
+from a2c_ppo_acktr.rollout.storage import Minibatch, RolloutStorage, RowFunction
 
 Loss = tuple[Tensor, dict[str, Tensor]]  # the total, and metrics
 
 
 class Algorithm(Plugin, Traits, ABC):
-    """Learns from a full rollout. An engine may stand in for ``step`` or for ``epoch``.
+    """Learns from a rollout of T steps of N slots. A subclass needs only a ``loss``.
 
-    Its float attributes are its coefficients. An engine that replays ``step`` hands them over as
-    tensors, so they may change between updates.
+    ``update`` estimates the advantages and runs some epochs, and an ``epoch`` calls ``step`` on
+    each minibatch. Float attributes are coefficients: an engine that replays ``step`` hands them
+    over as tensors, so they may change between updates.
     """
 
     def __init__(
@@ -41,9 +43,12 @@ class Algorithm(Plugin, Traits, ABC):
         super().__init__(policy, storage, config, generator)
         self.lr, self.clip_param = config.lr, config.clip_param
         self._transient.add("optimiser")
-        if type(self).__module__.startswith("a2c_ppo_acktr."):  # a subclass may carry them on
-            self._transient |= {"lr", "clip_param"}
         self.value_loss_coef, self.entropy_coef = config.value_loss_coef, config.entropy_coef
+
+    @property
+    def columns(self) -> Columns:
+        """Assign a ``[T, N, ...]`` tensor here, and its rows come in ``batch.columns``."""
+        return self.storage.columns
 
     @abstractmethod
     def loss(self, batch: Minibatch) -> Loss:
@@ -63,7 +68,10 @@ class Algorithm(Plugin, Traits, ABC):
 
     @torch.no_grad()
     def estimate_advantages(self, revalue: bool = False) -> None:
-        """Acting valued every step but the extra slot; ``revalue`` values them all again."""
+        """Fill the storage's ``advantages`` and ``returns``.
+
+        The values are those from acting. With ``revalue``, the critic computes them all again.
+        """
         storage, config = self.storage, self.config
         for rows in storage.rows_to_value(revalue):
             storage.values.view(-1)[rows] = self.policy.value(storage.inputs(rows))
@@ -74,16 +82,57 @@ class Algorithm(Plugin, Traits, ABC):
             live, pool = storage.live[:-1].float(), distributed.all_reduce_sum
             storage.advantages.copy_(standardise(storage.advantages, live, pool))
 
+    @torch.no_grad()
+    def over_rollout(self, function: RowFunction, following: bool = False) -> Tensor:
+        """Return ``function(inputs)``, which gives ``[B, ...]``, for every step: ``[T, N, ...]``.
+
+        With ``following``, the inputs are those that came after each step. At a time limit that
+        is the final observation. Nothing follows a termination, so the result there is zero.
+        """
+        if following:
+            return self.storage.map_following(function)
+        return self.storage.map_steps(function, slice(-1))
+
+    @torch.no_grad()
+    def gae(
+        self,
+        rewards: Tensor,
+        value: RowFunction,
+        gamma: float | None = None,
+        gae_lambda: float | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return the advantages and the returns of ``[T, N]`` or ``[T, N, K]`` rewards.
+
+        ``value(inputs)`` gives ``[B]`` or ``[B, K]``. The advantages are not normalised.
+        ``gamma`` and ``gae_lambda`` default to the run's.
+        """
+        storage, config = self.storage, self.config
+        require_rows("The rewards of gae", rewards, (storage.steps, storage.slots))
+        values = storage.map_steps(value, slice(None))
+        if values.shape[2:] != rewards.shape[2:]:
+            raise RunError(
+                f"gae has rewards of shape {list(rewards.shape)}, so its value function must give "
+                f"{['B', *rewards.shape[2:]]}, not {['B', *values.shape[2:]]}.".replace("'", "")
+            )
+        final_values = torch.zeros_like(values[1:])
+        if config.use_proper_time_limits:
+            storage.map_finals(value, final_values)
+        gamma = config.gamma if gamma is None else gamma
+        gae_lambda = config.effective_gae_lambda if gae_lambda is None else gae_lambda
+        advantages = storage.gae(rewards, values, final_values, gamma, gae_lambda)
+        return advantages, advantages + values[:-1]
+
     def epoch(self) -> Metrics:
-        """``step`` on each minibatch of one pass. Returns the means of their metrics."""
+        """Call ``step`` on each minibatch of one pass, and return the means of their metrics."""
         steps = [self.step(sequences, real) for sequences, real in self.minibatch_indices()]
         return {name: torch.stack(values).mean() for name, values in _by_name(steps).items()}
 
     def batches(self) -> Iterator[Minibatch]:
-        """The minibatches of one pass, for a phase of one's own. They are copies."""
+        """Yield the minibatches of one pass. They are copies, so a method may keep them."""
         return (self.minibatch(sequences, real) for sequences, real in self.minibatch_indices())
 
     def minibatch_indices(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each minibatch's ``[L, B]`` row numbers, and flags that are false for padding."""
         count, length = self.minibatches(self.config), self.config.chunk_length or 1
         return self.storage.minibatch_indices(count, self.generator, length)
 
@@ -98,6 +147,7 @@ class Algorithm(Plugin, Traits, ABC):
         return self.optimise(*result)
 
     def minibatch(self, sequences: Tensor, real: Tensor) -> Minibatch:
+        """Gather these rows, and normalise their advantages if the settings ask for that."""
         batch = self.storage.minibatch(sequences, real)
         if self.config.advantage_norm != "minibatch":
             return batch
@@ -105,7 +155,7 @@ class Algorithm(Plugin, Traits, ABC):
         return batch._replace(advantages=advantages)
 
     def optimise(self, loss: Tensor, metrics: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Differentiate, clip and step. Returns the metrics, with the gradient's norm."""
+        """Differentiate, clip and step. Return the metrics, with the gradient's norm added."""
         if isinstance(self.optimiser, torch.optim.Optimizer):
             raise RunError(
                 f"{type(self).__name__}.optimiser is the run's, which --optimiser chooses. Give "
@@ -118,7 +168,7 @@ class Algorithm(Plugin, Traits, ABC):
 
     @cached_property
     def optimiser(self) -> Optimiser:
-        """Built at its first use, since an engine may bring its own."""
+        """The optimiser of the policy and of this object's modules, built at its first use."""
         config, parameters = self.config, trainable(self.policy) | self.own_parameters()
         kind = config.optimiser or self.optimiser_kind
         return TorchOptimiser(
@@ -127,15 +177,16 @@ class Algorithm(Plugin, Traits, ABC):
 
     @classmethod
     def bytes_needed(cls, policy: ActorCritic) -> int:
-        """Beside the policy and the storage, where that is much."""
+        """Return the bytes that this algorithm needs beyond the policy and the storage."""
         return 0
 
     def coefficients(self) -> dict[str, float]:
+        """Return the float attributes by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, float)}
 
     @contextmanager
     def given(self, coefficients: Mapping[str, Any]) -> Iterator[None]:
-        """Within the block, these values stand for the coefficients."""
+        """Replace the coefficients with these values for the length of the block."""
         before = {name: getattr(self, name) for name in coefficients}
         vars(self).update(coefficients)
         try:
@@ -152,19 +203,21 @@ class Algorithm(Plugin, Traits, ABC):
 
 
 def _as_metric(value: Tensor | float, like: Tensor) -> Tensor:
+    """Return the value's mean as a new float tensor, on the device of ``like``."""
     if not isinstance(value, Tensor):
         return like.new_full((), value)
     return value.detach().float().mean() if value.dim() else value.detach().float().clone()
 
 
 def average(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return each metric's mean over the reports that have it."""
     if len(reports) == 1:
         return dict(reports[0])
     return {name: sum(values) / len(values) for name, values in _by_name(reports).items()}
 
 
 def _by_name(reports: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """Not every report need have every metric."""
+    """List each metric's values. A report may lack some metrics."""
     values: dict[str, list[Any]] = {}
     for report in reports:
         for name, value in report.items():

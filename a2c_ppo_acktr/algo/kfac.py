@@ -23,7 +23,10 @@ _Layer = nn.Linear | nn.Conv2d
 
 
 class _Block:
-    """One layer's running factors, A then G, and their latest eigendecompositions."""
+    """Holds one layer's two running factors, and their latest eigendecompositions.
+
+    A is the second moment of the layer's inputs, and G that of the gradients at its outputs.
+    """
 
     def __init__(self, name: str, layer: _Layer) -> None:
         self.name, self.layer = name, layer
@@ -33,8 +36,9 @@ class _Block:
         self.spectra = [Spectrum(each.diagonal().clone(), each.clone()) for each in self.factors]
 
     def observe(self, inputs: Tensor, deltas: Tensor, weights: Tensor, share: float) -> None:
-        """Move the factors ``share`` of the way to this batch's. The ranks' weights sum to 1.
+        """Move the factors ``share`` of the way to this batch's.
 
+        ``inputs`` and ``deltas`` are ``[B, ...]``. The ``[B]`` weights of all ranks sum to 1.
         A convolution is a linear layer at many places: A sums over them, and G averages.
         """
         if isinstance(self.layer, nn.Conv2d):
@@ -52,6 +56,7 @@ class _Block:
         )
 
     def refresh(self) -> None:
+        """Decompose both factors again."""
         for side, factor in enumerate(self.factors):
             if spectrum := decompose(factor):
                 self.spectra[side] = spectrum
@@ -59,12 +64,14 @@ class _Block:
                 warn(f"K-FAC could not decompose a factor of {self.name}, and kept the old one.")
 
     def natural(self, gradients: list[Tensor], damping: float) -> list[Tensor]:
+        """Turn the gradients of the weight and the bias into natural gradients."""
         joined = torch.cat([each.reshape(len(each), -1) for each in gradients], 1)
         steps = precondition(joined, self.spectra[0], self.spectra[1], damping)
         pieces = steps.split([each[0].numel() for each in gradients], 1)
         return [piece.reshape(each.shape) for piece, each in zip(pieces, gradients, strict=True)]
 
     def _patches(self, inputs: Tensor) -> Tensor:
+        """Return ``[B, places, features]``: what the weight and the bias multiply."""
         layer = self.layer
         if isinstance(layer, nn.Conv2d):
             rows = _windows(inputs, layer)
@@ -74,6 +81,8 @@ class _Block:
 
 
 class KFAC:
+    """An optimiser that takes each layer's Fisher matrix to be a Kronecker product."""
+
     def __init__(self, policy: nn.Module, config: AlgorithmConfig) -> None:
         self._config = config
         self._parameters = trainable(policy)
@@ -169,13 +178,14 @@ class KFAC:
 
 
 def factor_bytes(policy: nn.Module) -> int:
-    """Each factor, its eigenvectors, and as many again while they are computed or saved."""
+    """Return the bytes of the factors and their eigenvectors, doubled for working copies."""
     weights = [layer.weight for layer in policy.modules() if isinstance(layer, _Layer)]
     return sum(16 * ((each[0].numel() + 1) ** 2 + len(each) ** 2) for each in weights)
 
 
 def _windows(images: Tensor, layer: nn.Conv2d) -> Tensor:
-    """``[B, places, C * kernel]``. On CUDA, ``functional.unfold`` launches a kernel per image."""
+    """Return the layer's patches of ``[B, C, H, W]`` images, as ``[B, places, C * kernel]``."""
+    # On CUDA, functional.unfold would launch a kernel for each image.
     assert not isinstance(layer.padding, str)
     above, beside = layer.padding
     if above or beside:

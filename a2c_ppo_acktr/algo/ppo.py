@@ -11,6 +11,10 @@ from a2c_ppo_acktr.rollout.storage import Minibatch
 
 
 class PPO(Algorithm, PPOTraits):
+    """Makes several passes over a rollout, and gains nothing from moving a probability far."""
+
+    next_lr: float | None = None  # what the adaptive schedule has chosen for the next update
+
     def loss(self, batch: Minibatch) -> Loss:
         now = self.policy.evaluate(batch.inputs, batch.actions)
         # A dead row's ratio could overflow, and infinity times a weight of 0 is NaN.
@@ -35,10 +39,11 @@ class PPO(Algorithm, PPOTraits):
         return loss, metrics
 
     def surrogate(self, ratios: Tensor, advantages: Tensor) -> Tensor:
-        """Each row's policy loss, from ``[B]`` probability ratios and advantages."""
+        """Return each row's policy loss, from ``[B]`` probability ratios and advantages."""
         return SURROGATES[self.config.surrogate](ratios, advantages, self.clip_param)
 
     def update(self, progress: float) -> Metrics:
+        """Run the epochs, and stop early once the policy has moved by ``target_kl``."""
         config, epochs = self.config, []
         self.schedule(progress)
         for epoch in range(config.ppo_epoch):
@@ -54,4 +59,5 @@ class PPO(Algorithm, PPOTraits):
 
     def schedule(self, progress: float) -> None:
         super().schedule(progress)
-        self.lr = vars(self).get("next_lr", self.lr)
+        if self.next_lr is not None:
+            self.lr = self.next_lr

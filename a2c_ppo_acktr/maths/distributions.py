@@ -58,7 +58,7 @@ class ActionDistribution:
         mask: Tensor | None,
         continuous: Continuous | None,
     ) -> None:
-        self._layout, self.continuous = layout, continuous
+        self._layout, self._logits, self.continuous = layout, logits, continuous
         if mask is not None and mask.shape[1]:
             logits = logits.masked_fill(~mask, MASKED_LOGIT)
         choices = logits.split(list(layout.choices), 1) if layout.choices else ()
@@ -78,6 +78,10 @@ class ActionDistribution:
         if self.continuous is not None:
             columns.append(self.continuous.sample(normals))
         return torch.cat(columns, 1)
+
+    def mode(self) -> Tensor:
+        """Return the ``[B, width]`` deterministic actions, which evaluation plays by default."""
+        return self.sample(self._logits.new_zeros(len(self._logits), self._layout.noise_width))
 
     def log_prob(self, actions: Tensor) -> Tensor:
         """``[B]``, of ``[B, width]`` actions."""

@@ -33,7 +33,8 @@ def advantages(
 
     Where step t ended an episode, the next state's value is ``final_values[t]``: that of the
     final observation after a time limit, and 0 otherwise. ``A + V`` is the lambda-return, which
-    at lambda = 1 is the discounted return. ``values`` is ``[T+1, N]``; the rest are ``[T, N]``.
+    at lambda = 1 is the discounted return. ``values`` is ``[T+1, N, ...]``, and the other tensors
+    are ``[T, N, ...]``.
     """
     deltas = rewards + gamma * torch.where(ended, final_values, values[1:]) - values[:-1]
-    return linear_scan(deltas, ~ended * deltas.new_full((), gamma * gae_lambda))
+    return linear_scan(deltas, (~ended).to(deltas.dtype) * (gamma * gae_lambda))

@@ -1,111 +1,23 @@
 """Fills the storages: for each step and lane in a fixed order, receive, record, act and send."""
 
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
-
-import torch
+from typing import Any, TypeVar
 
 from a2c_ppo_acktr.core.types import RolloutStats
 from a2c_ppo_acktr.envs.base import EnvBatch
+from a2c_ppo_acktr.rollout.executor import GroupExecutor, Member
 from a2c_ppo_acktr.rollout.player import Player
 
 _Result = TypeVar("_Result")
 _Columns = dict[Player, list[tuple[str, slice]]]  # each player's groups, and their columns
 
 
-class _OnDevice(Protocol):
-    @property
-    def device(self) -> torch.device: ...
-
-
-Member = TypeVar("Member", bound=_OnDevice)
-
-
-class _Floor:
-    """Groups work side by side, until one needs the whole process to itself."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._working: set[int] = set()  # threads
-        self._is_taken = False
-
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._is_taken)
-            self._working.add(threading.get_ident())
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._working.discard(threading.get_ident())
-                self._changed.notify_all()
-
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        """Wait until every other group is done, or is waiting here too."""
-        with self._changed:
-            own = self._working & {threading.get_ident()}
-            self._working -= own
-            self._changed.wait_for(lambda: not (self._working or self._is_taken))
-            self._is_taken = True
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._is_taken = False
-                self._working |= own
-                self._changed.notify_all()
-
-
-_FLOOR = _Floor()
-alone = _FLOOR.alone  # a CUDA capture changes settings that every thread shares
-
-
-class GroupExecutor:
-    """Its members share no tensor and no generator, so their timing cannot change a result."""
-
-    def __init__(self, size: int, torch_threads: int) -> None:
-        self._pool = ThreadPoolExecutor(size, "group", torch.set_num_threads, (torch_threads,))
-        self._streams: dict[tuple[int, torch.device], torch.cuda.Stream] = {}
-
-    def map(self, task: Callable[[Member], _Result], members: Sequence[Member]) -> list[_Result]:
-        """Return when every member is done, on its device too."""
-        jobs = [
-            self._pool.submit(self._do, task, index, each) for index, each in enumerate(members)
-        ]
-        wait(jobs)
-        return [job.result() for job in jobs]
-
-    def close(self) -> None:
-        self._pool.shutdown()
-
-    def _do(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:
-        device = member.device
-        with _FLOOR.shared():
-            return self._do_on_gpu(task, index, member) if device.type == "cuda" else task(member)
-
-    def _do_on_gpu(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:
-        device = member.device
-        torch.cuda.set_device(device)  # each thread has its own, and starts on GPU 0
-        if (index, device) not in self._streams:
-            self._streams[index, device] = torch.cuda.Stream(device)
-        stream = self._streams[index, device]
-        stream.wait_stream(torch.cuda.default_stream(device))
-        with torch.cuda.stream(stream):
-            result = task(member)
-        stream.synchronize()
-        return result
-
-
 class Collector:
-    """Nothing is in flight when ``collect`` returns, so no action comes from an old policy.
+    """Passes the environments' packets to the players, and their actions back.
 
-    Groups that are given the same player lie side by side in its storage.
+    Nothing is in flight when ``collect`` returns, so no action comes from an old policy. Groups
+    that are given the same player lie side by side in its storage.
     """
 
     def __init__(
@@ -129,13 +41,14 @@ class Collector:
             self.map_groups(partial(_serve, columns_of, packets, 0, None), self._distinct)
 
     def recount(self) -> None:
-        """Call after loading the players' state."""
+        """Have the players count their live slots again, after their state has been loaded."""
         for columns_of in self._lanes:
             for player, groups in columns_of.items():
                 for _, columns in groups:
                     player.recount(columns)
 
     def collect(self, steps: int) -> RolloutStats:
+        """Play ``steps`` steps in every slot. Return the count of steps and the ended episodes."""
         envs, players, executor = self.envs, self._distinct, self._executor
         for player in players:
             player.begin()
@@ -178,6 +91,7 @@ def _serve(
     actions: dict[str, Any] | None,
     player: Player,
 ) -> None:
+    """Give a player its packets of one lane, and put its answers in ``actions``."""
     for name, columns in columns_of[player]:
         if packets is not None:
             player.record(packets[name], step, columns)

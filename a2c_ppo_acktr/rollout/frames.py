@@ -113,13 +113,14 @@ class FrameRing:
         return found.clamp(max=len(ranks) - 1)
 
     def stacks(self, rows: Tensor) -> dict[str, Tensor]:
+        """Return each part's ``[B, frames, ...]`` stacks at ``[B]`` rows."""
         return {
             name: stack_frames(frames, self._first, rows, self._slots, self._frame_stack)
             for name, frames in self._frames.items()
         }
 
     def next_stacks(self, rows: Tensor) -> dict[str, Tensor]:
-        """The stacks one step later; zeros where the episode ended."""
+        """Return the stacks one step after these rows, or zeros where the episode ended."""
         after = (rows + self._slots) % len(self._first)
         goes_on = ~self._first[after]
         return {
@@ -142,6 +143,6 @@ class FrameRing:
         return [self._first, self._usable, self.actions, *self._frames.values()]
 
     def _rows(self, start: int, stop: int) -> Tensor:
-        """Of every slot, at positions counted from the head."""
+        """Return every slot's rows between two positions, which are counted from the head."""
         start, stop = ((self.head + offset) * self._slots for offset in (start, stop))
         return torch.arange(start, stop, device=self._first.device) % len(self._first)

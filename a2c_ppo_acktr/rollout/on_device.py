@@ -26,7 +26,10 @@ _NO_FINALS = (
 
 
 class DeviceEpisodeLog:
-    """Finding the truncated rows would mean waiting, so every row's final observation is kept."""
+    """Stores a rollout's packets on the device, and finds its episodes when it is over.
+
+    Finding the truncated rows would mean waiting, so every row's final observation is kept.
+    """
 
     def __init__(self, storage: RolloutStorage) -> None:
         self._storage = storage
@@ -40,6 +43,7 @@ class DeviceEpisodeLog:
         self.lacked_finals = False
 
     def add(self, packet: DevicePacket, row: int) -> None:
+        """Store the packet that opens step ``row``, without waiting for the device."""
         records, finals = self._targets
         self._env_name = packet.env_name
         records[row] = packet.numpy_view.records
@@ -98,6 +102,7 @@ class DeviceEpisodeLog:
             self._reader.close()
 
     def _hand_over(self, rows: np.ndarray, finals: np.ndarray) -> None:
+        """Check the final observations of these rows, and give them to the storage."""
         storage = self._storage
         steps, slots = np.divmod(rows, storage.slots)
         if found := find_non_finite(observation_views(storage.layout.views(finals))):
@@ -116,12 +121,15 @@ class DeviceEpisodeLog:
                 yield part[: steps + 1]
 
     def _allowed(self, steps: int) -> list[Tensor]:
-        """For each masked choice, the rows that allow some option."""
+        """Return ``[steps + 1, N]`` flags for each masked choice: whether it allows an option."""
         actions, masks = self._storage.spec.actions, self._storage.action_mask[: steps + 1]
         return [mask.any(2) for mask in masks.split(actions.choices, 2)] if actions.masked else []
 
     def _raise_first_fault(self, steps: int) -> None:
-        """The earliest, since a NaN spreads. There is none if huge values overflowed a sum."""
+        """Raise an error for the earliest bad value, since a NaN spreads to later steps.
+
+        There is none if finite values overflowed the sum that raised the suspicion.
+        """
         allowed = [rows.cpu().numpy() for rows in self._allowed(steps)]
         for row in range(steps + 1):
             fields = self._storage.layout.views(self._records[row].cpu().numpy())
@@ -147,7 +155,7 @@ def _download(tensor: Tensor) -> np.ndarray:
 
 
 class DevicePlayer(RolloutPlayer):
-    """There is one lane, and every slot is always live."""
+    """Plays environments that run on the device. They have one lane, and every slot is live."""
 
     def __init__(
         self, policy: ActorCritic, storage: RolloutStorage, noise: torch.Generator | None

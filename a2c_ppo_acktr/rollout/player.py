@@ -38,27 +38,28 @@ class Player(Stateful, Protocol):
     def device(self) -> torch.device: ...
 
     def begin(self) -> None:
-        """A rollout is about to start."""
+        """Prepare for a rollout, for instance by drawing its noise."""
 
     def record(self, packet: Any, row: int, columns: slice) -> None:
         """Take in the packet that opens step ``row`` of these slots."""
 
-    def act(self, step: int, columns: slice) -> Any: ...
+    def act(self, step: int, columns: slice) -> Any:
+        """Return the ``[slots, width]`` actions of these slots at this step."""
 
     def pop_stats(self) -> RolloutStats:
-        """The rollout is over."""
+        """Return the steps and the episodes since the last call, and forget them."""
 
     def clear(self) -> None:
-        """The environments are about to be reset."""
+        """Forget the episodes under way, because the environments are about to be reset."""
 
     def recount(self, columns: slice) -> None:
-        """The state of these slots has been loaded."""
+        """Count again which of these slots are live, after their state has been loaded."""
 
     def close(self) -> None: ...
 
 
 class TorchActor:
-    """The reference ``Actor``."""
+    """Reads a step's inputs from the storage, runs the policy, and stores what it chose."""
 
     def __init__(
         self, policy: ActorCritic, storage: RolloutStorage, download: Callable[[Tensor], Any]
@@ -75,6 +76,7 @@ class TorchActor:
 
     @torch.no_grad()
     def _choose(self, rows: Tensor) -> Tensor:
+        """Act at ``[B]`` rows of the storage, and return the ``[B, width]`` actions."""
         storage = self._storage
         noise = storage.noise.flatten(0, 1).index_select(0, rows)
         actions, log_probs, values, memory = self._policy.act(storage.inputs(rows), noise)
@@ -88,7 +90,10 @@ class TorchActor:
 
 @dataclass(eq=False)
 class RolloutPlayer:
-    """One policy's side of a collection. Without a generator it takes the likeliest actions."""
+    """Stores every packet, and answers it with its actor's actions.
+
+    Without a generator for the noise, it takes the deterministic actions.
+    """
 
     storage: RolloutStorage
     link: HostLink | DeviceLink
@@ -150,6 +155,6 @@ class RolloutPlayer:
             self._infos.close()
 
     def _count(self, packet: Packet, columns: slice) -> None:
-        """The packet ends a step of the slots that were live in the one before."""
+        """Count a step for each slot that was live in the packet before this one."""
         self._steps += self._live.get(columns.start, 0)
         self._live[columns.start] = packet.live.tobytes().count(1)

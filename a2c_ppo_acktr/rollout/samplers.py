@@ -8,6 +8,7 @@ from torch import Tensor
 
 
 def shuffled(count: int, generator: torch.Generator | None, device: torch.device) -> Tensor:
+    """Return the numbers below ``count`` in a random order."""
     return torch.randperm(count, generator=generator, device=device)
 
 

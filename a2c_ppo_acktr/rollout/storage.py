@@ -1,6 +1,6 @@
-"""The rollout: what the slots did for T steps, and what was made of it."""
+"""The rollout: T steps of N slots, with their values, returns and advantages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput, State
 from a2c_ppo_acktr.maths.returns import advantages
+from a2c_ppo_acktr.rollout.columns import Columns, require_rows
 from a2c_ppo_acktr.rollout.frames import push_frame, stack_frames
 from a2c_ppo_acktr.rollout.samplers import sequence_minibatches
 from a2c_ppo_acktr.transport.device import TensorLayout
@@ -18,30 +19,39 @@ from a2c_ppo_acktr.transport.packet import RecordLayout, observation_views
 ROWS_AT_ONCE = 1024  # through a network outside a minibatch; bounds the memory that images take
 _ROWS_AT_ONCE_ON_A_GPU = 32_768
 
+RowFunction = Callable[[PolicyInput], Tensor]  # from B rows of inputs to [B, ...]
+
 
 class Minibatch(NamedTuple):
+    """B rows of the rollout. A tensor is ``[B]``, unless its comment says otherwise."""
+
     inputs: PolicyInput
-    actions: Tensor
+    actions: Tensor  # [B, width]
     log_probs: Tensor
     values: Tensor
     returns: Tensor
     advantages: Tensor
     weights: Tensor  # 0 for a row that is not live, or is padding
+    columns: Mapping[str, Tensor] = {}  # [B, ...] each
 
     def means(self, **per_row: Tensor) -> dict[str, Tensor]:
-        """The mean of each ``[B]`` tensor over the rows that count."""
-        # Over an average rank's rows, so that the ranks' mean gradient is that of all the rows.
+        """Return the mean of each ``[B]`` tensor, ignoring the rows whose weight is 0."""
+        # Every rank divides by the same count, so their mean gradient is that of all the rows.
         total = distributed.all_reduce_sum(self.weights.sum())
         count = total.clamp(min=1) / distributed.world_size()
         return {name: (rows * self.weights).sum() / count for name, rows in per_row.items()}
 
 
 class RolloutStorage:
-    """Allocated once, on the training device.
+    """Holds one rollout, in tensors that are allocated once on the training device.
 
-    ``records`` holds the packets as they came, after ``frame_stack - 1`` rows of history.
-    ``obs``, ``first``, ``live``, ``action_mask`` and ``memory`` are ``[T+1, N]``: the inputs of
-    each step, and of the step that opens the next rollout. The outcomes are ``[T, N]``.
+    ``records`` has the packets as they came, after ``frame_stack - 1`` rows of history. Most
+    fields are views of it. Step t of slot n has the row number ``t * N + n``.
+
+    ``obs``, ``first``, ``live``, ``action_mask``, ``memory``, ``values`` and ``returns`` are
+    ``[T+1, N, ...]``: their last row belongs to the step that opens the next rollout. ``actions``,
+    ``log_probs``, ``rewards``, ``terminated``, ``truncated``, ``advantages`` and the ``columns``
+    are ``[T, N, ...]``.
     """
 
     def __init__(
@@ -71,6 +81,7 @@ class RolloutStorage:
         self.actions = zeros(steps, spec.actions.width)
         self.log_probs = zeros(steps)
         self.noise = zeros(steps, spec.actions.noise_width)
+        self.columns = Columns(steps, self.slots, device)
 
         fields = self._tensors.views(self.records)
         inputs = {name: view[self.history :] for name, view in fields.items()}
@@ -86,9 +97,12 @@ class RolloutStorage:
             -1, self.slots
         )
         self._finals: list[tuple[np.ndarray, np.ndarray]] = []
+        self._padded_finals: tuple[Tensor, Tensor] | None = None
+        self._padded_by_size: dict[int, tuple[Tensor, Tensor]] = {}
 
     @staticmethod
     def bytes_needed(spec: GroupSpec, steps: int, frame_stack: int, memory_size: int) -> int:
+        """Return the bytes that a storage of this size would take."""
         per_input = 4 * (memory_size + 2) + 8
         per_outcome = 4 * (3 + spec.actions.width + spec.actions.noise_width)
         records = (steps + frame_stack) * RecordLayout(spec).size
@@ -109,7 +123,7 @@ class RolloutStorage:
         )
 
     def frames_with_history(self) -> tuple[dict[str, Tensor], Tensor]:
-        """Return every stored frame, ``[history + T + 1, N]``, and which follow no live step."""
+        """Return the ``[history + T + 1, N, ...]`` frames, and flags on the first or dead ones."""
         fields = self._tensors.views(self.records)
         return observation_views(fields), fields["first"] | ~fields["live"]
 
@@ -117,18 +131,34 @@ class RolloutStorage:
         """Keep the final observations of slots that this step truncated, on the host for now."""
         self._finals.append((step * self.slots + slots, records))
 
-    def final_records(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The truncated rows, and the record that holds each one's final observation."""
+    def pad_finals(self) -> int:
+        """Give ``final_inputs`` a fixed shape and place for this rollout, and return their count.
+
+        The last is repeated up to a power of two, so that an engine meets only a few shapes.
+        """
         if not self._finals:
-            return None
-        rows, records = map(np.concatenate, zip(*self._finals, strict=True))
+            return 0
+        rows, records = self._upload_finals()
+        size = 1 << (len(rows) - 1).bit_length()
+        chosen = torch.arange(size, device=self.device).clamp(max=len(rows) - 1)
+        padded = rows[chosen], records[chosen]
+        self._padded_finals = self._padded_by_size.setdefault(size, padded)
+        for kept, new in zip(self._padded_finals, padded, strict=True):
+            kept.copy_(new)
+        return size
+
+    def _upload_finals(self) -> tuple[Tensor, Tensor]:
+        rows, records = (
+            torch.from_numpy(np.concatenate(pieces)).to(self.device, non_blocking=True)
+            for pieces in zip(*self._finals, strict=True)
+        )
         return rows, records
 
     def final_inputs(self) -> tuple[Tensor, PolicyInput] | None:
         """Return the truncated rows, and what the policy would have seen after each."""
-        if not (finals := self.final_records()):
+        if not self._finals:
             return None
-        rows, records = (torch.from_numpy(x).to(self.device, non_blocking=True) for x in finals)
+        rows, records = self._padded_finals or self._upload_finals()
         frames, before = observation_views(self._tensors.views(records)), self.inputs(rows)
         return rows, before._replace(
             obs={name: push_frame(before.obs[name], frames[name]) for name in frames},
@@ -136,17 +166,52 @@ class RolloutStorage:
             memory=self.memory.flatten(0, 1)[rows + self.slots],
         )
 
+    def map_steps(self, function: RowFunction, steps: slice) -> Tensor:
+        """Return ``function(inputs)`` as ``[steps, N, ...]``, with zeros for rows that are dead."""
+        rows, live = self.row_numbers[steps].flatten(), self.live[steps]
+        if self.spec.sparse_live:  # the first row is always taken, since a result tells the shape
+            rows = rows[live.flatten() | (rows == rows[0])]
+        chunks = rows.split(self.rows_at_once)
+        results = torch.cat([_checked(function, self.inputs(chunk)) for chunk in chunks])
+        if self.spec.sparse_live:
+            blank = results.new_zeros(live.numel(), *results.shape[1:])
+            results = blank.index_put_((rows - rows[0],), results)
+        return _zero_where(~live, results.unflatten(0, live.shape))
+
+    def map_finals(self, function: RowFunction, results: Tensor) -> Tensor:
+        """Write ``function(final inputs)`` into the truncated rows of ``[T, N, ...]`` results."""
+        if finals := self.final_inputs():
+            rows, inputs = finals
+            results[rows // self.slots, rows % self.slots] = _checked(function, inputs)
+        return results
+
+    def map_following(self, function: RowFunction) -> Tensor:
+        """Return ``function`` of what came after each step, as ``[T, N, ...]``.
+
+        After a time limit that is the final observation. After a termination the result is zero.
+        """
+        results = self.map_steps(function, slice(1, None))
+        return self.map_finals(function, _zero_where(self._ended(), results))
+
+    def gae(
+        self, rewards: Tensor, values: Tensor, final_values: Tensor, gamma: float, gae_lambda: float
+    ) -> Tensor:
+        """Return ``[T, N, ...]`` advantages. Only ``values`` has a further row, ``[T+1, N, ...]``."""
+        ended, live = _aligned(self._ended(), rewards), _aligned(self.live[:-1], rewards)
+        return advantages(rewards, values, final_values, ended, gamma, gae_lambda) * live
+
     def compute_returns(self, gamma: float, gae_lambda: float) -> None:
-        """Fill ``advantages`` and ``returns`` from the rewards and both kinds of value."""
-        ended = self.terminated | self.truncated | ~self.live[:-1]
-        estimate = advantages(
-            self.rewards, self.values, self.final_values, ended, gamma, gae_lambda
-        )
-        torch.mul(estimate, self.live[:-1], out=self.advantages)
+        """Fill ``advantages`` and ``returns`` from ``rewards``, ``values`` and ``final_values``."""
+        estimate = self.gae(self.rewards, self.values, self.final_values, gamma, gae_lambda)
+        self.advantages.copy_(estimate)
         self.returns.copy_(self.values)[:-1] += self.advantages
 
+    def _ended(self) -> Tensor:
+        """Return ``[T, N]`` flags of the steps that the next row does not continue."""
+        return self.terminated | self.truncated | ~self.live[:-1]
+
     def rows_to_value(self, every_step: bool) -> tuple[Tensor, ...]:
-        """Return chunks of the extra slot's rows, or of all."""
+        """Return the row numbers of the last step, or of every step, in chunks that fit memory."""
         steps = slice(0 if every_step else -1, None)
         rows = self.row_numbers[steps]
         rows = rows[self.live[steps]] if self.spec.sparse_live else rows.flatten()
@@ -170,14 +235,16 @@ class RolloutStorage:
         )
 
     def minibatch(self, sequences: Tensor, real: Tensor) -> Minibatch:
+        """Gather ``[L, B]`` row numbers into ``L * B`` rows. ``real`` is false for padding."""
         rows = sequences.flatten()
-        columns = (self.actions, self.log_probs, self.values, self.returns, self.advantages)
+        fields = (self.actions, self.log_probs, self.values, self.returns, self.advantages)
         actions, log_probs, values, returns, estimates = (
-            column.flatten(0, 1).index_select(0, rows) for column in columns
+            field.flatten(0, 1).index_select(0, rows) for field in fields
         )
         weights = (self._flat["live"][rows + self.history * self.slots] & real.flatten()).float()
+        columns = {name: own.flatten(0, 1)[rows] for name, own in self.columns.data.items()}
         return Minibatch(
-            self.inputs(sequences), actions, log_probs, values, returns, estimates, weights
+            self.inputs(sequences), actions, log_probs, values, returns, estimates, weights, columns
         )
 
     def make_room(self, columns: slice) -> None:
@@ -187,27 +254,46 @@ class RolloutStorage:
         self.memory[0, columns] = self.memory[1, columns]
 
     def after_update(self) -> None:
-        """Make the extra slot, and the frames before it, the start of the next rollout."""
+        """Make the last row, and the frames before it, the start of the next rollout."""
         kept = self.records[self.steps :]
         self.records[: self.frame_stack] = kept.clone() if self.steps < self.frame_stack else kept
         if self.memory.numel():
             self.memory[0] = self.memory[-1]
         if self._finals:
             self._finals.clear()
+            self._padded_finals = None
             self.final_values.zero_()
 
     def clear(self) -> None:
+        """Forget the frames and the memory of the episodes under way."""
         self.after_update()
         self.records.zero_()
         self.memory.zero_()
 
     def state_dict(self) -> State:
-        """All that outlasts ``after_update``."""
+        """Return what the next rollout starts from, and the columns if there are any."""
         return {
             "records": self.records[: self.frame_stack].clone(),
             "memory": self.memory[0].clone(),
-        }
+        } | ({"columns": dict(self.columns)} if self.columns else {})
 
     def load_state_dict(self, state: State) -> None:
         self.records[: self.frame_stack] = state["records"]
         self.memory[0] = state["memory"]
+        self.columns.update(state.get("columns", {}))
+
+
+def _checked(function: RowFunction, inputs: PolicyInput) -> Tensor:
+    results = function(inputs)
+    name = getattr(function, "__name__", type(function).__name__)
+    require_rows(f"The result of {name}", results, (len(inputs.first),))
+    return results
+
+
+def _aligned(flags: Tensor, values: Tensor) -> Tensor:
+    """Give ``[T, N]`` flags as many axes as the ``[T, N, ...]`` values have."""
+    return flags.reshape(*flags.shape, *[1] * (values.dim() - 2))
+
+
+def _zero_where(flags: Tensor, values: Tensor) -> Tensor:
+    return values.masked_fill(_aligned(flags, values), 0)

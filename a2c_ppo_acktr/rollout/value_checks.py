@@ -22,7 +22,10 @@ _Look = Callable[[Any, float], str | None]  # from values and their largest magn
 
 
 class ValueChecks:
-    """Call it on a full storage, before the rewards are changed. Each warning comes once."""
+    """Looks for outliers and wrongly declared bounds, and warns of each once.
+
+    Call it on a full storage, before the rewards are changed.
+    """
 
     def __init__(
         self, storage: RolloutStorage, normalised: Iterable[ObservationPart], scales_rewards: bool
@@ -50,7 +53,7 @@ class ValueChecks:
 
 
 def _largest(arrays: list[Any]) -> list[float]:
-    """From a device, they all come in one download."""
+    """Return each array's largest magnitude. From a device, they come in one download."""
     found = [abs(each).max() for each in arrays]
     if found and isinstance(found[0], torch.Tensor) and not found[0].is_cpu:
         stacked = torch.stack([each.float() for each in found])
@@ -59,7 +62,7 @@ def _largest(arrays: list[Any]) -> list[float]:
 
 
 def _outlier(values: Any, largest: float) -> tuple[int, str] | None:
-    """Return a column of ``[T, N, ..., columns]`` that has one, and a description."""
+    """Find an outlier in ``[T, N, ..., columns]``, and return its column and a description."""
     if not largest > _OUTLIER:
         return None
     values = values if isinstance(values, np.ndarray) else values.cpu().numpy()
