@@ -17,7 +17,7 @@ from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.engines.graph_state import Held
 from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.envs.tensor.backend import TensorBatch
-from a2c_ppo_acktr.rollout.collector import alone
+from a2c_ppo_acktr.rollout.executor import alone
 from a2c_ppo_acktr.rollout.multi_agent import SubsetPlayer
 from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 

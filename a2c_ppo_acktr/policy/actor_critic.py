@@ -138,7 +138,7 @@ class ActorCritic(nn.Module):
         """The distribution over whole actions, from the actor's outputs."""
         logits, rest = outputs[:, : self.layout.logits], outputs[:, self.layout.logits :]
         continuous = self.continuous(rest, features) if self.layout.continuous else None
-        return ActionDistribution(self.layout, logits, mask, continuous)
+        return ActionDistribution(self.noise_layout, logits, mask, continuous)
 
     def continuous(self, outputs: Tensor, features: Tensor) -> Continuous:
         """The distribution over the continuous values, from the outputs after the logits."""

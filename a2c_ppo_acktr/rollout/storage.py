@@ -196,7 +196,7 @@ class RolloutStorage:
     def gae(
         self, rewards: Tensor, values: Tensor, final_values: Tensor, gamma: float, gae_lambda: float
     ) -> Tensor:
-        """Return ``[T, N, ...]`` advantages. Only ``values`` has a further row, ``[T+1, N, ...]``."""
+        """Return ``[T, N, ...]`` advantages. Of the arguments, ``values`` has T+1 rows."""
         ended, live = _aligned(self._ended(), rewards), _aligned(self.live[:-1], rewards)
         return advantages(rewards, values, final_values, ended, gamma, gae_lambda) * live
 

@@ -26,7 +26,8 @@ from a2c_ppo_acktr.engines.choice import attach_engine
 from a2c_ppo_acktr.engines.cuda_graphs import use_env_graph
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising
-from a2c_ppo_acktr.rollout.collector import Collector, GroupExecutor
+from a2c_ppo_acktr.rollout.collector import Collector
+from a2c_ppo_acktr.rollout.executor import GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.rollout.value_checks import ValueChecks

@@ -14,7 +14,7 @@ from a2c_ppo_acktr import PPO, UsageError, load_policy, resume
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.engines import cuda_graphs
 from a2c_ppo_acktr.engines.graph_state import Held
-from a2c_ppo_acktr.rollout.collector import GroupExecutor, alone
+from a2c_ppo_acktr.rollout.executor import GroupExecutor, alone
 from tests.support.runs import ENVS, tiny_config, tiny_run, tiny_trainer, updates_of
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from torch.fx.experimental import _config as shape_config
 
 from a2c_ppo_acktr import RunError, load_policy, resume
-from a2c_ppo_acktr.rollout.collector import GroupExecutor
+from a2c_ppo_acktr.rollout.executor import GroupExecutor
 from a2c_ppo_acktr.runs.policies import weights_sha256
 from tests.support.games import GAMES, LIVES, ROUND
 from tests.support.runs import progress, read_json, tiny_flags, tiny_run, tiny_trainer
