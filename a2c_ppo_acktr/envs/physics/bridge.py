@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from a2c_ppo_acktr.batched.physics import Start, State
 from a2c_ppo_acktr.envs.physics import checks
 from a2c_ppo_acktr.envs.physics.model import Model
 from a2c_ppo_acktr.envs.physics.simulator import BridgeError, Diverged, Simulator, name_rows
-from a2c_ppo_acktr.envs.physics.task import Start, State
 from a2c_ppo_acktr.envs.plain_data import NotRestored
 
 

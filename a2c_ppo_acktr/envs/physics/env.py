@@ -7,11 +7,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from a2c_ppo_acktr.batched.physics import Task
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.physics.bridge import Bridge
 from a2c_ppo_acktr.envs.physics.simulator import BridgeError
-from a2c_ppo_acktr.envs.physics.task import Task
 from a2c_ppo_acktr.envs.physics.tasks import TASKS
 from a2c_ppo_acktr.envs.plain_data import NotRestored
 from a2c_ppo_acktr.envs.tensor.protocol import Info

@@ -9,8 +9,8 @@ import gymnasium
 import torch
 from torch import Tensor
 
+from a2c_ppo_acktr.batched.physics import Start, State, Task, jitter
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.envs.physics.task import Start, State, Task, jitter
 
 _MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 _FASTEST_OBSERVED = 10.0

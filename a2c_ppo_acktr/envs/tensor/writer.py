@@ -10,10 +10,10 @@ from torch import Tensor
 
 from a2c_ppo_acktr.config.sections import SUCCESS
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.envs.batch_infos import BatchInfos
 from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.infos import NOT_A_NUMBER, as_number
 from a2c_ppo_acktr.envs.tensor.codecs import checker, observation_writer
+from a2c_ppo_acktr.envs.writer import BatchInfos
 from a2c_ppo_acktr.transport.device import DevicePacket, numpy_view
 
 _RESULTS = {

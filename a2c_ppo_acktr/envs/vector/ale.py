@@ -14,7 +14,7 @@ from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_objects
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend, VectorDriver
-from a2c_ppo_acktr.envs.vector.writer import ALL
+from a2c_ppo_acktr.envs.vector.codecs import ALL
 
 FIRE = 1  # in every action set that has it
 _IDS = re.compile(r"\w+NoFrameskip-v[04]|ALE/\w+-v5")

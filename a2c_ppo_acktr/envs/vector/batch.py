@@ -16,7 +16,7 @@ from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog, close_env
 from a2c_ppo_acktr.envs.infos import info_keys
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.vector.writer import BatchWriter
+from a2c_ppo_acktr.envs.vector.codecs import BatchWriter
 from a2c_ppo_acktr.transport.packet import Packet
 
 

@@ -18,7 +18,7 @@ from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.ale import Lives
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend, VectorDriver
-from a2c_ppo_acktr.envs.vector.writer import ALL
+from a2c_ppo_acktr.envs.vector.codecs import ALL
 
 _RESERVED = ("num_envs", "batch_size", "seed", "env_seed")
 _FIXED_FOR_ATARI = {"stack_num": 1, "reward_clip": False, "episodic_life": False}

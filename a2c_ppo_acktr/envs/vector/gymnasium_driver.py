@@ -15,9 +15,9 @@ from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.faults import env_error
 from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorDriver
+from a2c_ppo_acktr.envs.vector.codecs import ALL, Rows
 from a2c_ppo_acktr.envs.vector.members import answer_in_workers, guard_members
 from a2c_ppo_acktr.envs.vector.state import restore_vector, save_vector
-from a2c_ppo_acktr.envs.vector.writer import ALL, Rows
 
 _CLOSING_SECONDS = 5.0
 

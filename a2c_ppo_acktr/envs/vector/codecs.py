@@ -8,7 +8,6 @@ import numpy as np
 
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.batch_infos import BatchInfos
 from a2c_ppo_acktr.envs.casts import BadValue, as_numbers
 from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, env_error
 from a2c_ppo_acktr.envs.infos import ABSENT
@@ -16,6 +15,7 @@ from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec, find_non_fin
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
 from a2c_ppo_acktr.envs.vector.infos import info_column
+from a2c_ppo_acktr.envs.writer import BatchInfos
 from a2c_ppo_acktr.transport.packet import Packet
 
 Rows = np.ndarray | slice  # row numbers, or ALL
