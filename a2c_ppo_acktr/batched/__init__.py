@@ -1,1 +1,1 @@
-"""Only ``batched.physics``: the public names for a task of one's own."""
+"""The classes that a batched task of your own is written with. See ``batched.physics``."""

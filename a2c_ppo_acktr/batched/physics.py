@@ -1,27 +1,49 @@
-"""What a task is: torch over named views of the state, whichever simulator fills them."""
+"""What you need to write a task for ``--env-backend mujoco-batch`` or ``motrix``.
 
-from __future__ import annotations
+A task is torch code over named views of the simulation's state, whichever simulator fills them.
+"""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from a2c_ppo_acktr.core.errors import did_you_mean
-from a2c_ppo_acktr.envs.physics.plan import Plan
-from a2c_ppo_acktr.envs.physics.simulator import BridgeError
+from a2c_ppo_acktr.core.errors import EnvError, UsageError, did_you_mean
 
-if TYPE_CHECKING:
-    from a2c_ppo_acktr.envs.physics.model import Model
+__all__ = ["Plan", "Start", "State", "Task", "jitter"]
 
 _View = TypeVar("_View")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a task reads from the simulator and sets at a reset, by the names in the MJCF file."""
+
+    fields: tuple[str, ...] = ("qpos", "qvel")
+    sensors: tuple[str, ...] = ()
+    bodies: tuple[str, ...] = ()  # whose pose and velocity are read
+    masses: tuple[str, ...] = ()  # bodies whose mass a reset sets
+    frictions: tuple[str, ...] = ()  # geoms whose sliding friction a reset sets
+    goal_size: int = 0  # numbers that a reset sets and the episode keeps
+
+    def __post_init__(self) -> None:
+        for kind in ("fields", "sensors", "bodies", "masses", "frictions"):
+            names = getattr(self, kind)
+            if not isinstance(names, tuple | list) or not all(isinstance(n, str) for n in names):
+                raise UsageError(f"Plan: {kind} must be a tuple of names, not {names!r}.")
+            if len(set(names)) < len(names):
+                raise UsageError(f"Plan: {kind} has a name twice: {names!r}.")
+            object.__setattr__(self, kind, tuple(names))
+        if not isinstance(self.goal_size, int) or self.goal_size < 0:
+            raise UsageError(f"Plan: goal_size must be 0 or more, not {self.goal_size!r}.")
+
+
 class Body(NamedTuple):
-    """The body's own frame, in the world's."""
+    """A body's pose and velocity, in the world's frame."""
 
     position: Tensor
     quaternion: Tensor  # w, x, y, z
@@ -30,18 +52,25 @@ class Body(NamedTuple):
 
 
 class State:
-    """Float64 views, a row per environment. Read them only: later steps reuse the memory."""
+    """The simulation's state, as float64 tensors with a row for each environment.
 
-    def __init__(self, model: Model, packet: Tensor) -> None:
-        self.dt: float = model.dt  # seconds in one step of the task
-        self.goal = packet[:, model.goal]
-        self.steps = packet[:, -1]  # since the row's reset
-        self._fields = {name: packet[:, columns] for name, columns in model.fields.items()}
-        self._sensors = {name: packet[:, columns] for name, columns in model.sensors.items()}
-        self._bodies = {
-            name: Body(*packet[:, columns].split([3, 4, 3, 3], 1))
-            for name, columns in model.bodies.items()
-        }
+    Do not change them, and copy what you keep: later steps reuse the memory.
+    """
+
+    def __init__(
+        self,
+        dt: float,
+        goal: Tensor,
+        steps: Tensor,
+        fields: Mapping[str, Tensor],
+        sensors: Mapping[str, Tensor],
+        bodies: Mapping[str, Tensor],
+    ) -> None:
+        self.dt = dt  # seconds in one step of the task
+        self.goal = goal
+        self.steps = steps  # since the row's reset
+        self._fields, self._sensors = fields, sensors
+        self._bodies = {name: Body(*each.split([3, 4, 3, 3], 1)) for name, each in bodies.items()}
 
     @property
     def qpos(self) -> Tensor:
@@ -69,12 +98,12 @@ class State:
 def _planned(views: Mapping[str, _View], name: str, kind: str) -> _View:
     if name not in views:
         hint = did_you_mean(name, views) or " Add it there."
-        raise BridgeError(f"{name!r} is not among the {kind} of the task's plan.{hint}")
+        raise EnvError(f"{name!r} is not among the {kind} of the task's plan.{hint}")
     return views[name]
 
 
 class Start(NamedTuple):
-    """How episodes begin, a row for each."""
+    """The state in which episodes begin, with a row for each episode."""
 
     qpos: Tensor
     qvel: Tensor
@@ -90,9 +119,10 @@ def jitter(values: Tensor, spread: float | Tensor, generator: torch.Generator) -
 
 
 class Task(ABC):
-    """It keeps nothing from step to step, so that a resume is exact.
+    """A robot's observations, rewards and starting states, for a batch of environments.
 
-    ``--env-kwargs`` go to its constructor.
+    Keep nothing from step to step, so that a resume is exact. ``--env-kwargs`` go to the
+    constructor.
     """
 
     xml_file: str | os.PathLike[str]

@@ -1,10 +1,10 @@
-"""What every backend offers, and what they share: lanes, and the checks on how they are called."""
+"""``EnvBatch``, the base class of every backend. The package's docstring says how to write one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -19,67 +19,16 @@ LIFE_LOST = "life_lost"
 Env = gymnasium.Env[Any, Any]
 
 
-class EnvBatch(Protocol):
-    """A fixed set of slots that fills one packet per group and lane at every step.
-
-    Packets are reused: each is valid until the next ``send`` or ``reset`` of its lane.
-    Where the environments live on the training device, packets and actions are tensors there.
-    """
-
-    groups: dict[str, GroupSpec]
-    lanes: list[dict[str, slice]]  # for each lane, the storage columns it owns in each group
-    workers: int
-    calls: CallLog
-
-    def reset(self) -> list[dict[str, Packet]]:
-        """Start every slot again from its seed, and return the packets of each lane."""
-
-    def send(self, lane: int, actions: Mapping[str, Any]) -> None:
-        """Start a step from float32 ``[slots, width]`` arrays of actions, and return at once."""
-
-    def recv(self, lane: int) -> dict[str, Packet]:
-        """Wait for the step that ``send`` started."""
-
-    def state_dict(self) -> State: ...
-
-    def load_state_dict(self, state: State) -> str | None:
-        """Restore the slots. If that cannot be done exactly, return why; then ``reset``."""
-
-    def why_inexact(self) -> str | None:
-        """After a restore that gave no reason: why the run may yet differ from an unbroken one."""
-
-    def why_unrepeatable(self) -> str | None:
-        """Why one seed may not give one result, from what has been seen so far."""
-
-    def get_attr(self, name: str) -> list[Any]:
-        """Return each environment's value, from the outermost layer that has the name."""
-
-    def set_attr(self, name: str, value: Any) -> None: ...
-
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]: ...
-
-    def repeat_calls(self, calls: CallLog) -> None:
-        """Give new environments the ``set_attr`` and ``call`` of those that they replace."""
-
-    def finished_rounds(self) -> list[MultiAgentEpisode]:
-        """Hand over the rounds that have ended since the last call, by step and then by world."""
-
-    def counters(self) -> dict[str, float]:
-        """Running totals for ``progress.csv``; always the same names."""
-
-    def close(self) -> None: ...
-
-
 class EnvSource(NamedTuple):
     """Environments that have been checked but not started, so that a refusal costs little."""
 
     name: str  # the id that really runs
     groups: dict[str, GroupSpec]
-    open: Callable[[int, int], EnvBatch]  # from a seed and a number of lanes
+    open: Callable[[int, int], "EnvBatch"]  # from a seed and a number of lanes
 
     @property
     def spec(self) -> GroupSpec:
-        """That of a single-agent task."""
+        """The spec of a single-agent task's one group."""
         return self.groups[MAIN_GROUP]
 
 
@@ -102,11 +51,14 @@ def even_slices(total: int, count: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-class CheckedBatch(ABC):
-    """Subclasses fill the packets in ``_reset`` and ``_finish_step``.
+class EnvBatch(ABC):
+    """A fixed set of slots that fills one packet per group and lane at every step.
 
-    They pass ``{group: spec}`` and each lane's ``{group: packet}``, which become ``groups`` and
-    ``lane_packets``. For a single-agent task, one spec and each lane's one packet will do.
+    Packets are reused: each is valid until the next ``send`` or ``reset`` of its lane. Where the
+    environments live on the training device, packets and actions are tensors there.
+
+    A subclass passes ``{group: spec}`` and each lane's ``{group: packet}``; for a single-agent
+    task, one spec and each lane's one packet will do. It then writes the methods at the end.
     """
 
     workers = 0
@@ -120,6 +72,7 @@ class CheckedBatch(ABC):
         self.lane_packets: list[dict[str, Packet]] = packets
         if list(groups) == [MAIN_GROUP]:
             self.spec, self.packets = groups[MAIN_GROUP], [lane[MAIN_GROUP] for lane in packets]
+        # For each lane, the storage columns that it owns in each group.
         self.lanes: list[dict[str, slice]] = [{} for _ in packets]
         for name in groups:
             edges = accumulate((len(lane[name].actions) for lane in packets), initial=0)
@@ -132,12 +85,14 @@ class CheckedBatch(ABC):
         self.calls = CallLog()
 
     def reset(self) -> list[dict[str, Packet]]:
+        """Start every slot again from its seed, and return the packets of each lane."""
         self._require_idle("reset")
         self._reset()
         self._not_ready = None
         return self.lane_packets
 
     def send(self, lane: int, actions: Mapping[str, Any]) -> None:
+        """Start a step from float32 ``[slots, width]`` arrays of actions, and return at once."""
         if self._is_in_flight(lane):
             raise RuntimeError(f"Lane {lane} is already stepping. Call recv before sending again.")
         targets = self._targets[lane]
@@ -151,6 +106,7 @@ class CheckedBatch(ABC):
         self._start_step(lane)
 
     def recv(self, lane: int) -> dict[str, Packet]:
+        """Wait for the step that ``send`` started."""
         if not self._is_in_flight(lane):
             raise RuntimeError(f"Lane {lane} is not stepping. Call send before recv.")
         self._finish_step(lane)
@@ -163,6 +119,7 @@ class CheckedBatch(ABC):
         return state | {"calls": list(self.calls.entries)} if self.calls.entries else state
 
     def load_state_dict(self, state: State) -> str | None:
+        """Restore the slots. If that cannot be done exactly, return why; then ``reset``."""
         self._require_idle("load_state_dict")
         self.calls = CallLog(state.get("calls", ()))  # for ``_restore`` to repeat
         reason = self._restore(state)
@@ -171,12 +128,15 @@ class CheckedBatch(ABC):
         return reason
 
     def why_inexact(self) -> str | None:
+        """Return why a run that was restored may still differ from an unbroken one."""
         return self.calls.why_incomplete()
 
     def why_unrepeatable(self) -> str | None:
+        """Return why one seed may not give one result, from what has been seen so far."""
         return None
 
     def get_attr(self, name: str) -> list[Any]:
+        """Return each environment's value, from the outermost layer that has the name."""
         self._require_idle("get_attr")
         return self._ask(Request("get", name))
 
@@ -189,6 +149,7 @@ class CheckedBatch(ABC):
         return self._change(Request("call", name, args, kwargs))
 
     def repeat_calls(self, calls: CallLog) -> None:
+        """Give new environments the ``set_attr`` and ``call`` of those that they replace."""
         if calls.entries:
             self.reset()  # which may be what makes the attributes
         for request in filter(None, calls.requests()):
@@ -196,9 +157,11 @@ class CheckedBatch(ABC):
                 self._change(request)
 
     def finished_rounds(self) -> list[MultiAgentEpisode]:
+        """Hand over the rounds that have ended since the last call, by step and then by world."""
         return []
 
     def counters(self) -> dict[str, float]:
+        """Return running totals for ``progress.csv``, always under the same names."""
         return {}
 
     def close(self) -> None:
@@ -226,12 +189,11 @@ class CheckedBatch(ABC):
     def _check(self, request: Request) -> None:
         self._ask(Request("check", request.name))
 
-    def _ask(self, request: Request) -> list[Any]:
-        """Return each environment's ``request.answer``."""
-        raise UsageError(
-            "This --env-backend steps its environments where get_attr, set_attr and call cannot "
-            "reach them. Use --env-backend gymnasium."
-        )
+    def _repeat_logged_calls(self) -> None:
+        """Make the restored run's ``set_attr`` and ``call`` again, without logging them twice."""
+        for request in filter(None, self.calls.requests()):
+            with suppress(UsageError, EnvError):  # the caller heard of it the first time
+                self._ask(request)
 
     def _is_in_flight(self, lane: int) -> bool:
         if self._not_ready:
@@ -246,21 +208,35 @@ class CheckedBatch(ABC):
         if any(self._in_flight.values()):
             raise RuntimeError(f"A lane is stepping. Call recv before {method}.")
 
-    @abstractmethod
-    def _reset(self) -> None: ...
+    # What a backend must write.
 
     @abstractmethod
-    def _start_step(self, lane: int) -> None:
-        """The actions are in the lane's packets. Must not wait."""
+    def _reset(self) -> None:
+        """Start every slot from its seed, and write the first observations into the packets."""
 
     @abstractmethod
-    def _finish_step(self, lane: int) -> None: ...
+    def _finish_step(self, lane: int) -> None:
+        """Take the actions that lie in the lane's packets, and write the results there."""
 
-    @abstractmethod
-    def _save(self) -> State: ...
+    # What it may write.
 
-    @abstractmethod
-    def _restore(self, state: State) -> str | None: ...
+    def _start_step(self, lane: int) -> None:  # noqa: B027
+        """Begin the step without waiting for it, so that the policy can act for another lane."""
 
-    @abstractmethod
-    def _close(self) -> None: ...
+    def _save(self) -> State:
+        """Return the environments' state, as plain data."""
+        return {}
+
+    def _restore(self, state: State) -> str | None:
+        """Restore what ``_save`` returned, or return why that cannot be done exactly."""
+        return "this backend cannot save its environments"
+
+    def _ask(self, request: Request) -> list[Any]:
+        """Return each environment's ``request.answer``."""
+        raise UsageError(
+            "This --env-backend steps its environments where get_attr, set_attr and call cannot "
+            "reach them. Use --env-backend gymnasium."
+        )
+
+    def _close(self) -> None:  # noqa: B027
+        """Release the environments. It is called once."""

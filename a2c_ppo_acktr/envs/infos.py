@@ -64,12 +64,12 @@ class InfoTotals:
         self._totals.clear()
 
     def state_dict(self) -> State:
-        return {_label(key): list(self._totals.get(key, ())) for key in self._running}
+        return {saved_name(key): list(self._totals.get(key, ())) for key in self._running}
 
     def load_state_dict(self, state: State) -> None:
         """A key that was not logged then keeps what a replay of the episode has added."""
         for key in self._running:
-            if saved := state.get(_label(key)):
+            if saved := state.get(saved_name(key)):
                 self._totals[key] = saved[0], saved[1]
             elif saved is not None:
                 self._totals.pop(key, None)
@@ -124,5 +124,6 @@ def _look_up(info: Any, name: str) -> float:
     return as_number(info.get(name)) if is_mapping else ABSENT
 
 
-def _label(key: InfoKey) -> str:
+def saved_name(key: InfoKey) -> str:
+    """Return the name under which a checkpoint holds the key's running total."""
     return f"{key.name}:{key.reduction}"

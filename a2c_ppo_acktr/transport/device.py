@@ -130,7 +130,10 @@ class DevicePacket(Packet):
         super().__init__(layout, both[0], both[1], actions, infos, spec.info_keys)
         self.numpy_view: Packet = self
         if _has_numpy_view(both):
-            self.numpy_view = Packet(RecordLayout(spec), *map(numpy_view, (*both, actions, infos)))
+            records, finals, actions, infos = map(numpy_view, (*both, actions, infos))
+            self.numpy_view = Packet(
+                RecordLayout(spec), records, finals, actions, infos, spec.info_keys
+            )
         self.env_name = env_name
         self.has_infos = False  # until a key is asked for or turns up, none is copied
         self.is_cut = True  # whether a row may have been truncated; on the CPU, that is known

@@ -12,7 +12,7 @@ from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import format_bytes, usable_memory
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, MultiAgentEpisode, State
-from a2c_ppo_acktr.envs.base import CheckedBatch, EnvSource, even_slices
+from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource, even_slices
 from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog
 from a2c_ppo_acktr.envs.magent.games import WorldConfig, make_world_config
 from a2c_ppo_acktr.envs.magent.world import World, draw, new_grid
@@ -131,7 +131,7 @@ def _as_float16(view: np.ndarray) -> np.ndarray:
     return bits.astype(np.uint16).view(np.float16)
 
 
-class MagentBatch(CheckedBatch):
+class MagentBatch(EnvBatch):
     def __init__(
         self,
         plan: WorldConfig,
@@ -174,9 +174,6 @@ class MagentBatch(CheckedBatch):
         for runner in self._runners:
             with runner.guard:
                 runner.reset()
-
-    def _start_step(self, lane: int) -> None:
-        """The library runs in this process, so the work waits for ``recv``."""
 
     def _finish_step(self, lane: int) -> None:
         for runner in self._runners[self._cuts[lane]]:

@@ -7,11 +7,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from a2c_ppo_acktr.batched.physics import Task
+from a2c_ppo_acktr.batched.physics import Plan, Task
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.core.plugins import load_reference
-from a2c_ppo_acktr.envs.physics.plan import Plan
 from a2c_ppo_acktr.envs.physics.simulator import Simulator
 from a2c_ppo_acktr.envs.physics.tasks import TASKS
 

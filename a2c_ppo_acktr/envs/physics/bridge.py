@@ -68,7 +68,7 @@ class Bridge:
         self._simulator: Simulator | None = simulator
         # Two packets in turn, so that a reward can compare a state with the one before.
         self._packets = list(torch.zeros(2, count, model.width, dtype=torch.float64, device=device))
-        self._states = [State(model, packet) for packet in self._packets]
+        self._states = [_state_over(model, packet) for packet in self._packets]
         self._current = 0
         self.device = self._packets[0].device
         self.transfers = Transfers(self.device)
@@ -228,3 +228,12 @@ class Bridge:
 
 def _shapes(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+
+def _state_over(model: Model, packet: Tensor) -> State:
+    """Name the columns of a ``[environments, model.width]`` state packet."""
+    fields, sensors, bodies = (
+        {name: packet[:, columns] for name, columns in named.items()}
+        for named in (model.fields, model.sensors, model.bodies)
+    )
+    return State(model.dt, packet[:, model.goal], packet[:, -1], fields, sensors, bodies)

@@ -13,8 +13,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from a2c_ppo_acktr.batched.physics import Plan
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
-from a2c_ppo_acktr.envs.physics.plan import Plan
 from a2c_ppo_acktr.envs.single.simulators import route_mujoco_warnings
 
 _BODY_SENSORS = ("FRAMEPOS", "FRAMEQUAT", "FRAMELINVEL", "FRAMEANGVEL")

@@ -9,7 +9,7 @@ from typing import Any
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
-from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
+from a2c_ppo_acktr.envs.base import EnvBatch, even_slices
 from a2c_ppo_acktr.envs.calls import Failure, Request
 from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog
 from a2c_ppo_acktr.envs.pool.layout import WorkerLayout, share_out
@@ -25,7 +25,7 @@ _LASTING_PAUSE = 1.0  # seconds
 _LONGEST_MOVE = 2**17  # characters of an episode's actions, which a move replays
 
 
-class Pool(CheckedBatch):
+class Pool(EnvBatch):
     """With no workers it is the in-process mode: the same steppers, over private memory."""
 
     def __init__(

@@ -29,10 +29,10 @@ from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.tensor.batch import TensorBatch
 from a2c_ppo_acktr.envs.tensor.classic import BUILT_IN
+from a2c_ppo_acktr.envs.tensor.codecs import unpacked
 from a2c_ppo_acktr.envs.tensor.generators import DefaultGenerators
 from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
 from a2c_ppo_acktr.envs.tensor.robots.lookup import PRIVILEGED, robot_entry_point
-from a2c_ppo_acktr.envs.tensor.writer import unpacked
 from a2c_ppo_acktr.envs.user_batch import UserBatch
 from a2c_ppo_acktr.transport.device import DevicePacket
 

@@ -1,7 +1,6 @@
 """The ``EnvBatch`` of a tensor environment: one lane, whose packet lies on the device."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -9,11 +8,12 @@ import torch
 from torch import Tensor
 
 from a2c_ppo_acktr.config.views import EnvConfig
-from a2c_ppo_acktr.core.errors import EnvError, UsageError, warn
+from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
-from a2c_ppo_acktr.envs.base import CheckedBatch, layers
+from a2c_ppo_acktr.envs.base import EnvBatch, layers
 from a2c_ppo_acktr.envs.calls import Request
+from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.faults import (
     Guard,
     Heartbeat,
@@ -21,15 +21,15 @@ from a2c_ppo_acktr.envs.faults import (
     close_env,
 )
 from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored
-from a2c_ppo_acktr.envs.tensor.codecs import action_decoder
+from a2c_ppo_acktr.envs.tensor.codecs import action_decoder, checker, observation_writer, unpacked
 from a2c_ppo_acktr.envs.tensor.generators import DefaultGenerators
 from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
-from a2c_ppo_acktr.envs.tensor.writer import TensorWriter
 from a2c_ppo_acktr.envs.user_batch import UserBatch
+from a2c_ppo_acktr.envs.writer import BatchWriter
 from a2c_ppo_acktr.transport.device import DevicePacket
 
 
-class TensorBatch(CheckedBatch):
+class TensorBatch(EnvBatch):
     def __init__(
         self,
         env: TensorEnv,
@@ -46,8 +46,17 @@ class TensorBatch(CheckedBatch):
         self._targets = [[(MAIN_GROUP, self._actions)]]
         self._takes_numpy = packet.numpy_view is not packet
         self._name, self._seed = packet.env_name, derive_seed(seed, Stream.ENVIRONMENT)
-        self._writer = TensorWriter(spec, config.critic_keys, packet)
-        self._decode = action_decoder(spec, self._packet.actions.device)
+        self._fields, device = packet.numpy_view, self._packet.actions.device
+        self._writer = BatchWriter(self._fields, np if self._takes_numpy else torch)
+        self._decode = action_decoder(spec, device)
+        self._observe = observation_writer(spec, config.critic_keys, packet.obs)
+        self._observe_final = observation_writer(
+            spec, config.critic_keys, packet.final_obs, "final "
+        )
+        self._reward = checker("the reward", (spec.slots,), torch.float32, device)
+        self._terminated = checker("terminated", (spec.slots,), torch.bool, device)
+        self._truncated = checker("truncated", (spec.slots,), torch.bool, device)
+        self._mask = checker("the action mask", tuple(packet.action_mask.shape), torch.bool, device)
         self.advance: Callable[[], None] = self._advance  # a CUDA graph may stand in
         self.holders = env, self._writer, packet  # of the tensors that a step changes
         self._own, self._generators = own, DefaultGenerators(self._packet.actions.device)
@@ -112,24 +121,51 @@ class TensorBatch(CheckedBatch):
 
     def _reset(self) -> None:
         self._seed_globals()
-        self._call(lambda: self._writer.begin(self.env.reset(seed=self._seed)))
+        self._call(self._begin)
         if self._own and len(self._openings) < 2 and not self.calls.entries:
             self._openings.append(self._packet.records.clone())
-
-    def _start_step(self, lane: int) -> None:
-        """With one lane there is nothing to overlap, so the whole step is left to ``recv``."""
 
     def _finish_step(self, lane: int) -> None:
         self._call(self.advance)
 
+    def _begin(self) -> None:
+        observations, info = unpacked(self.env.reset(seed=self._seed), "reset")
+        self._writer.begin()
+        self._show(observations, info)
+
     def _advance(self) -> None:
-        self._writer.advance(self.env.step(self._decode(self._actions)))
+        """Step the environment from the packet's actions, and write the packet. It never waits."""
+        packet, writer = self._packet, self._writer
+        result = self.env.step(self._decode(self._actions))
+        observations, reward, terminated, truncated, info = unpacked(result, "step")
+        reward, terminated = self._reward(reward), self._terminated(terminated)
+        truncated = self._truncated(truncated)
+        packet.is_cut = writer.may_have(truncated)
+        if packet.is_cut:
+            finals = info.get("final_obs")
+            packet.has_finals = finals is not None
+            if finals is None:
+                self._fields.final_records[...] = self._fields.records
+            else:
+                self._observe_final(finals)
+        self._show(observations, info)
+        writer.outcome(reward, terminated, truncated, info)
+        packet.has_infos = writer.has_infos
+
+    def _show(self, observations: Any, info: Mapping[str, Any]) -> None:
+        self._observe(observations)
+        if self.spec.actions.masked:
+            mask = info.get("action_mask")
+            if mask is None:
+                raise BadValue("gave an action mask at first, but none now")
+            flags = mask.bool() if isinstance(mask, Tensor) else mask
+            self._fields.action_mask[...] = self._mask(flags)
 
     def _save(self) -> State:
         self.calls.compact(0)
         if not (hasattr(self.env, "state_dict") and hasattr(self.env, "load_state_dict")):
             return {"obstacle": f"{self._name} has no state_dict() and load_state_dict()"}
-        state = {"records": self._packet.records.clone(), "infos": self._writer.infos.state_dict()}
+        state = {"records": self._packet.records.clone(), "infos": self._writer.state_dict()}
         if self._own:
             state |= {"own": self._own.state_dict(), "generators": dict(self._generators.states)}
         saved = self._call(self.env.state_dict)
@@ -145,16 +181,14 @@ class TensorBatch(CheckedBatch):
         self._seed_globals()
         if self.calls.entries:
             self._reset()  # which may be what makes the attributes
-        for request in filter(None, self.calls.requests()):
-            with suppress(UsageError, EnvError):  # the caller heard of it the first time
-                self._ask(request)
+        self._repeat_logged_calls()
         if reason := self._call(self._load, state["env"]):
             return reason
         if self._own:
             self._own.load_state_dict(state.get("own"))
             self._generators.states |= state.get("generators", {})
         self._packet.records.copy_(state["records"])
-        self._writer.infos.load_state_dict(state.get("infos", {}))
+        self._writer.load_state_dict(state.get("infos", {}))
         return None
 
     def _load(self, state: State) -> str | None:

@@ -3,7 +3,7 @@
 Only shapes and types are looked at, so it never waits for a device, and it can be traced.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,24 @@ from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec
 from a2c_ppo_acktr.envs.spaces import assemble, pick
 from a2c_ppo_acktr.transport.device import numpy_view
+
+_RESULTS = {
+    "reset": ("observation", "info"),
+    "step": ("observation", "reward", "terminated", "truncated", "info"),
+}
+
+
+def unpacked(result: Any, method: str) -> tuple[Any, ...]:
+    """Return the result of ``reset`` or ``step``, once it is known to have the right parts."""
+    names = _RESULTS[method]
+    if not isinstance(result, tuple) or len(result) != len(names):
+        found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+        raise BadValue(f"must return ({', '.join(names)}) from {method}, not {found}")
+    if type(result[-1]) is not dict and not isinstance(result[-1], Mapping):
+        raise BadValue(
+            f"returned a {type(result[-1]).__name__} as the info of {method}, not a dict"
+        )
+    return result
 
 
 def checker(

@@ -94,25 +94,26 @@ class _AleDriver(VectorDriver):
 
     def reset(self) -> None:
         screens, info = self._env.reset(seed=np.array(self._context.seeds))
-        self._context.writer.begin(screens[:, 0])
+        self._context.writer.begin()
+        self._context.codec.observe(screens[:, 0])
         self._lives.begin(ALL, info["lives"])
 
     def send(self) -> None:
-        self._env.send(self._lives.serve(self._context.writer.actions()))
+        self._env.send(self._lives.serve(self._context.codec.actions()))
         self._is_stepping = True
 
     def recv(self) -> None:
-        writer = self._context.writer
+        writer, codec = self._context.writer, self._context.codec
         self._is_stepping = False
         screens, reward, terminated, truncated, info = self._env.recv()
         lost = self._lives.count(info["lives"], terminated)
-        writer.outcome(reward, terminated | lost, truncated, info, lost)
-        writer.observe(screens[:, 0])
+        writer.outcome(*codec.outcome(reward, terminated | lost, truncated), info, lost)
+        codec.observe(screens[:, 0])
         if (over := terminated | truncated).any():
             writer.keep_finals()
             rows = over.nonzero()[0]
             screens, info = self._env.reset(options={"reset_mask": over})
-            writer.observe(screens[:, 0], rows)
+            codec.observe(screens[:, 0], rows)
             self._lives.begin(rows, info["lives"][rows])
 
     def close(self) -> None:

@@ -4,19 +4,18 @@ import atexit
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from a2c_ppo_acktr.config.views import EnvConfig
-from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec, State
-from a2c_ppo_acktr.envs.base import CheckedBatch, even_slices
+from a2c_ppo_acktr.envs.base import EnvBatch, even_slices
 from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog, close_env
 from a2c_ppo_acktr.envs.infos import info_keys
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.vector.codecs import BatchWriter
+from a2c_ppo_acktr.envs.vector.codecs import ArrayCodec
+from a2c_ppo_acktr.envs.writer import BatchWriter
 from a2c_ppo_acktr.transport.packet import Packet
 
 
@@ -26,12 +25,13 @@ class LaneContext(NamedTuple):
     slots: range
     seeds: list[int]
     packet: Packet
+    codec: ArrayCodec
     writer: BatchWriter
     heartbeat: Heartbeat
 
 
 class VectorDriver(ABC):
-    """Drives one batch of a library, and passes what it returns to the context's writer."""
+    """Drives one batch of a library, and passes what it returns to the codec and the writer."""
 
     knows_slot = False  # whether the heartbeat follows each environment, not just the batch
     doubt: str | None = None  # why the latest restore may not have been exact
@@ -75,7 +75,7 @@ class VectorBackend(NamedTuple):
         return self._replace(spec=dataclasses.replace(self.spec, info_keys=info_keys(config)))
 
 
-class VectorBatch(CheckedBatch):
+class VectorBatch(EnvBatch):
     def __init__(self, backend: VectorBackend, seed: int, lanes: int, timeout: float) -> None:
         factory, spec, open_driver, self._why_unrepeatable = backend
         self._slots = [range(cut.start, cut.stop) for cut in even_slices(spec.slots, lanes)]
@@ -88,9 +88,9 @@ class VectorBatch(CheckedBatch):
         try:
             for lane, (slots, packet) in enumerate(zip(self._slots, self.packets, strict=True)):
                 seeds = [derive_seed(seed, Stream.ENVIRONMENT, slot) for slot in slots]
-                writer = BatchWriter(factory, spec, packet, slots)
+                codec, writer = ArrayCodec(factory, spec, packet, slots), BatchWriter(packet)
                 self._writers.append(writer)
-                context = LaneContext(slots, seeds, packet, writer, self._heartbeat)
+                context = LaneContext(slots, seeds, packet, codec, writer, self._heartbeat)
                 self._drivers.append(self._call(lane, open_driver, context))
         except BaseException:
             self._close()
@@ -122,7 +122,7 @@ class VectorBatch(CheckedBatch):
         states = [self._call(lane, driver.save) for lane, driver in enumerate(self._drivers)]
         for state, packet, writer in zip(states, self.packets, self._writers, strict=True):
             if "obstacle" not in state:
-                state |= {"records": packet.records.tobytes(), "infos": writer.infos.state_dict()}
+                state |= {"records": packet.records.tobytes(), "infos": writer.state_dict()}
         return {"lanes": states}
 
     def _restore(self, state: State) -> str | None:
@@ -132,12 +132,12 @@ class VectorBatch(CheckedBatch):
         if len(states) != len(self._drivers):
             return f"they were saved in {len(states)} lane(s), and now run in {len(self._drivers)}"
         self._reset()
-        self._repeat_calls()
+        self._repeat_logged_calls()
         for lane, saved in enumerate(states):
             if reason := self._call(lane, self._drivers[lane].restore, saved):
                 return reason
             self.packets[lane].records.reshape(-1).data[:] = saved["records"]
-            self._writers[lane].infos.load_state_dict(saved.get("infos", {}))
+            self._writers[lane].load_state_dict(saved.get("infos", {}))
         return None
 
     def _ask(self, request: Request) -> list[Any]:
@@ -145,11 +145,6 @@ class VectorBatch(CheckedBatch):
         for lane, driver in enumerate(self._drivers):
             values += self._call(lane, driver.answer, request) or super()._ask(request)
         return values
-
-    def _repeat_calls(self) -> None:
-        for request in filter(None, self.calls.requests()):
-            with suppress(UsageError, EnvError):  # the caller heard of it the first time
-                self._ask(request)
 
     def _close(self) -> None:
         atexit.unregister(self.close)

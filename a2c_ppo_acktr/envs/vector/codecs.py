@@ -1,6 +1,6 @@
-"""Writes a packet from the batched arrays that a vector library returns."""
+"""Checks the numpy arrays of a vector library, and converts them to and from a packet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,20 +10,17 @@ from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.casts import BadValue, as_numbers
 from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, env_error
-from a2c_ppo_acktr.envs.infos import ABSENT
 from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
-from a2c_ppo_acktr.envs.vector.infos import info_column
-from a2c_ppo_acktr.envs.writer import BatchInfos
 from a2c_ppo_acktr.transport.packet import Packet
 
 Rows = np.ndarray | slice  # row numbers, or ALL
 ALL = slice(None)
 
 
-class BatchWriter:
-    """Its state is ``infos``, and the packet's records, which hold each game's running score.
+class ArrayCodec:
+    """Decodes a packet's actions, and writes its observations and masks.
 
     Well-formed arrays are written whole. Anything else goes row by row, which names the culprit.
     """
@@ -37,67 +34,20 @@ class BatchWriter:
         self._write_row = codec.writer(packet.obs)
         self._write_final_row = codec.writer(packet.final_obs)
         self._actions = ActionCodec(spec.action_space, spec.actions.masked)
-        self.infos = BatchInfos(spec.info_keys, packet.infos, np)
 
     def actions(self) -> Any:
+        """Return the packet's actions as a batch of the action space."""
         return self._actions.decode_batch(self._packet.actions)
 
-    def begin(self, observations: Any) -> None:
-        """Start every row's first game."""
-        self._packet.records[...] = 0
-        self.infos.clear()
-        self._packet.first[...] = self._packet.live[...] = True
-        self.observe(observations)
-
-    def outcome(
-        self,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
-        info: Mapping[str, Any],
-        life_lost: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Record a step, and return the rows whose episode it ended.
-
-        ``life_lost`` marks the terminations after which the same game goes on.
-        """
-        packet = self._packet
+    def outcome(self, reward: Any, terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
+        """Return a step's rewards and flags as checked ``[rows]`` arrays."""
         reward = self._column(reward, np.float64, "rewards")
-        terminated = self._column(terminated, np.bool_, "terminations")
-        truncated = self._column(truncated, np.bool_, "truncations")
-        if 1 in packet.game_over.tobytes():
-            packet.score[packet.game_over] = packet.length[packet.game_over] = 0
-        fillers = ~packet.live if 0 in packet.live.tobytes() else None
-        if fillers is not None:
-            reward = np.where(fillers, 0.0, reward)
-            terminated, truncated = terminated & ~fillers, truncated & ~fillers
         if not (usable := np.abs(reward) <= LARGEST_REWARD).all():
-            with self._guarded(row := int(usable.argmin())):
-                raise BadValue(f"returned a NaN or infinite reward: {reward[row]}")
-        ended = terminated | truncated
-        packet.score += reward
-        packet.length += packet.live
-        packet.reward[...] = reward
-        packet.terminated[...] = terminated
-        packet.truncated[...] = ended ^ terminated
-        packet.game_over[...] = ended if life_lost is None else truncated | (ended & ~life_lost)
-        packet.first[...] = ended
-        if self.infos.is_running or 1 in packet.game_over.tobytes():
-
-            def look_up(name: str) -> np.ndarray | None:
-                values = info_column(info, ended, name)
-                return None if values is None else np.where(packet.live, values, ABSENT)
-
-            self.infos.add(look_up, packet.game_over)
-        if fillers is not None:
-            packet.first |= fillers
-            packet.live[...] = True
-        return ended.nonzero()[0]
-
-    def make_fillers(self, rows: np.ndarray) -> None:
-        """The library will spend these rows' next step on a reset, whatever the action."""
-        self._packet.first[rows] = self._packet.live[rows] = False
-        self._packet.action_mask[rows] = True
+            for row in np.flatnonzero(~usable & self._packet.live):  # a filler's means nothing
+                with self._guarded(row):
+                    raise BadValue(f"returned a NaN or infinite reward: {reward[row]}")
+        terminated = self._column(terminated, np.bool_, "terminations")
+        return reward, terminated, self._column(truncated, np.bool_, "truncations")
 
     def observe(self, batch: Any, rows: Rows = ALL, compact: bool = False) -> None:
         """Write these rows. The batch has an entry for every row or, if compact, for just these."""
@@ -113,12 +63,6 @@ class BatchWriter:
                         self._write_row(int(row), self.unbatch(batch, index))
                 break
         self._check_finite(self._packet.obs)
-
-    def keep_finals(self) -> None:
-        """The observations just written are the last of the truncated rows' episodes."""
-        packet = self._packet
-        if 1 in packet.truncated.tobytes():
-            packet.final_records[packet.truncated] = packet.records[packet.truncated]
 
     def observe_final(self, row: int, observation: Any) -> None:
         with self._guarded(row):
@@ -140,6 +84,7 @@ class BatchWriter:
                 target[row] = self._actions.flat_mask(masks[row])
 
     def unbatch(self, batch: Any, index: int) -> Any:
+        """Return one environment's observation out of a batch."""
         values = (
             pick(batch, path)[index] if any(path == leaf.path for leaf, _ in self._leaves) else None
             for path, _ in leaves(self._space)

@@ -113,9 +113,10 @@ class _EnvPoolDriver(VectorDriver):
         count = len(self._context.slots)
         self._env = self._entry_point(num_envs=count, seed=self._context.seeds)
         observations, info = self._env.reset()
-        self._context.writer.begin(self._arranged(observations))
+        self._context.writer.begin()
+        self._context.codec.observe(self._arranged(observations))
         if self._spec.actions.masked:
-            self._context.writer.mask(_masks(info))
+            self._context.codec.mask(_masks(info))
         if self._spec.atari:
             settings = self._env.config
             has_fire = settings["full_action_space"] or settings["task"] not in GAMES_WITHOUT_FIRE
@@ -123,33 +124,33 @@ class _EnvPoolDriver(VectorDriver):
             self._lives.begin(ALL, info["lives"])
 
     def send(self) -> None:
-        actions = self._context.writer.actions()
+        actions = self._context.codec.actions()
         self._env.send(self._lives.serve(actions) if self._lives else actions)
         self._is_stepping = True
 
     def recv(self) -> None:
-        writer = self._context.writer
+        writer, codec = self._context.writer, self._context.codec
         self._is_stepping = False
         observations, reward, terminated, truncated, info = self._env.recv()
         if self._lives:
             # Unlike the flag, this knows of a game that ends on the step of its time limit.
             terminated = terminated | info["terminated"].astype(bool)
             lost = self._lives.count(info["lives"], terminated)
-            writer.outcome(reward, terminated | lost, truncated, info, lost)
+            writer.outcome(*codec.outcome(reward, terminated | lost, truncated), info, lost)
         else:
-            writer.outcome(reward, terminated, truncated, info)
-        writer.observe(self._arranged(observations))
+            writer.outcome(*codec.outcome(reward, terminated, truncated), info)
+        codec.observe(self._arranged(observations))
         masks = _masks(info) if self._spec.actions.masked else None
         if (rows := (terminated | truncated).nonzero()[0]).size:
             writer.keep_finals()
             observations, info = self._env.reset(rows.astype(np.int32))
-            writer.observe(self._arranged(observations), rows, compact=True)
+            codec.observe(self._arranged(observations), rows, compact=True)
             if masks is not None:
                 masks[rows] = _masks(info)
             if self._lives:
                 self._lives.begin(rows, info["lives"])
         if masks is not None:
-            writer.mask(masks)
+            codec.mask(masks)
 
     def close(self) -> None:
         if self._is_stepping:

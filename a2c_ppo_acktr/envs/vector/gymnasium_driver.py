@@ -56,7 +56,7 @@ def close_vector(env: Any) -> None:
 
 class GymnasiumDriver(VectorDriver):
     def __init__(self, env: Any, name: str, context: LaneContext) -> None:
-        self.env, self._name, self._context, self._writer = env, name, context, context.writer
+        self.env, self._name, self._context, self._codec = env, name, context, context.codec
         self._masked = bool(context.packet.action_mask.size)
         self._mask_method: Callable[[], Any] | None = None
         self.members = guard_members(env, name, context.slots, context.heartbeat)
@@ -71,24 +71,26 @@ class GymnasiumDriver(VectorDriver):
 
     def reset(self) -> None:
         observations, info = seeded_reset(self.env, self._context.seeds)
-        self._writer.begin(observations)
+        self._context.writer.begin()
+        self._codec.observe(observations)
         if self._masked:
             self._mask_method = batch_mask_method(self.env)
             self._mask(info, ALL)
 
     def send(self) -> None:
         if self._overlaps:
-            self.env.step_async(self._writer.actions())
+            self.env.step_async(self._codec.actions())
 
     def recv(self) -> None:
-        writer = self._writer
+        writer, codec = self._context.writer, self._codec
         observations, reward, terminated, truncated, info = self._step()
         same_step = self._mode is AutoresetMode.SAME_STEP
         life_lost = (info.get("final_info", {}) if same_step else info).get(LIFE_LOST)
         if life_lost is not None:
             life_lost = np.asarray(life_lost, np.bool_)
-        ended = writer.outcome(reward, terminated, truncated, info, life_lost)
-        writer.observe(observations)
+        outcome = codec.outcome(reward, terminated, truncated)
+        ended = writer.outcome(*outcome, info, life_lost).nonzero()[0]
+        codec.observe(observations)
         if self._masked:  # the mask of a final observation may allow nothing
             self._mask(info, ALL if same_step else np.delete(np.arange(len(reward)), ended))
         if not ended.size:
@@ -103,7 +105,7 @@ class GymnasiumDriver(VectorDriver):
         chosen = np.zeros(len(reward), np.bool_)
         chosen[ended] = True
         observations, info = self.env.reset(options={"reset_mask": chosen})
-        writer.observe(observations, ended)
+        codec.observe(observations, ended)
         if self._masked:
             self._mask(info, ended)
 
@@ -135,7 +137,7 @@ class GymnasiumDriver(VectorDriver):
         env = self.env
         try:
             if not self._overlaps:
-                return env.step(self._writer.actions())
+                return env.step(self._codec.actions())
             for slot, pipe in zip(self._context.slots, env.parent_pipes, strict=True):
                 self._context.heartbeat.enter(slot)  # so that a time-out names the one that hangs
                 pipe.poll(None)
@@ -162,8 +164,8 @@ class GymnasiumDriver(VectorDriver):
             if (finals := info.get("final_obs")) is None:
                 raise BadValue("reset in the same step, but gave no info['final_obs']")
             one_each = isinstance(finals, list) or getattr(finals, "dtype", None) == "O"
-            final = finals[row] if one_each else self._writer.unbatch(finals, row)
-            self._writer.observe_final(row, final)
+            final = finals[row] if one_each else self._codec.unbatch(finals, row)
+            self._codec.observe_final(row, final)
 
     def _mask(self, info: dict[str, Any], rows: Rows) -> None:
         masks, given, count = (
@@ -178,7 +180,7 @@ class GymnasiumDriver(VectorDriver):
                 _info_row(masks, row) if given is None or given[row] else None
                 for row in range(count)
             ]
-        self._writer.mask(masks, rows)
+        self._codec.mask(masks, rows)
 
 
 def _info_row(entry: Any, row: int) -> Any:

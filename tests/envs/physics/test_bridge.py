@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.envs.physics.simulator import BridgeError, Diverged
 from tests.envs.physics.support import (
     CRANE,
@@ -219,7 +220,7 @@ def test_each_mistake_has_its_error_and_leaves_the_simulator_as_it_was(backend):
         each.reset(seed=0)
         each.step(STILL)
     for mistake, message in MISTAKES:
-        with pytest.raises(BridgeError, match=message):
+        with pytest.raises(EnvError, match=message):
             mistake(env.bridge)
         assert same(snapshot(env.bridge), snapshot(twin.bridge)), message
     actions = random_actions(env, 10)
