@@ -1,11 +1,14 @@
-"""Reads CSV files as programs, editors and spreadsheets leave them, even while they grow."""
+"""Reads tables of numbers from CSV files, as programs and spreadsheets save them."""
 
 import csv
-import io
 import re
+import unicodedata
+from array import array
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -14,168 +17,160 @@ from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.files import read_text
 
 DELIMITERS = ",;\t|"
-_PLAIN = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("\xa0\u202f\u2009\u2019"))
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:{re.escape(mark)}\d{{3}})+") for mark in ".,"}
+_LINE = re.compile(r".*\n|.+")
+_QUOTED_OR_FOREIGN = re.compile(r'["\x80-\uffff]')
+_MOST_TITLE_LINES = 40
 _WORDS = {"": "nan", "True": "1", "False": "0", "TRUE": "1", "FALSE": "0"}
-_QUOTED = rf'(?<![^{DELIMITERS}\n])"(?:[^"]|"")*+"'
-_HEADER = re.compile(rf"(?:{_QUOTED}|.)*+")  # a quoted name may hold a line break
-_FORMULA = re.compile(r"'[\s']*[-=+@\t\n]")
+# A number as a spreadsheet writes it, by its decimal mark: 1,234.5 or 1.234,5 or 1 234,5.
+_NUMBERS = {
+    mark: re.compile(rf"[-+]?([1-9]\d?\d?([{other} '\u2019]\d{{3}})+|\d+)([{mark}]\d+)?([eE]\S+)?")
+    for mark, other in (".,", ",.")
+}
+_FORMULA = re.compile(r"[\s']*[-=+@\t\r]")
 
 
 @dataclass
 class Table:
-    """The rows stay text until they are asked for, and are split only if they must be."""
+    """A file's column names, and where its rows begin. They are parsed when they are asked for."""
 
     path: Path
     names: list[str]
     delimiter: str = ","
-    body: str = ""
-    first_line: int = 1  # the number of the body's first line in the file
+    text: str = ""
+    start: int = 0  # of the rows, in the text
+    is_cut: bool = False  # whether a last row was found to lack cells, and was left out
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each row's line number and cells. Numbers are spelled as Python spells them."""
+        if not (mark := self._decimal_mark):
+            return self._rows_as_saved()
+        return ((line, [_respelled(c, mark) for c in row]) for line, row in self._rows_as_saved())
 
     def texts(self, name: str) -> list[str]:
         index = self._index(name)
-        return [row[index].strip() for _, row in self._rows]
+        return [cells[index].strip() for _, cells in self._rows_as_saved()]
 
-    def numbers(self, *names: str) -> list[np.ndarray]:
-        """An empty cell is NaN. The columns settle together what the decimal mark is."""
-        if self._matrix is not None:
-            return [self._matrix[:, self._index(name)] for name in names]
-        columns = [[_WORDS.get(cell, cell) for cell in self.texts(name)] for name in names]
-        try:
-            return [np.array(cells, float) for cells in columns]
-        except ValueError:
-            columns = [
-                [re.sub("[ ']", "", c.translate(_PLAIN)) for c in cells] for cells in columns
-            ]
-        mark = self._decimal_mark(columns)
-        return [
-            np.array([self._number(cell, mark, name, row) for row, cell in enumerate(cells)], float)
-            for name, cells in zip(names, columns, strict=True)
-        ]
+    def numbers(self, name: str) -> np.ndarray:
+        """Return a column, with NaN for each empty cell. A cell of text is refused."""
+        matrix, first_texts = self._matrix
+        if (row := first_texts.get(index := self._index(name))) is not None:
+            raise self.fault(
+                row,
+                f"{name} is {self.texts(name)[row]!r}, which is not a number, or not written like "
+                "the others. Write numbers like 1234.5 throughout.",
+            )
+        return matrix[:, index]
 
-    def numeric_columns(self, *beside: str) -> dict[str, np.ndarray]:
-        """All but those of text, and but the ones ``beside`` which they are read."""
-        columns = {}
-        for name in filter(None, self.names):
-            with suppress(UsageError):
-                if name not in beside:
-                    columns[name] = self.numbers(*beside, name)[-1]
-        return columns
-
-    def last_row(self) -> tuple[list[str], int]:
-        """Its cells, if there is one, and where it starts in the body."""
-        end = len(self.body)
-        while end > 0:
-            start = self.body.rfind("\n", 0, end) + 1
-            if self._is_row(self.body[start:end]):
-                return split_line(self.body[start:end], self.delimiter), start
-            end = start - 1
-        return [], 0
-
-    def without_last_row(self) -> "Table":
-        body = self.body[: self.last_row()[1]]
-        return Table(self.path, self.names, self.delimiter, body, self.first_line)
-
-    @property
-    def ends_short(self) -> bool:
-        return 0 < len(self.last_row()[0]) < len(self.names)
+    def numeric_columns(self) -> dict[str, np.ndarray]:
+        """Return every named column that has no cell of text."""
+        matrix, first_texts = self._matrix
+        columns = enumerate(self.names)
+        return {name: matrix[:, i] for i, name in columns if name and i not in first_texts}
 
     def fault(self, row: int, problem: str) -> UsageError:
-        return UsageError(f"{self.path}, line {self._rows[row][0]}: {problem}")
+        """Return an error that names the file, and the line of this row."""
+        line, _ = next(islice(self._rows_as_saved(), row, None))
+        return UsageError(f"{self.path}, line {line}: {problem}")
 
     def _index(self, name: str) -> int:
         if self.names.count(name) > 1:
             raise UsageError(f"{self.path} has two columns named {name!r}. Rename one.")
         return self.names.index(name)
 
-    def _is_row(self, line: str) -> bool:
-        return bool(line.strip(f' \t"{self.delimiter}')) and not line.startswith("# ")  # not #N/A
-
-    @cached_property
-    def _matrix(self) -> np.ndarray | None:
-        """Numbers and commas alone, as programs write them, need no Python object per cell."""
-        if self.delimiter != "," or not self.last_row()[0]:
-            return None
-        data = self.body.encode().replace(b"True", b"1").replace(b"False", b"0")
-        data = data.replace(b",,", b",nan,").replace(b",,", b",nan,").replace(b",\n", b",nan\n")
+    def _rows_as_saved(self) -> Iterator[tuple[int, list[str]]]:
+        width, lines_above = len(self.names), self.text.count("\n", 0, self.start)
+        lines = (found[0] for found in _LINE.finditer(self.text, self.start))
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        rows = (row for row in reader if any(map(str.strip, row)) and row[0][:2] != "# ")
         try:
-            matrix = np.loadtxt(io.BytesIO(data), delimiter=",", comments=None, ndmin=2)
-        except ValueError:
-            return None
-        return matrix if matrix.shape[1] == len(self.names) else None
+            for cells in rows:
+                line = lines_above + reader.line_num
+                if len(cells) >= width and not "".join(cells[width:]).strip():
+                    yield line, cells[:width]
+                elif len(cells) < width and next(rows, None) is None:
+                    self.is_cut = True
+                else:
+                    raise UsageError(
+                        f"{self.path}, line {line}: {len(cells)} cells, where the header has "
+                        f"{width}. Mend or remove the line."
+                    )
+        except csv.Error as error:
+            line = lines_above + reader.line_num
+            raise UsageError(f"{self.path}, line {line}: {error}. Mend its quotes.") from None
 
     @cached_property
-    def _rows(self) -> list[tuple[int, list[str]]]:
-        lines, width = enumerate(self.body.split("\n"), self.first_line), len(self.names)
-        rows = [(n, split_line(line, self.delimiter)) for n, line in lines if self._is_row(line)]
-        for number, row in rows:
-            if len(row) < width or "".join(row[width:]).strip():
-                raise UsageError(
-                    f"{self.path}, line {number}: {len(row)} cells, where the header has {width}. "
-                    "Mend or remove the line."
-                )
-        return rows
+    def _decimal_mark(self) -> str | None:
+        """Return the mark of the first number that can be read in only one way, unlike 1,234."""
+        if self.delimiter == "," and not _QUOTED_OR_FOREIGN.search(self.text, self.start):
+            return None  # as programs write it, so nothing needs to be spelled again
+        for _, cells in self._rows_as_saved():
+            for cell in map(_plain, cells):
+                if len(marks := [m for m in _NUMBERS if _NUMBERS[m].fullmatch(cell)]) == 1:
+                    return marks[0]
+        return None
 
-    def _decimal_mark(self, columns: list[list[str]]) -> str | None:
-        """The mark of the first cell that can be read only one way: 1,234 can be read in two."""
-        for cells in zip(*columns, strict=True):
+    @cached_property
+    def _matrix(self) -> tuple[np.ndarray, dict[int, int]]:
+        """Return the cells as ``[rows, columns]``, and for each column its first row of text."""
+        values, first_texts, width = array("d"), dict[int, int](), len(self.names)
+        for _, cells in self.rows():
             for cell in cells:
-                marks = re.findall("[.,]", cell)
-                if marks and not _GROUPED[marks[-1]].fullmatch(cell):
-                    return str(marks[-1])
-        return "," if self.delimiter == ";" else None
-
-    def _number(self, cell: str, mark: str | None, name: str, row: int) -> float:
-        whole, _, fraction = cell.partition(mark or ".")
-        thousands = "." if mark == "," else ","
-        if mark and _GROUPED[thousands].fullmatch(whole):
-            whole = whole.replace(thousands, "")
-        try:
-            if thousands in whole:
-                raise ValueError
-            return float(f"{whole}.{fraction}" if fraction else whole or "nan")
-        except ValueError:
-            raise self.fault(
-                row,
-                f"{name} is {cell!r}, which is not a number, or not written like the others. "
-                "Write numbers like 1234.5 throughout.",
-            ) from None
+                try:
+                    values.append(float(_WORDS.get(cell, cell)))
+                except ValueError:
+                    first_texts.setdefault(len(values) % width, len(values) // width)
+                    values.append(np.nan)
+        return np.asarray(values).reshape(-1, width or 1), first_texts
 
 
-def split_line(line: str, delimiter: str) -> list[str]:
-    if '"' not in line:
-        return line.split(delimiter)
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        return [line]
+def read_table(path: Path, needed: Collection[str] = (), growing: bool = False) -> Table:
+    """Read from the first row that has the ``needed`` names. Without one, it has no columns.
 
-
-def split_header(line: str) -> tuple[list[str], str]:
-    delimiter = max(DELIMITERS, key=re.sub(r'"[^"]*"?', "", line).count)
-    names = [name.strip() for name in split_line(line, delimiter)]
-    while names and not names[-1]:
-        names.pop()
-    return names, delimiter
-
-
-def as_logged(name: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from taking a name for a formula."""
-    return name[1:] if _FORMULA.match(name) else name
-
-
-def table_from(path: Path, text: str, start: int) -> Table:
-    """``start`` is where the header begins in the file's text."""
-    header = _HEADER.match(text, start)
-    assert header is not None
-    first_line = text.count("\n", 0, header.end()) + 2
-    return Table(path, *split_header(header[0]), text[header.end() + 1 :], first_line)
-
-
-def read_table(path: Path, growing: bool = False) -> Table:
-    """For a file that starts with its header. ``growing`` leaves out an unended last line."""
-    text = read_text(path)
+    In a file that is ``growing``, a last line without a line break is left out.
+    """
+    text = read_log(path)
     text = text[: text.rfind("\n") + 1] if growing else text
-    filled = re.search(r"(?m)^.*\S", text)
-    table = table_from(path, text, filled.start()) if filled else Table(path, [])
-    return table.without_last_row() if table.ends_short else table
+    return find_table(path, text, lambda cells: has_names(cells, needed)) or Table(path, [])
+
+
+def read_log(path: Path) -> str:
+    """Read a file that may end in the zeros that a power cut leaves."""
+    return read_text(path).rstrip("\0\x1a")
+
+
+def find_table(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """Return the table under the first row that ``is_header`` accepts, with any delimiter."""
+    lines = list(islice(_LINE.finditer(text), _MOST_TITLE_LINES))
+    for first, delimiter in product(range(len(lines)), DELIMITERS):
+        rest = (line[0] for line in lines[first:])  # a quoted name may hold a line break
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):
+            if is_header(names := [name.strip() for name in next(reader)]):
+                while not names[-1]:
+                    names.pop()
+                return Table(path, names, delimiter, text, lines[first + reader.line_num - 1].end())
+    return None
+
+
+def has_names(cells: list[str], needed: Collection[str]) -> bool:
+    """Return whether a row has two cells or more, and these names among them in any case."""
+    return sum(map(bool, cells)) > 1 and set(needed) <= set(map(str.lower, cells))
+
+
+def escaped(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescaped(text: str) -> str:
+    return text.removeprefix("'") if _FORMULA.match(text) else text
+
+
+def _plain(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).strip().replace("\N{MINUS SIGN}", "-")
+
+
+def _respelled(cell: str, mark: str) -> str:
+    if not _NUMBERS[mark].fullmatch(plain := _plain(cell)):
+        return cell.strip()
+    return re.sub(rf"[^-+\deE{mark}]", "", plain).replace(mark, ".")

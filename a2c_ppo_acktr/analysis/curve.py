@@ -13,7 +13,7 @@ _BLUE = "#0072B2"
 
 
 def trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
-    """The mean of each value and those before it, up to ``window`` in all."""
+    """Return the mean of each value and those before it, up to ``window`` values in all."""
     # A window is the end of one block and the start of the next. Differences of a running total
     # would carry the rounding of one huge value into every later window.
     count = len(values)
@@ -29,10 +29,10 @@ def draw_learning_curve(monitor: Path, picture: Path, title: str) -> None:
     from matplotlib.figure import Figure  # slow to import, and not needed until the end
     from matplotlib.ticker import EngFormatter
 
-    from a2c_ppo_acktr.analysis.fonts import fitting_fonts
+    from a2c_ppo_acktr.analysis.fonts import fallback_fonts
 
     _, table = read_monitor_table(monitor)
-    returns, lengths = table.numbers("r", "l") if table else np.empty((2, 0))
+    returns, lengths = table.numbers("r"), table.numbers("l")
     figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
     axes = figure.subplots()
     if len(returns):
@@ -53,5 +53,5 @@ def draw_learning_curve(monitor: Path, picture: Path, title: str) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    with fitting_fonts(figure):
+    with fallback_fonts(figure):
         figure.savefig(picture, metadata={"Software": WRITER})

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
+from a2c_ppo_acktr.analysis.csv_reader import escaped
 from a2c_ppo_acktr.analysis.report import Column, Report, Row, Section
 
 _LATEX = str.maketrans(
@@ -52,8 +53,8 @@ def render(report: Report, style: str) -> str:
 
 
 def to_csv(rows: Sequence[Row]) -> str:
-    def cell(value: Any) -> Any:  # a spreadsheet would run such text as a formula
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
+    def cell(value: Any) -> Any:
+        return escaped(value) if isinstance(value, str) else value
 
     keys = [key for row in rows[:1] for key in row if not isinstance(row[key], list | dict)]
     text = io.StringIO()

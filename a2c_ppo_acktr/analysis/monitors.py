@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,22 +12,22 @@ import numpy as np
 from a2c_ppo_acktr.analysis.csv_reader import (
     DELIMITERS,
     Table,
-    as_logged,
-    split_header,
-    split_line,
-    table_from,
+    find_table,
+    has_names,
+    read_log,
+    unescaped,
 )
 from a2c_ppo_acktr.core.errors import UsageError, warn
-from a2c_ppo_acktr.core.files import read_text
 
 _COLUMNS = ("r", "l", "t")
-_MOST_TITLE_LINES = 20
-_GLUED_ROW = re.compile(rf"(.*[{DELIMITERS}][rlt])([-+]?\d[^{DELIMITERS}]*[{DELIMITERS}][-+]?\d.*)")
+_COMMENT = re.compile(rf'(?m)^[ "]*# *(\{{(?:.*\}}|.*))[ "{DELIMITERS}]*')
+# Some versions of baselines wrote no line break after the names.
+_JOINED_ROW = re.compile(r"(?m)^r,l,t(?=[-+]?\d)")
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
 
 class Episodes(NamedTuple):
-    """In the order in which they ended. ``seconds`` count from ``started``."""
+    """A run's episodes, in the order in which they ended. ``seconds`` count from ``started``."""
 
     returns: np.ndarray
     lengths: np.ndarray
@@ -37,20 +36,15 @@ class Episodes(NamedTuple):
     env_name: str | None = None
     started: float | None = None
 
-    def taken(self, order: np.ndarray) -> "Episodes":
-        infos = {name: values[order] for name, values in self.infos.items()}
-        return Episodes(
-            self.returns[order],
-            self.lengths[order],
-            self.seconds[order],
-            infos,
-            self.env_name,
-            self.started,
-        )
+    def taken(self, rows: np.ndarray | slice) -> "Episodes":
+        """Return these episodes, in this order."""
+        infos = {name: values[rows] for name, values in self.infos.items()}
+        columns = (self.returns[rows], self.lengths[rows], self.seconds[rows])
+        return Episodes(*columns, infos, self.env_name, self.started)
 
 
 def read_monitors(paths: Sequence[Path]) -> Episodes:
-    """Merge the files of one run by the clock."""
+    """Read the Monitor files of one run, and merge their episodes by time."""
     files = [read_monitor(path) for path in paths]
     if len(files) == 1:
         return files[0]
@@ -89,100 +83,79 @@ def read_monitor(path: Path) -> Episodes:
     about, table = read_monitor_table(path)
     env_name = None if about.get("env_id") in (None, "", "None") else str(about["env_id"])
     started = about["t_start"] if isinstance(about.get("t_start"), int | float) else None
-    table = table or Table(path, list(_COLUMNS))
-    returns, lengths, seconds = _checked_columns(table)
-    further = table.numeric_columns(*_COLUMNS).items()
-    infos = {f"info/{as_logged(name)}": values for name, values in further}
-    return _in_order(path, Episodes(returns, lengths, seconds, infos, env_name, started))
-
-
-def read_monitor_table(path: Path) -> tuple[dict[str, Any], Table | None]:
-    """What the ``#{json}`` line says, and all the cells, less a last row that is cut short."""
-    about, table = _find_table(path, read_text(path))
-    if table is None:
-        return about, None
-    if not set(_COLUMNS) <= set(table.names):
-        table.names = [name.lower() if name.lower() in _COLUMNS else name for name in table.names]
-    if table.ends_short or _ends_within_a_row(table):
+    columns = {name: table.numbers(name) for name in _COLUMNS}
+    further = table.numeric_columns().items()
+    infos = {f"info/{unescaped(name)}": values for name, values in further if name not in _COLUMNS}
+    episodes = Episodes(columns["r"], columns["l"], columns["t"], infos, env_name, started)
+    ends_within_a_time = not table.is_cut and _ends_within_a_time(table)
+    if ends_within_a_time:
+        episodes = episodes.taken(slice(-1))
+    if ends_within_a_time or table.is_cut:
         warn(f"{path}: the last line is cut short, and was left out.")
-        table = table.without_last_row()
-    return about, table
+    _require_numbers(table, episodes)
+    return _in_order(path, episodes)
 
 
-def _find_table(path: Path, text: str) -> tuple[dict[str, Any], Table | None]:
-    about: dict[str, Any] = {}
-    starts = []  # of the lines that are neither the JSON nor the names of the columns
-    for found in islice(re.finditer(r"(?m)^.*\S.*", text), _MOST_TITLE_LINES):
-        line = found[0]
-        if re.match(r'[\s"]*#\s*\{', line):
-            about, line = _read_comment(line)
-        glued = _GLUED_ROW.fullmatch(line)
-        names, delimiter = split_header(glued[1] if glued else line)
-        if set(_COLUMNS) <= {name.lower() for name in names}:
-            number = text.count("\n", 0, found.start()) + 1
-            if len(names) > 4 and sum(bool(_NUMBER.fullmatch(name)) for name in names) > 1:
-                raise UsageError(
-                    f"{path}, line {number}: the first row is joined to the names of the "
-                    "columns, and where they end is unclear. Put a line break between them."
-                )
-            if line == found[0] and not glued:
-                return about, table_from(path, text, found.start())
-            body = (glued[2] if glued else "") + text[found.end() :]
-            return about, Table(path, names, delimiter, body, number)
-        is_unwritten = found.end() == len(text) and "r,l,t".startswith(line.strip("# "))
-        if line and not is_unwritten:
-            starts.append(text.find(line, found.start()))
-    return about, _without_names(path, text, starts[0]) if starts else None
+def read_monitor_table(path: Path) -> tuple[dict[str, Any], Table]:
+    """Return what the ``#{json}`` line says, and the table under it."""
+    text, about = read_log(path), {}
+    if comment := _COMMENT.search(text):
+        about, text = _read_comment(comment[1]), text[: comment.start()] + text[comment.end() :]
+    text = _JOINED_ROW.sub("r,l,t\n", text, count=1)
+    if table := find_table(path, text, lambda cells: has_names(cells, _COLUMNS)):
+        if sum(bool(_NUMBER.fullmatch(name)) for name in table.names) > 1:
+            line = text.count("\n", 0, table.start)
+            raise UsageError(
+                f"{path}, line {line}: the first row is joined to the names of the columns, and "
+                "where they end is unclear. Put a line break between them."
+            )
+        if not set(_COLUMNS) <= set(table.names):
+            table.names = [n.lower() if n.lower() in _COLUMNS else n for n in table.names]
+        return about, table
+    if "r,l,t".startswith(text.strip("# \n")):  # it has only just been opened
+        return about, Table(path, list(_COLUMNS))
+    return about, _without_names(path, text)
 
 
-def _without_names(path: Path, text: str, start: int) -> Table:
-    """Stable-Baselines3 writes no header when it is told to append to a new file."""
-    line = text[start:].partition("\n")[0]
-    delimiter = next((each for each in DELIMITERS[1:] if each in line), ",")
-    cells = split_line(line, delimiter)
-    if (
-        start < 0
-        or len(cells) < 3
-        or not all(_NUMBER.fullmatch(cell.strip()) for cell in cells[:3])
-    ):
+def _without_names(path: Path, text: str) -> Table:
+    """Read a file with no header, as Stable-Baselines3 writes when it appends to a new file."""
+
+    def is_episode(cells: list[str]) -> bool:
+        return len(cells) >= 3 and all(map(_NUMBER.fullmatch, cells[:3]))
+
+    first = find_table(path, text.lstrip().partition("\n")[0], is_episode)
+    if first is None:
         raise UsageError(
             f"{path} is not a Monitor file: no line near its top names the columns r, l and t "
             "(return, length and time). Add that line, or move the file away."
         )
     warn(f"{path}: no line names the columns. Taking the first three for return, length and time.")
-    names = [*_COLUMNS, *(f"column {n}" for n in range(4, len(cells) + 1))]
-    return Table(path, names, delimiter, text[start:], text.count("\n", 0, start) + 1)
+    names = [*_COLUMNS, *(f"column {n}" for n in range(4, len(first.names) + 1))]
+    return Table(path, names, first.delimiter, text)
 
 
-def _read_comment(line: str) -> tuple[dict[str, Any], str]:
-    """Return the JSON and what is glued after it. A spreadsheet cuts the JSON into cells."""
-    spellings = [line, *(",".join(split_line(line, delimiter)) for delimiter in DELIMITERS)]
-    for text in spellings:
-        with suppress(ValueError):
-            about, end = json.JSONDecoder().raw_decode(text, text.index("{"))
-            return about, text[end:].strip(f" {DELIMITERS}")
-    about = {}
-    if found := re.search(r"t_start\W+(\d+(?:[.,]\d+)?(?:[eE]\+?\d+)?)", line):
+def _read_comment(comment: str) -> dict[str, Any]:
+    """Read the JSON, or its two keys where a spreadsheet has cut it into cells."""
+    with suppress(ValueError):
+        return dict(json.loads(comment))
+    about: dict[str, Any] = {}
+    if found := re.search(r"t_start\W+(\d+(?:[.,]\d+)?(?:[eE]\+?\d+)?)", comment):
         about["t_start"] = float(found[1].replace(",", "."))
-    if found := re.search(r'env_id"*\s*:\s*(?:null|"*([^"}]+))', line):
+    if found := re.search(r'env_id"*\s*:\s*(?:null|"*([^"}]+))', comment):
         about["env_id"] = found[1]
-    return about, line.rpartition("}")[2].strip(f' "{DELIMITERS}') if "}" in line else ""
+    return about
 
 
-def _ends_within_a_row(table: Table) -> bool:
-    """For a last row with all its cells and no line break. A cut time is an earlier one."""
-    cells, start = table.last_row()
-    if not cells or "\n" in table.body[start:] or table.names[-1] not in _COLUMNS:
+def _ends_within_a_time(table: Table) -> bool:
+    """Return whether the last row stops in its time, which is then empty or too early."""
+    times = table.numbers("t")
+    if not len(times) or table.text.endswith("\n") or table.names[-1] != "t":
         return False
-    if not cells[len(table.names) - 1].strip():
-        return True
-    times = table.numbers(*_COLUMNS)[2]
-    return len(times) > 1 and times[0] <= times[-2] and bool(times[-1] < times[-2])
+    return bool(np.isnan(times[-1]) or (len(times) > 1 and times[-1] < times[-2] >= times[0]))
 
 
-def _checked_columns(table: Table) -> list[np.ndarray]:
-    columns = table.numbers(*_COLUMNS)
-    for name, values in zip(_COLUMNS, columns, strict=True):
+def _require_numbers(table: Table, episodes: Episodes) -> None:
+    for name, values in zip(_COLUMNS, episodes[:3], strict=True):
         wrong, kind = ~np.isfinite(values), "a finite number"
         if name == "l":
             wrong, kind = wrong | (values < 0) | (values != np.floor(values)), "a count of steps"
@@ -190,7 +163,6 @@ def _checked_columns(table: Table) -> list[np.ndarray]:
             row = int(wrong.argmax())
             cell = table.texts(name)[row]
             raise table.fault(row, f"{name} is {cell!r}, not {kind}. Mend or remove the line.")
-    return columns
 
 
 def _in_order(path: Path, episodes: Episodes) -> Episodes:

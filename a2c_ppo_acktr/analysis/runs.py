@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.analysis.csv_reader import Table, as_logged, read_table
+from a2c_ppo_acktr.analysis.csv_reader import Table, read_table, unescaped
 from a2c_ppo_acktr.analysis.monitors import Episodes, read_monitors
 from a2c_ppo_acktr.config.sections import MULTI_AGENT_BACKENDS, RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, warn
@@ -52,11 +52,11 @@ class Run:
 
     @cached_property
     def progress(self) -> Table:
-        path = self.folder / "progress.csv"
-        if not path.is_file():
-            return Table(path, [])
-        table = read_table(path, growing=not self.summary)
-        table.names = [as_logged(name) for name in table.names]
+        paths = sorted(self.folder.glob("progress.[cC][sS][vV]"))
+        if not paths:
+            return Table(self.folder / "progress.csv", [])
+        table = read_table(paths[-1], growing=not self.summary)
+        table.names = [unescaped(name) for name in table.names]
         return table
 
     @property
@@ -114,7 +114,7 @@ class Run:
         elif name.startswith(INFO) and name in self.episodes.infos:
             values, count = self.episodes.infos[name], RECENT_EPISODES
         else:
-            values, count = self.progress.numbers(name)[0], 1
+            values, count = self.progress.numbers(name), 1
         values = values[np.isfinite(values)][-count:]
         return float(values.mean()) if len(values) else None
 
@@ -175,13 +175,18 @@ def read_run(folder: Path) -> Run | None:
     trial = read_json(folder / TRIAL, missing_ok=True)
     trial = migrate(trial, "trial", folder / TRIAL) if trial else {}
     if manifest or trial:
-        monitors = sorted(folder.glob(f"[0-9]*.{_MONITOR}"))
+        monitors = [path for path in _monitors_in(folder) if path.name[0].isdigit()]
         return Run(
             folder, monitors, manifest, trial, read_json(folder / "summary.json", missing_ok=True)
         )
-    # Not the hidden ones, which are what editors and macOS leave beside a file.
-    monitors = sorted(path for path in folder.glob(f"*{_MONITOR}") if path.name[0] not in ".~")
+    monitors = _monitors_in(folder)
     return Run(folder, monitors, {}, {}, {}) if monitors else None
+
+
+def _monitors_in(folder: Path) -> list[Path]:
+    """Return the Monitor files, without the hidden ones that editors and macOS leave."""
+    found = (path for path in folder.glob("[!.~]*") if path.name.lower().endswith(_MONITOR))
+    return sorted(found)
 
 
 def _runs_under(root: Path) -> Iterator[Run]:
@@ -207,4 +212,4 @@ def _holds_upstreams_evaluation(run: Run) -> bool:
     """Upstream adds ``_eval`` to its ``--log-dir``, which may end in a slash."""
     name = run.folder.name
     trained = run.folder.parent / name.removesuffix("_eval")
-    return not run.config and name.endswith("_eval") and any(trained.glob(f"*{_MONITOR}"))
+    return not run.config and name.endswith("_eval") and bool(_monitors_in(trained))

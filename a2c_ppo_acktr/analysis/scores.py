@@ -148,12 +148,12 @@ def normalised(methods: Methods, reference: Reference | None) -> Methods:
 def read_reference(path: Path, metric: str) -> Reference:
     """With the sign of ``by_method``."""
     _, sign = split_metric(metric)
-    table = read_table(path.expanduser())
+    table = read_table(path.expanduser(), ("env_name", "low", "high"))
     table.names = [name.lower() for name in table.names]
-    if not {"env_name", "low", "high"} <= set(table.names):
-        raise UsageError(f"--reference: {path} must start with the header env_name,low,high.")
+    if not table.names:
+        raise UsageError(f"--reference: {path} must have the header env_name,low,high.")
     reference = {}
-    rows = zip(table.texts("env_name"), *table.numbers("low", "high"), strict=True)
+    rows = zip(table.texts("env_name"), table.numbers("low"), table.numbers("high"), strict=True)
     for row, (env_name, low, high) in enumerate(rows):
         if not np.isfinite(high - low) or high == low:
             raise table.fault(row, "low and high must be two different numbers.")

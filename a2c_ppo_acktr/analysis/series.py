@@ -101,7 +101,7 @@ def _run_line(run: Run, x: str, y: str, window: int | None) -> Line:
     axis = next((name for name in _AXIS_COLUMNS[x] if name in table.names), None)
     if axis is None:
         raise UsageError(f"{table.path} has no column {_AXIS_COLUMNS[x][0]} for --x {x}.")
-    positions, values = table.numbers(axis, y)
+    positions, values = table.numbers(axis), table.numbers(y)
     known = np.isfinite(positions) & np.isfinite(values)
     return Line(positions[known], trailing_mean(values[known], window or 1))
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from rich.cells import cell_len
 
-from a2c_ppo_acktr.analysis.fonts import fitting_fonts, require_font
+from a2c_ppo_acktr.analysis.fonts import fallback_fonts, require_font
 from a2c_ppo_acktr.analysis.formats import one_line
 from a2c_ppo_acktr.core.errors import UsageError
 
@@ -135,7 +135,7 @@ def picture(figure: Figure, suffix: str, look: Look = PLAIN) -> bytes:
     """The same figure gives the same bytes."""
     kind, data = suffix.lower().lstrip("."), io.BytesIO()
     box = None if look.size else "tight"  # which would change a size that was asked for
-    with _styled(look), fitting_fonts(figure):
+    with _styled(look), fallback_fonts(figure):
         warnings.filterwarnings("error", "constrained_layout not applied")
         try:
             figure.savefig(data, format=kind, dpi=200, metadata=_UNDATED[kind], bbox_inches=box)

@@ -15,8 +15,9 @@ from a2c_ppo_acktr.config.algorithms import load_traits
 from a2c_ppo_acktr.config.fields import checked, is_unset
 from a2c_ppo_acktr.config.other_libraries import hint_for
 from a2c_ppo_acktr.config.schema import Config, settings_of, stored_settings
+from a2c_ppo_acktr.config.typos import refuse_typos
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
-from a2c_ppo_acktr.core.files import read_text
+from a2c_ppo_acktr.core.files import UNICODE, read_text
 
 _PRESETS = Path(__file__).parents[1] / "presets"
 _FIELDS = {
@@ -167,8 +168,10 @@ def _checked_layer(values: Mapping[str, Any], source: str = "") -> dict[str, Any
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, UNICODE)  # as TOML demands; a code page could misspell a path
+    refuse_typos(path, text)
     try:
-        return tomllib.loads(read_text(path, unicode_only=True))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Lines look like lr = 3e-4 or algo = "ppo".'

@@ -19,7 +19,6 @@ _TELLING_KEYS = {
     "ppo": ("batch_size", "n_epochs", "clip_range"),
     "a2c": ("use_rms_prop", "rms_prop_eps"),
 }
-_EPS = 1e-5
 _KL_MARGIN = 1.5  # it stops at this multiple of target_kl
 _ATARI_ARGUMENTS = {
     "noop_max": "noop_max",
@@ -110,19 +109,18 @@ def _ppo(entry: Keys, options: Keys, common: dict[str, Any]) -> dict[str, Any]:
         "target_kl": target_kl and _KL_MARGIN * target_kl,
         **_scheduled(entry, "learning_rate", 3e-4, "lr", "lr_schedule"),
         **_scheduled(entry, "clip_range", 0.2, "clip_param", "clip_schedule"),
-        **optimiser_settings(options, "Adam", _EPS),
+        **optimiser_settings(options),
     }
 
 
 def _a2c(entry: Keys, options: Keys) -> dict[str, Any]:
-    eps = entry.setting("rms_prop_eps", "eps", _EPS)
-    optimiser = ("RMSprop", eps) if entry.switch("use_rms_prop", True) else ("Adam", _EPS)
+    eps = entry.setting("rms_prop_eps", "eps", 1e-5)
     return {
         "num_steps": entry.setting("n_steps", "num_steps", 5),
         "gae_lambda": entry.setting("gae_lambda", "gae_lambda", 1),
         "advantage_norm": "rollout" if entry.switch("normalize_advantage", False) else "none",
         **_scheduled(entry, "learning_rate", 7e-4, "lr", "lr_schedule"),
-        **optimiser_settings(options, *optimiser),
+        **optimiser_settings(options, eps if entry.switch("use_rms_prop", True) else None),
     }
 
 

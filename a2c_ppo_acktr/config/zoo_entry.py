@@ -11,6 +11,7 @@ import yaml
 
 from a2c_ppo_acktr.config.fields import checked
 from a2c_ppo_acktr.config.sections import Settings
+from a2c_ppo_acktr.config.typos import refuse_typos
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 from a2c_ppo_acktr.core.files import read_text
 
@@ -19,7 +20,17 @@ _ORDERED_DICT = "tag:yaml.org,2002:python/object/apply:collections.OrderedDict"
 
 
 class _Loader(yaml.SafeLoader):
-    """Also reads the ``config.yml`` that Zoo saves beside a model: one entry, as ordered pairs."""
+    """Reads plain YAML, and the ``config.yml`` of ordered pairs that Zoo saves beside a model."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Refuse a repeated key, of which PyYAML would keep the last value."""
+        node, seen = super().compose_mapping_node(anchor), []
+        for key, _ in node.value:
+            if key.value in seen and key.value != "<<":
+                problem = f"{key.value} is given twice. Keep one"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.append(key.value)
+        return node
 
 
 _Loader.add_constructor(
@@ -89,6 +100,7 @@ def is_atari(env_id: str) -> bool:
 def read_entry(path: Path, env_name: str) -> tuple[str, Any]:
     """Return the entry's name and content. As in Zoo: its own, or ``atari``, or ``default``."""
     text = read_text(path)
+    refuse_typos(path, text)
     try:
         entries = yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
@@ -116,7 +128,7 @@ def read_entry(path: Path, env_name: str) -> tuple[str, Any]:
 
 
 def _number(value: Any) -> float | None:
-    """YAML reads 1e-8 as text."""
+    """Return a value as a number, if it is one. YAML reads 1e-8 as text."""
     try:
         return float(value)
     except (TypeError, ValueError):
@@ -126,12 +138,18 @@ def _number(value: Any) -> float | None:
 def _parse(source: str, key: str) -> Any:
     """Read a Python expression of plain values, which Zoo would ``eval``. A name becomes text."""
 
+    def mapping(pairs: list[tuple[str, ast.expr]]) -> dict[str, Any]:
+        names = [name for name, _ in pairs]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f"{key} has {repeated[0]} twice. Keep one.")
+        return {name: value(node) for name, node in pairs}
+
     def value(node: ast.expr | None) -> Any:
         match node:
             case ast.Call(ast.Name("dict"), [], keywords) if all(k.arg for k in keywords):
-                return {keyword.arg: value(keyword.value) for keyword in keywords}
+                return mapping([(str(each.arg), each.value) for each in keywords])
             case ast.Dict(keys, values):
-                return {str(value(k)): value(v) for k, v in zip(keys, values, strict=True)}
+                return mapping([(str(value(k)), v) for k, v in zip(keys, values, strict=True)])
             case ast.List(items) | ast.Tuple(items):
                 return list(map(value, items))
             case ast.Constant(constant):

@@ -22,6 +22,7 @@ _POLICIES = {
 _ACTOR_GAIN = 0.01
 _OPTIMISERS = {"Adam": "adam", "RMSprop": "rmsprop", "RMSpropTFLike": "rmsprop"}
 _TORCH_EPS = 1e-8
+_POLICY_ADAM_EPS = 1e-5  # only where no optimizer_kwargs are given
 
 
 def network_settings(entry: Keys, options: Keys) -> dict[str, Any]:
@@ -59,17 +60,20 @@ def network_settings(entry: Keys, options: Keys) -> dict[str, Any]:
     return settings | (_memory(options) if kind != policy else {})
 
 
-def optimiser_settings(options: Keys, kind: str, eps: float) -> dict[str, Any]:
-    """``kind`` and ``eps`` hold unless ``policy_kwargs`` say otherwise."""
-    name = _class_name(options.take("optimizer_class", kind))
+def optimiser_settings(options: Keys, rms_prop_eps: float | None = None) -> dict[str, Any]:
+    """Choose the optimiser as Stable-Baselines3 does. ``rms_prop_eps`` is A2C's, if it uses it."""
+    if rms_prop_eps is not None and "optimizer_class" not in options:
+        if ignored := options.take("optimizer_kwargs"):
+            options.refuse("optimizer_kwargs", ignored, "A2C needs optimizer_class with them")
+        return {"optimiser": "rmsprop", "eps": rms_prop_eps, "alpha": 0.99}
+    name = _class_name(options.take("optimizer_class", "Adam"))
     if name == "RMSpropTFLike":
         options.refuse("optimizer_class", name, "torch's RMSprop adds eps outside the root")
     elif name not in _OPTIMISERS:
-        options.refuse("optimizer_class", name, f"{kind} is used")
-    optimiser = _OPTIMISERS.get(name, _OPTIMISERS[kind])
-    if "optimizer_kwargs" in options:
-        eps = _TORCH_EPS
-    inner = options.inner("optimizer_kwargs")
+        options.refuse("optimizer_class", name, "Adam is used")
+    optimiser, given = _OPTIMISERS.get(name, "adam"), options.take("optimizer_kwargs")
+    eps = _POLICY_ADAM_EPS if name == "Adam" and given is None else _TORCH_EPS
+    inner = options.inner("optimizer_kwargs", given)
     inner.only("weight_decay", 0, "ours is decoupled; see --weight-decay")
     settings = {"optimiser": optimiser, "eps": inner.setting("eps", "eps", eps)}
     if optimiser == "rmsprop":

@@ -1,16 +1,17 @@
 """``0.monitor.csv`` and ``progress.csv``: files that grow, and that a resume cuts back."""
 
 import json
-import math
 import time
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
+
+import numpy as np
 
 from a2c_ppo_acktr.analysis.csv_reader import Table
 from a2c_ppo_acktr.analysis.monitors import read_monitor_table
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import Episode
-from a2c_ppo_acktr.runs.growing_csv import Contents, GrowingCsv, as_text, number
+from a2c_ppo_acktr.runs.growing_csv import GrowingCsv
 from a2c_ppo_acktr.runs.history import NO_EPISODES, EpisodesSoFar
 from a2c_ppo_acktr.runs.ownership import SIGNATURE
 
@@ -34,13 +35,14 @@ def group_columns(groups: Iterable[str], learning: Container[str]) -> list[str]:
 
 
 class MonitorFile(GrowingCsv):
-    """Keeps the episodes ``so_far`` of a file that is there."""
+    """Logs every episode. Of a file that is there, it keeps the episodes ``so_far``."""
 
     leading, digits = ("r", "l", "t"), ".12g"
 
     def __init__(self, path: Path, env_name: str, so_far: EpisodesSoFar = NO_EPISODES) -> None:
         self._about, self._so_far = {"t_start": time.time(), "env_id": env_name}, so_far
-        super().__init__(path, Contents(self._comment({}), [*self.leading], []), so_far.total > 0)
+        self.comment = _comment(self._about | SIGNATURE)
+        super().__init__(path, self.leading, so_far.total > 0)
 
     def add(self, episodes: Iterable[Episode], seconds: float) -> None:
         no_infos = "," * (len(self._names) - len(self.leading))
@@ -58,21 +60,23 @@ class MonitorFile(GrowingCsv):
                 f"{round(episode.score, 6)},{episode.length},{seconds + index * 1e-6:.6f}{infos}\n"
             )
 
-    def _comment(self, found: Mapping[str, object]) -> str:
-        return f"#{json.dumps({**self._about, **found, **SIGNATURE})}\n"
-
-    def _read_table(self) -> tuple[str, Table | None]:
+    def _read(self) -> Table:
         about, table = read_monitor_table(self._path)
-        return self._comment(about), table
+        self.comment = _comment(about)
+        if not self._bytes().startswith(self.comment.encode()):  # a spreadsheet has cut it up
+            self.comment = _comment(self._about | about | SIGNATURE)
+        return table
 
-    def _cut(self, rows: list[str]) -> list[str]:
-        """By their count. The clock, which a spreadsheet may have rounded, is the last resort."""
-        total = self._so_far.total
-        if not self._reaches_the_checkpoint(rows[:total]):
-            rows = sorted(rows, key=_seconds)
-        if self._reaches_the_checkpoint(rows[:total]):
-            return rows[:total]
-        rows = [row for row in rows if not _seconds(row) > self._so_far.seconds]
+    def _kept(self, table: Table) -> Iterable[int]:
+        """Cut by the count of episodes; by the clock only if some have been removed."""
+        scores, lengths, seconds = map(table.numbers, self.leading)
+        total, recent, stopped_at = self._so_far
+        by_time = np.argsort(seconds, kind="stable")
+        for rows in (np.arange(len(seconds))[:total], by_time[:total]):
+            last = np.transpose([scores, lengths])[rows[total - len(recent) :]]
+            if len(rows) == total and np.allclose(last, np.reshape(recent, (-1, 2)), 1e-9, 0.01):
+                return rows
+        rows = by_time[seconds[by_time] <= stopped_at]
         if len(rows) != total:
             warn(
                 f"{self._path} has {len(rows):,} episodes from before the checkpoint, where the "
@@ -80,37 +84,25 @@ class MonitorFile(GrowingCsv):
             )
         return rows
 
-    def _reaches_the_checkpoint(self, rows: list[str]) -> bool:
-        total, recent, _ = self._so_far
-        last = (row.split(",") for row in rows[total - len(recent) :])
-        return len(rows) == total and all(
-            number(cells[1]) == length and math.isclose(number(cells[0]), score, abs_tol=0.01)
-            for cells, (score, length) in zip(last, recent, strict=True)
-        )
 
-
-def _seconds(row: str) -> float:
-    return number(row.split(",")[2])
+def _comment(about: Mapping[str, object]) -> str:
+    return f"#{json.dumps(about)}\n"
 
 
 class ProgressFile(GrowingCsv):
-    """Keeps the rows of the first ``updates`` of a file that is there."""
+    """Logs the metrics. Of a file that is there, it keeps the rows of the first ``updates``."""
 
     leading, digits = PROGRESS_COLUMNS[:2], ".7g"
 
     def __init__(self, path: Path, updates: int = 0, extra: Iterable[str] = ()) -> None:
         self._updates = updates
-        names = dict.fromkeys(map(as_text, (*PROGRESS_COLUMNS, *extra)))
-        super().__init__(path, Contents("", list(names), []), updates > 0)
+        super().__init__(path, (*PROGRESS_COLUMNS, *extra), updates > 0)
 
     def add(self, row: Mapping[str, float]) -> None:
-        """What does not apply, or is not known yet, is an empty cell."""
+        """Add a row, with an empty cell for each column that it lacks."""
         cells = self._cells(row)
         self._pending.append(",".join(cells) + "\n")
 
-    def _cut(self, rows: list[str]) -> list[str]:
-        return sorted((row for row in rows if not _update(row) > self._updates), key=_update)
-
-
-def _update(row: str) -> float:
-    return number(row.partition(",")[0])
+    def _kept(self, table: Table) -> Iterable[int]:
+        updates = table.numbers("update")
+        return (row for row in np.argsort(updates, kind="stable") if updates[row] <= self._updates)

@@ -12,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor, load_results
 
 from a2c_ppo_acktr.analysis.curve import trailing_mean
 from a2c_ppo_acktr.analysis.monitors import read_monitor, read_monitors
+from a2c_ppo_acktr.analysis.runs import find_runs
 from a2c_ppo_acktr.core.errors import UsageError
 from tests.analysis.folders import monitor
 from tests.support.runs import ROOT
@@ -98,7 +99,8 @@ def test_a_file_can_be_read_after_every_byte_that_is_written():
         ('r,l,t\n"1,234",5,6\n', "line 2: r is '1,234'"),
         (extra_column(CLEAN).replace("note\n", "note"), "line 2: the first row is joined"),
         (CLEAN.replace("r,l,t\n", "a,b,c\n"), "names the columns r, l and t"),
-        (b"PK\x03\x04", "Save it as CSV"),
+        (b"PK\x03\x04\x14\0\x08\x81\xff", "Save it as UTF-8"),
+        (CLEAN.replace("17.0", '"17.0'), "Mend its quotes"),
     ],
 )
 def test_what_is_unclear_is_refused_by_file_and_line(content, message):
@@ -114,6 +116,14 @@ def test_the_files_of_a_run_merge_by_the_clock():
     assert episodes.seconds.tolist() == [1, 10.5, 12, 30]
     with pytest.raises(UsageError, match="different environments"):
         read_monitors([early, monitor("2.monitor.csv", [1], env="Other-v0")])
+
+
+def test_files_are_found_whatever_the_case_of_their_names():
+    monitor("a/0.monitor.CSV", [1])
+    monitor("a/1.Monitor.csv", [2])
+    Path("a/progress.CSV").write_text("env_steps,loss\n1,7\n")
+    (run,) = find_runs(["a"])
+    assert (run.score("training"), run.score("loss")) == (1.5, 7)
 
 
 def test_a_file_that_was_appended_to_keeps_its_order():

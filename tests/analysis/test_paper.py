@@ -6,8 +6,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from matplotlib import font_manager
-from matplotlib.figure import Figure
 from PIL import Image
 
 from a2c_ppo_acktr.analysis import fonts
@@ -55,22 +53,12 @@ def test_the_size_the_font_and_the_limits_are_as_asked(cli):
     assert (axes.yaxis.label.get_size(), axes.yaxis.label.get_fontname()) == (7, "DejaVu Serif")
 
 
-@pytest.fixture
-def only_matplotlibs_fonts(monkeypatch):
-    own = [font for font in font_manager.fontManager.ttflist if "mpl-data" in font.fname]
-    monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
-    monkeypatch.setattr(font_manager, "findSystemFonts", list)
-
-
 @pytest.mark.filterwarnings("error")
-def test_a_letter_comes_from_another_font_or_the_font_is_named(cli, only_matplotlibs_fonts):
-    figure = Figure()
-    title = figure.suptitle("λ \N{HIRAGANA LETTER NO}")  # STIX has that one
-    with fonts.fitting_fonts(figure):
-        assert title.get_fontfamily() == ["sans-serif", "STIXGeneral"]
+def test_a_letter_comes_from_another_font_or_a_note_asks_for_one(cli, monkeypatch):
+    monkeypatch.setattr(fonts, "get_font_names", lambda: ["STIXGeneral"])  # as on a bare machine
+    assert cli("plot", "c", "--labels", "змея λ \N{HIRAGANA LETTER NO}")[2] == ""  # STIX has it
     status, _, err = cli("plot", "c", "--labels", "蛇", "--title", "साँप")
-    assert status == 0 and "Install Noto Sans CJK" in err and "Noto Sans Devanagari" in err
-    assert cli("plot", "c", "--labels", "змея λ")[2] == ""
+    assert status == 0 and err.count("--font that has them") == 1
 
 
 def test_the_wide_table_marks_the_best_of_each_task(cli):

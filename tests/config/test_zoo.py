@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import stable_baselines3 as sb3
+import torch
 
 from a2c_ppo_acktr import UsageError, load_config
 from a2c_ppo_acktr.config.zoo import zoo_settings
@@ -80,6 +81,17 @@ def test_what_is_left_out_has_the_real_librarys_default(algo):
     has(entry(f"{algo}.yml"), normalize_obs=False, normalize_reward=False, num_processes=1)
 
 
+@pytest.mark.parametrize("algo", ["PPO", "A2C"])
+@pytest.mark.parametrize("kind", [None, "Adam", "RMSprop"])
+@pytest.mark.parametrize("keywords", [None, {}, {"eps": 0.25}])
+def test_the_optimiser_is_the_one_that_the_real_library_builds(algo, kind, keywords):
+    options = {} if keywords is None else {"optimizer_kwargs": keywords}
+    ours = entry(f"{algo}.yml", policy_kwargs=options | ({"optimizer_class": kind} if kind else {}))
+    options |= {"optimizer_class": getattr(torch.optim, kind)} if kind else {}
+    real = getattr(sb3, algo)("MlpPolicy", "Pendulum-v1", policy_kwargs=options).policy.optimizer
+    has(ours, optimiser=type(real).__name__.lower(), eps=real.defaults["eps"])
+
+
 @pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-16", "\r\n")]
 )
@@ -143,6 +155,11 @@ def test_a_key_that_is_not_honoured_is_named(caplog, keys, named):
         ("use_sde: maybe", "use_sde must be true or false"),
         ("policy: my.Policy", "see --network"),
         ("env_wrapper: [{a.B: null, skip: 2}]", "indented below it"),
+        ("gamma: 0.9\n  gamma: 0.5", "line 3 is not plain YAML: gamma is given twice"),
+        ("gamma: 0.9\nPendulum-v1: {}", "Pendulum-v1 is given twice"),
+        ("policy_kwargs: dict(net_arch=[1], net_arch=[2])", "net_arch twice"),
+        ("gamma\xa0: 0.9", "line 2: it has an invisible no-break space"),
+        ('env_kwargs: {xml_file: "C:\\temp"}', "Write the path in single quotes"),
         ("7", "must hold keys and values"),
     ],
 )

@@ -145,7 +145,9 @@ def test_an_earlier_releases_run_resumes_from_logs_that_were_saved_again():
         ]
 
 
-NAMES = st.text("ab=+-@'\" ,;\t\r\né", min_size=1, max_size=4)
+NAMES = st.text("ab=+-@'\" ,;\t\r\né", min_size=1, max_size=4).map(
+    lambda name: " ".join(name.split()) or "_"
+)
 
 
 @given(st.lists(st.dictionaries(NAMES, st.integers(0, 9), max_size=2), max_size=5), st.data())
@@ -164,6 +166,14 @@ def test_any_metric_gets_a_column_of_plain_text_whenever_it_appears(metrics, dat
     assert {len(row) for row in cells} <= {len(header)} and len(set(header)) == len(header)
     assert not any(name.lstrip().startswith(tuple("=+-@")) for name in header)
     assert all(name in header or f"'{name}" in header for row in rows for name in row)
+    assert not list(Path().glob("*.edited-*"))
+
+
+def test_a_name_with_odd_spaces_keeps_its_column_after_a_resume():
+    for update in (1, 2):
+        with closing(ProgressFile(PROGRESS, update - 1)) as file:
+            file.add({"update": update, "env_steps": update, " my\r\nloss ": update})
+    assert [row["my loss"] for row in progress(".")] == ["1", "2"]
     assert not list(Path().glob("*.edited-*"))
 
 
