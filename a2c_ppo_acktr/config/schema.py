@@ -136,6 +136,8 @@ class Config(Settings):
     def _agent_contradictions(self) -> Iterator[str]:
         if self.critic_state and self.env_backend != "pettingzoo":
             yield "--critic-state needs --env-backend pettingzoo. For a Dict, use --critic-keys."
+        if self.step_info and self.env_backend == "magent":
+            yield "--step-info needs infos, and MAgent2's games have none. Leave it out."
         if self.multi_agent:
             if self.gail:
                 yield f"--gail imitates one agent, and --env-backend {self.env_backend} has many."

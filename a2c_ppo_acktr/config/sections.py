@@ -82,6 +82,9 @@ class EnvironmentSettings:
         "keys of the info to log: the value at an episode's end, or KEY:sum, KEY:mean or KEY:max; "
         "is_success needs no flag",
     )
+    step_info: tuple[str, ...] = setting(
+        (), "keys of the info to keep for every step, in storage.infos, for a method of your own"
+    )
 
     @property
     def info_keys(self) -> dict[str, str]:

@@ -90,6 +90,7 @@ class GroupSpec:
     )
     still_action: tuple[float, ...] | None = None  # the row that does nothing, if there is one
     info_keys: tuple[InfoKey, ...] = field(default=(), compare=False)  # of ``Packet.infos``
+    step_info: tuple[str, ...] = field(default=(), compare=False)  # keys of ``Packet.step_info``
 
     @property
     def has_images(self) -> bool:

@@ -1,12 +1,11 @@
 """Opens the environments that a configuration names, on the backend that it names."""
 
-import dataclasses
 from functools import partial
 
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
-from a2c_ppo_acktr.envs.infos import info_keys
+from a2c_ppo_acktr.envs.infos import with_infos
 from a2c_ppo_acktr.envs.pool.layout import plan_workers
 from a2c_ppo_acktr.envs.pool.pool import EnvPool
 from a2c_ppo_acktr.envs.single.factory import make_factory
@@ -48,7 +47,7 @@ def _make_pool(config: EnvConfig) -> EnvSource:
     examination = examine(make_factory(config), config.num_processes, config.env_timeout)
     layout = plan_workers(examination, config)
     factory = examination.factory
-    spec = dataclasses.replace(examination.spec, info_keys=info_keys(config))
+    spec = with_infos(examination.spec, config)
 
     def open_pool(seed: int, lanes: int) -> EnvBatch:
         return EnvPool(

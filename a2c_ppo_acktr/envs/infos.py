@@ -1,5 +1,6 @@
 """Reduces the logged keys of an episode's infos to one float64 each, and reads those back."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from a2c_ppo_acktr.config.sections import split_info_key
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import warn
-from a2c_ppo_acktr.core.types import InfoKey, State
+from a2c_ppo_acktr.core.types import GroupSpec, InfoKey, State
 
 ABSENT, NOT_A_NUMBER = math.nan, math.inf  # in place of a key's value
 _PATIENCE = 100  # episodes without a key, before it is named
@@ -20,8 +21,19 @@ def info_keys(config: EnvConfig) -> tuple[InfoKey, ...]:
     return tuple(InfoKey(name, how, name in asked) for name, how in config.info_keys.items())
 
 
+def with_infos(spec: GroupSpec, config: EnvConfig) -> GroupSpec:
+    """Return the spec with the keys that ``--log-info`` and ``--step-info`` ask for."""
+    step_info = tuple(dict.fromkeys(config.step_info))
+    return dataclasses.replace(spec, info_keys=info_keys(config), step_info=step_info)
+
+
+def step_numbers(info: Any, keys: Sequence[str]) -> list[float]:
+    """Return the row of ``Packet.step_info`` for one step's info."""
+    return [_look_up(info, key) for key in keys]
+
+
 def as_number(value: Any) -> float:
-    """A number, a flag, or an array or tensor of one of those. None counts as absent."""
+    """Convert a number, a flag, or an array or tensor of one of those. None counts as absent."""
     if value is None:
         return ABSENT
     try:
@@ -33,7 +45,7 @@ def as_number(value: Any) -> float:
 
 
 class InfoTotals:
-    """One episode so far. ``add`` is needed only if ``is_running``, and then at every step."""
+    """Combines one episode's infos. If ``is_running``, call ``add`` at every step."""
 
     def __init__(self, keys: Sequence[InfoKey]) -> None:
         self._keys = keys
@@ -76,7 +88,7 @@ class InfoTotals:
 
 
 def mean_over_agents(rows: Iterable[Sequence[float]]) -> list[float]:
-    """For each key, over the agents that have it."""
+    """Return each key's mean over the agents that have it, from a row for each agent."""
     columns = ([x for x in column if not math.isnan(x)] for column in zip(*rows, strict=True))
     return [sum(column) / len(column) if column else ABSENT for column in columns]
 

@@ -27,6 +27,7 @@ class BatchWriter:
             for column, key in enumerate(packet.info_keys)
             if key.reduction != "last"
         }
+        self._step_info = list(enumerate(packet.layout.step_info_keys))
         # ``is_success`` is logged without being asked for, but only once it has turned up.
         self.has_infos = any(key.asked for key in packet.info_keys)
         packet.infos[...] = ABSENT
@@ -63,6 +64,9 @@ class BatchWriter:
         packet.truncated[...] = ended ^ terminated
         packet.game_over[...] = ended if life_lost is None else truncated | (ended & ~life_lost)
         packet.first[...] = ended | ~packet.live if has_fillers else ended
+        for column, name in self._step_info:
+            values = self._step_values(info, name, ended)
+            packet.step_info[:, column] = ABSENT if values is None else values
         if self._totals or self.may_have(packet.game_over):
             self._log_infos(info, ended, has_fillers)
         if has_fillers:

@@ -35,6 +35,7 @@ _ADDED: dict[str, Any] = {
     "reward_transform_kwargs": {},
     "sde_sample_freq": None,
     "share_policy": [],
+    "step_info": [],
     "stop_at": None,
     "surrogate": "clip",
     "tracker": [],

@@ -13,6 +13,7 @@ from a2c_ppo_acktr.maths.returns import advantages
 from a2c_ppo_acktr.rollout.columns import Columns, require_rows
 from a2c_ppo_acktr.rollout.frames import push_frame, stack_frames
 from a2c_ppo_acktr.rollout.samplers import sequence_minibatches
+from a2c_ppo_acktr.rollout.step_infos import StepInfos
 from a2c_ppo_acktr.transport.device import TensorLayout
 from a2c_ppo_acktr.transport.packet import RecordLayout, observation_views
 
@@ -50,8 +51,8 @@ class RolloutStorage:
 
     ``obs``, ``first``, ``live``, ``action_mask``, ``memory``, ``values`` and ``returns`` are
     ``[T+1, N, ...]``: their last row belongs to the step that opens the next rollout. ``actions``,
-    ``log_probs``, ``rewards``, ``terminated``, ``truncated``, ``advantages`` and the ``columns``
-    are ``[T, N, ...]``.
+    ``log_probs``, ``rewards``, ``terminated``, ``truncated``, ``advantages``, the ``infos`` and the
+    ``columns`` are ``[T, N, ...]``.
     """
 
     def __init__(
@@ -91,6 +92,8 @@ class RolloutStorage:
         self.scores, self.lengths = inputs["score"], inputs["length"]  # of the game so far
         self.rewards = inputs["reward"][1:]
         self.terminated, self.truncated = inputs["terminated"][1:], inputs["truncated"][1:]
+        self.game_over = inputs["game_over"][1:]
+        self.infos = StepInfos(spec.step_info, inputs["step_info"][1:])
         self._flat = self._tensors.views(self.records.flatten(0, 1))
         self._frames: dict[str, Tensor] = observation_views(self._flat)
         self.row_numbers = torch.arange((steps + 1) * self.slots, device=device).view(
@@ -281,6 +284,7 @@ class RolloutStorage:
         self.records[: self.frame_stack] = state["records"]
         self.memory[0] = state["memory"]
         self.columns.update(state.get("columns", {}))
+        self.infos.unseen.clear()  # a rare key may have come before the checkpoint
 
 
 def _checked(function: RowFunction, inputs: PolicyInput) -> Tensor:

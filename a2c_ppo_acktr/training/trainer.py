@@ -58,6 +58,8 @@ class Learner:
         storage = self.player.storage
         self.check_values()
         if not storage.spec.sparse_live or storage.live[:-1].any():
+            if storage.infos:
+                storage.infos.settle(storage.live[:-1], storage.game_over)
             with self._seeded(number), naming_hidden_methods(self.algorithm):
                 for transform in self.rewards:
                     self._add(metrics, apply_transform(transform))

@@ -45,6 +45,7 @@ class RecordLayout:
 
     def __init__(self, spec: GroupSpec) -> None:
         self.fields: dict[str, Field] = {}
+        self.step_info_keys = spec.step_info
         end = 0
         for name, dtype, shape in self._declare(spec):
             self.fields[name] = Field(round_up(end, np.dtype(dtype).itemsize), dtype, shape)
@@ -58,6 +59,7 @@ class RecordLayout:
         yield "action_mask", "bool", (spec.actions.logits if spec.actions.masked else 0,)
         for part in spec.parts:
             yield OBSERVATION_PREFIX + part.name, part.dtype, part.shape
+        yield "step_info", "float32", (len(spec.step_info),)  # like the reward, of the last step
 
     def views(self, records: np.ndarray) -> dict[str, np.ndarray]:
         """Return each field of ``[..., size]`` bytes as a typed view, ``[..., *shape]``."""
@@ -115,6 +117,7 @@ class Packet:
         self.first = views["first"]
         self.live = views["live"]
         self.action_mask = views["action_mask"]
+        self.step_info = views["step_info"]
         self.obs: dict[str, np.ndarray] = observation_views(views)
         self.final_obs: dict[str, np.ndarray] = observation_views(layout.views(final_records))
 

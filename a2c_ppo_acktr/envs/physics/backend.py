@@ -39,7 +39,7 @@ def physics_entry_point(config: EnvConfig) -> tuple[str, Callable[..., "PhysicsE
                 f"{', '.join(sorted(kind.supports))}. Use --env-backend mujoco-batch."
             )
         simulator = kind(model, num_envs, config.num_workers)
-        with_infos = bool(config.log_info) or type(task) not in TASKS.values()
+        with_infos = bool(config.log_info or config.step_info) or type(task) not in TASKS.values()
         return PhysicsEnv(task, Bridge(model, simulator, num_envs, device), with_infos)
 
     return name, partial(make, task_class)  # where a look for the user's code can find it

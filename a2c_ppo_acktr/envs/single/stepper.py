@@ -15,7 +15,7 @@ from a2c_ppo_acktr.envs.faults import (
     checked_reward,
     not_five_values,
 )
-from a2c_ppo_acktr.envs.infos import InfoTotals
+from a2c_ppo_acktr.envs.infos import InfoTotals, step_numbers
 from a2c_ppo_acktr.envs.instance.instance import Instance, Replay
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.base_stepper import BaseStepper, Calls
@@ -56,7 +56,8 @@ class Stepper(BaseStepper):
         self._lengths = [0] * len(slots)
         self._infos = [InfoTotals(spec.info_keys) for _ in slots]
         self._sums_infos = self._infos[0].is_running
-        self._has_extras = self._masked or self._sums_infos
+        self._step_info = spec.step_info
+        self._has_extras = self._masked or self._sums_infos or bool(spec.step_info)
         # A lone Box of floats, the usual case, is written without a call.
         leaf, array = observations.leaves[0], packet.obs[observations.leaves[0].part]
         is_plain = not leaf.path and isinstance(leaf.space, spaces.Box) and array.dtype.kind == "f"
@@ -101,8 +102,8 @@ class Stepper(BaseStepper):
                 reward = checked_reward(reward)
             score = scores[row] = scores[row] + reward
             length = lengths[row] = lengths[row] + 1
-            if has_extras and self._sums_infos:
-                self._infos[row].add(info)
+            if has_extras:
+                self._note_info(row, info)
             ended = game_over = False
             if terminated or truncated:
                 ended, game_over = True, bool(truncated or not info.get(LIFE_LOST))
@@ -118,6 +119,13 @@ class Stepper(BaseStepper):
                 memory, row * record_size,
                 score, length, reward, terminated, truncated, game_over, ended, True,
             )  # fmt: skip
+
+    def _note_info(self, row: int, info: Any) -> None:
+        """Take what is wanted from a step's info, before a reset replaces it."""
+        if self._sums_infos:
+            self._infos[row].add(info)
+        if self._step_info:
+            self._packet.step_info[row] = step_numbers(info, self._step_info)
 
     def _next_episode(self, row: int, final_observation: Any, info: Any, game_over: bool) -> Any:
         self._write_final(row, final_observation)
@@ -196,5 +204,6 @@ class Stepper(BaseStepper):
         if state["physics"]:
             is_there = state["physics"] == physics_fingerprint(instance.env)
             return Replay(is_there, is_there)
-        same_view = np.array_equal(self._packet.records[row, HEADER.size :], record[HEADER.size :])
+        view = slice(HEADER.size, self._packet.layout.fields["step_info"].offset)
+        same_view = np.array_equal(self._packet.records[row, view], record[view])
         return Replay(same_view, self._scores[row] == state["score"])

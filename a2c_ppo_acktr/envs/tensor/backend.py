@@ -1,6 +1,5 @@
 """From ``--env-name`` to a checked tensor environment."""
 
-import dataclasses
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +19,7 @@ from a2c_ppo_acktr.envs.faults import (
     probing,
     refuse_kwargs,
 )
-from a2c_ppo_acktr.envs.infos import info_keys
+from a2c_ppo_acktr.envs.infos import with_infos
 from a2c_ppo_acktr.envs.instance.streams import RANDOM, TORCH, Streams
 from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.observations import ObservationCodec
@@ -122,4 +121,4 @@ def _describe(env: Any, factory: EnvFactory, config: EnvConfig) -> GroupSpec:
                 f"The actor sees the {leaf.name} of {name}, which a real robot could not. "
                 f"To keep it for the critic, add --critic-keys {PRIVILEGED}."
             )
-    return dataclasses.replace(spec, info_keys=info_keys(config))
+    return with_infos(spec, config)

@@ -1,7 +1,6 @@
 """The ``EnvBatch`` of every vector backend: one instance of the library's batch for each lane."""
 
 import atexit
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.base import EnvBatch, even_slices
 from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog, close_env
-from a2c_ppo_acktr.envs.infos import info_keys
+from a2c_ppo_acktr.envs.infos import with_infos
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.vector.codecs import ArrayCodec
 from a2c_ppo_acktr.envs.writer import BatchWriter
@@ -72,7 +71,7 @@ class VectorBackend(NamedTuple):
     why_unrepeatable: str | None = None
 
     def logging(self, config: EnvConfig) -> "VectorBackend":
-        return self._replace(spec=dataclasses.replace(self.spec, info_keys=info_keys(config)))
+        return self._replace(spec=with_infos(self.spec, config))
 
 
 class VectorBatch(EnvBatch):
