@@ -4,7 +4,7 @@ import dataclasses
 from argparse import Namespace
 from pathlib import Path
 
-from a2c_ppo_acktr.cli.evaluate import add_side_arguments, matchup
+from a2c_ppo_acktr.cli.evaluate import add_sampling_arguments, add_side_arguments, matchup
 from a2c_ppo_acktr.cli.flags import Parser, add_settings, given_settings
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.core.types import Episode
@@ -27,9 +27,9 @@ def add_arguments(parser: Parser) -> None:
             parser.add_argument(
                 flag(name), metavar=_METAVARS[name], default=field.default, help=text
             )
-        else:
-            aliases = ["--non-det"] if name == "sample" else []
-            parser.add_argument(flag(name), *aliases, action="store_true", help=text)
+        elif name != "sample":
+            parser.add_argument(flag(name), action="store_true", help=text)
+    add_sampling_arguments(parser)
     add_settings(parser, ("env_name", "env_kwargs", "wrapper", "seed"), defaults=False)
     add_side_arguments(parser)
 

@@ -22,14 +22,21 @@ def add_playing_arguments(parser: Parser) -> None:
         default=Config.eval_episodes,
         help="episodes to play (default: %(default)s)",
     )
-    parser.add_argument(
-        "--sample", "--non-det", action="store_true", help="sample actions; else the likeliest"
-    )
+    add_sampling_arguments(parser)
     parser.add_argument("--best", action="store_true", help="the best checkpoint, not the latest")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     overridable = ("env_name", "env_kwargs", "env_backend", "wrapper", "seed", "device")
     more = ("num_workers", "env_timeout", "eval_max_steps", "eval_env_kwargs", "log_info", "quiet")
     add_settings(parser, (*overridable, *more), defaults=False)
+
+
+def add_sampling_arguments(parser: Parser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    for flags, sample, text in (
+        (["--sample", "--non-det"], True, "sample actions"),
+        (["--deterministic"], False, "take the likeliest (default: as in the run's evaluations)"),
+    ):
+        either.add_argument(*flags, dest="sample", action="store_const", const=sample, help=text)
 
 
 def add_side_arguments(parser: Parser) -> None:
@@ -58,8 +65,8 @@ def run(arguments: Namespace) -> int:
 
 
 def settings(arguments: Namespace) -> dict[str, Any]:
-    own = {"eval_episodes": arguments.episodes, "eval_deterministic": not arguments.sample}
-    return given_settings(arguments) | own
+    own = {} if arguments.sample is None else {"eval_deterministic": not arguments.sample}
+    return given_settings(arguments) | {"eval_episodes": arguments.episodes} | own
 
 
 def print_results(results: dict[str, Any], as_json: bool) -> None:
@@ -71,10 +78,13 @@ def print_results(results: dict[str, Any], as_json: bool) -> None:
         f"Mean return of {len(returns)} episodes: {results['mean_return']:.2f} (standard "
         f"deviation {results['std_return']:.2f}, from {min(returns):.2f} to {max(returns):.2f})"
     )
+    if cut := sum(results["cut"]):
+        print(f"  {cut} of them were cut at --eval-max-steps")
     for name in (name for name in results if name.startswith("info/")):
         print(f"  {name}: {results[name]:.4g}")
     for name, row in results.get("groups", {}).items():
+        wins = "" if row["win_rate"] is None else f", won {row['win_rate']:.0%} of the rounds"
         print(
             f"  {name}: return {row['mean_return']:.2f} an agent, {row['survivors']:.1f} "
-            f"survivors, won {row['win_rate']:.0%} of the rounds"
+            f"survivors{wins}"
         )

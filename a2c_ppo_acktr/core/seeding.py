@@ -23,6 +23,7 @@ class Stream(IntEnum):
     PLUGIN = 12
     UPDATE = 13
     CALLBACK = 14
+    HELD_OUT = 20  # for a policy that evaluation's own seeds may have chosen
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

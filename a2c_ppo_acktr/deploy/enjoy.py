@@ -54,6 +54,8 @@ def enjoy(
     matchup.require_sides(trained, run)
     if video is None:
         rendering.require_display()
+    if options.sample is not None:
+        settings = {**settings, "eval_deterministic": not options.sample}
     config = override_for_play(trained, settings)
     if config.multi_agent:
         games = _rounds(run, config, options, settings, matchup, video)
@@ -69,7 +71,7 @@ def _episodes(
 ) -> Generator[Episode, None, None]:
     factory, spec = _make_env(config, saved)
     noise_seed = derive_seed(config.seed, Stream.NOISE)
-    policy = Policy(saved, not options.sample, noise_seed, spec)
+    policy = Policy(saved, config.eval_deterministic, noise_seed, spec)
     count = options.episodes or (1 if video else None)
     with closing(rendering.make_rendering(factory)) as env:
         speed = options.fps or rendering.steps_per_second(env)
@@ -87,7 +89,7 @@ def _episodes(
 
 
 def prepare_screen(options: EnjoyOptions) -> Path | None:
-    """Returns the video's path, if it is not a window."""
+    """Set up rendering, and return the video's path, or None for a window."""
     video = None
     if options.video is not None:
         video = output_path(options.video, "--video", (".mp4", ".gif"))
@@ -144,7 +146,7 @@ class _Stage:
 
 
 def locate(path: Path, env_name: str | None) -> Path:
-    """In a folder of ``--save-dir``, the environment's name picks the file."""
+    """Return the policy file for this environment, if ``path`` is a folder of ``--save-dir``."""
     if env_name is None or not path.is_dir() or RunFolder(path).manifest.exists():
         return path
     runs_as = make_factory(env_view(Config(env_name=env_name))).name
@@ -158,7 +160,7 @@ def locate(path: Path, env_name: str | None) -> Path:
 
 
 def _make_env(config: Config, saved: SavedPolicy) -> tuple[EnvFactory, GroupSpec]:
-    """Always on the gymnasium backend, the only one that renders."""
+    """Find the run's environment on the gymnasium backend, the only one that renders."""
     alone = env_view(config, 1, env_backend="gymnasium")
     try:
         factory = make_factory(alone)
@@ -188,7 +190,6 @@ def _rounds(
         "env_kwargs": config.env_kwargs | drawn,
         "num_workers": 0,
         "eval_episodes": options.episodes or (1 if video else sys.maxsize),
-        "eval_deterministic": not options.sample,
         "eval_max_steps": sys.maxsize,
     }
     steps = 0  # of the round on show

@@ -15,7 +15,7 @@ class EnjoyOptions:
     fps: float | None = setting(
         None, "steps shown per second; automatic: real time", at_least=0.1, at_most=10_000
     )
-    sample: bool = setting(False, "sample actions; else the likeliest")
+    sample: bool | None = setting(None, "sample actions; automatic: as in the run's evaluations")
     best: bool = setting(False, "the best checkpoint, not the latest")
 
     def __post_init__(self) -> None:

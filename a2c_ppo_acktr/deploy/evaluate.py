@@ -22,13 +22,15 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run folder or checkpoint, a loaded ``Policy``, or a ``Run`` as it stands.
 
-    Returns ``mean_return``, ``std_return``, ``returns``, ``lengths`` and each ``info/KEY``.
+    Returns what ``a2c-ppo eval --json`` prints, such as ``mean_return`` and ``returns``.
     ``env`` builds another environment; ``settings``, such as ``env_kwargs``, replace the run's.
-    The likeliest action is taken, unless a ``Policy`` was loaded to sample.
+    Actions are chosen as the run's ``eval_deterministic`` says, or as the ``Policy`` was loaded.
     """
-    if deterministic is None:
-        deterministic = not isinstance(run_or_policy, Policy) or run_or_policy._generator is None
-    settings = {"eval_deterministic": deterministic} | settings | env_setting(env)
+    if deterministic is None and isinstance(run_or_policy, Policy):
+        deterministic = run_or_policy._generator is None
+    settings |= env_setting(env)
+    if deterministic is not None:
+        settings.setdefault("eval_deterministic", deterministic)
     settings |= {} if episodes is None else {"eval_episodes": episodes}
     if isinstance(run_or_policy, Run) and run_or_policy._summary and not run_or_policy._loop:
         config = run_or_policy.config  # it had finished before it was opened
@@ -46,6 +48,6 @@ def evaluate(
     elif (config := run_or_policy._saved.config).multi_agent:
         raise UsageError("This policy plays among many agents. Give its run folder.")
     else:
-        opened = evaluating(config, {MAIN_GROUP: run_or_policy.module}, settings)
+        opened = evaluating(config, {MAIN_GROUP: run_or_policy.module}, settings, is_chosen=True)
     with opened as evaluator:
         return evaluator.results(evaluator.run())

@@ -26,7 +26,7 @@ def record(
     def keep() -> None:
         storage = evaluator.players[MAIN_GROUP].storage
         columns = (
-            storage.live,
+            storage.live & torch.tensor(evaluator.counts, device=storage.device),
             storage.first,
             storage.actions,
             storage.rewards,

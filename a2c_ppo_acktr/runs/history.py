@@ -99,7 +99,11 @@ class History:
                 "max_return": ordered[-1],
                 "mean_length": sum(self._lengths) / len(self._lengths),
             }
-        return row | {name: sum(recent) / len(recent) for name, recent in self._recent.items()}
+        means = {name: sum(recent) / len(recent) for name, recent in self._recent.items()}
+        win_rates = [name for name in means if name.endswith("/win_rate") and "info/" not in name]
+        if not any(means[name] for name in win_rates):  # nobody wins a cooperative game
+            means = {name: mean for name, mean in means.items() if name not in win_rates}
+        return row | means
 
     def state_dict(self) -> State:
         return {

@@ -1,12 +1,14 @@
 """Scores policies on environments of their own, without changing them."""
 
 import dataclasses
+import itertools
 import os
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from a2c_ppo_acktr.config.files import override, override_for_play
@@ -46,12 +48,12 @@ _FOR_PLAY = {  # in place of the machine and the size of the training run
 
 
 class Matchup(NamedTuple):
-    """Changes to the way that a run's groups played in training."""
+    """Says which group is scored, and who plays the others in place of those of training."""
 
     group: str | None = None  # the one that is scored; by default the first that learned
     against: str | None = None  # plays every other group
     policies: tuple[str, ...] = ()  # GROUP=POLICY
-    epsilon: float | None = None  # of the runs that those two name
+    epsilon: float | None = None  # how often the runs that those two name act at random
 
     def require_sides(self, trained: Config, run: str | os.PathLike[str]) -> None:
         if any(self) and not trained.multi_agent:
@@ -64,7 +66,7 @@ _AS_TRAINED = Matchup()
 
 
 class Evaluator:
-    """Every evaluation plays the same seeds, so two of them differ only by the policies."""
+    """Plays ``eval_episodes`` episodes. The seeds are always the same, so scores compare."""
 
     def __init__(
         self,
@@ -77,7 +79,7 @@ class Evaluator:
     ) -> None:
         most = config.num_processes if config.multi_agent else _MOST_SLOTS
         copies = copies or min(config.eval_episodes, most)
-        self.config, self._seed = config, derive_seed(config.seed, stream)
+        self.config, self._stream = config, stream
         self._device = next(iter(policies.values())).log_std.device
         own = {"env_kwargs": config.env_kwargs | config.eval_env_kwargs}
         envs = env_view(config, copies, first_env_index=first_index or config.num_processes, **own)
@@ -88,7 +90,9 @@ class Evaluator:
             require_same_spaces(policy.spec, source.groups[group], source.name)
         # A quota for each copy: taking the first episodes to end would favour short ones.
         self._quotas = [cut.stop - cut.start for cut in even_slices(config.eval_episodes, copies)]
-        self.rounds: list[MultiAgentEpisode] = []  # behind the latest episodes of many agents
+        self.rounds: list[MultiAgentEpisode] = []  # of the latest evaluation, among many agents
+        self.counts = [True] * copies  # whether each copy is in an episode that counts
+        self._cut: list[Episode] = []
         self.as_trained: set[str] = set()  # the groups whose --group-policy still plays
         is_watched = config.multi_agent or config.eval_max_steps != Config.eval_max_steps
         self._steps, self._noise = 1 if is_watched else _STEPS_AT_ONCE, None
@@ -100,35 +104,25 @@ class Evaluator:
             spec = dataclasses.replace(policies[MAIN_GROUP].spec, slots=copies)
             player = build_player(policies[MAIN_GROUP], spec, config, self._steps, self._noise)
             self.players = {MAIN_GROUP: player}
+        self._seed = derive_seed(config.seed, stream)  # that the environments were opened with
         self.collector = Collector(source.open(self._seed, 1), self.players)
 
     def play(self, watch: Callable[[], None] | None = None) -> Iterator[Episode]:
-        """Yield the episodes as they end.
+        """Yield the episodes as they end, or are cut at ``eval_max_steps``.
 
         ``watch`` is called before each step of many agents, or when one agent's storage is full.
         """
-        owed, lengths, self.rounds = list(self._quotas), [0] * len(self._quotas), []
-        if self._noise is not None:
-            self._noise.manual_seed(self._seed)
-        self.collector.reset()
-        next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-        while any(owed):
-            if watch and self.config.multi_agent:
-                watch()
-            stats = self.collector.collect(self._steps)
-            lengths = [length + self._steps for length in lengths]
-            self.rounds += [each for each in stats.rounds if owed[each.world]]
-            for episode in [each.of_group(self.group) for each in stats.rounds] or stats.episodes:
-                lengths[episode.slot] = 0
-                if owed[episode.slot]:
-                    owed[episode.slot] -= 1
-                    yield episode
-            if watch and not self.config.multi_agent:
-                watch()
-            yield from self._cut_short(owed, lengths)
-            if any(owed) and time.monotonic() > next_line and not self.config.quiet:
-                next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-                self._show_progress(owed, lengths)
+        owed, self.rounds, self._cut = list(self._quotas), [], []
+        for attempt in itertools.count():
+            self._reset(derive_seed(self.config.seed, self._stream, attempt))
+            yield from self._play_until_cut(owed, watch)
+            if not any(owed):
+                break
+        if self._cut:
+            warn(
+                f"{len(self._cut)} of {sum(self._quotas)} evaluation episodes were cut at "
+                f"--eval-max-steps {self.config.eval_max_steps}, and count with their score so far."
+            )
 
     def run(self, watch: Callable[[], None] | None = None) -> list[Episode]:
         """Return a single agent's episodes slot by slot, and rounds as they ended."""
@@ -136,13 +130,15 @@ class Evaluator:
         return episodes if self.rounds else sorted(episodes, key=lambda episode: episode.slot)
 
     def results(self, episodes: list[Episode]) -> dict[str, Any]:
-        """What ``eval --json`` prints of the latest episodes."""
-        returns = [each.score for each in episodes]
+        """Return what ``eval --json`` prints, for the episodes of the latest evaluation."""
+        returns, cut = [each.score for each in episodes], set(map(id, self._cut))
         results: dict[str, Any] = {
             "mean_return": statistics.fmean(returns),
             "std_return": statistics.pstdev(returns),
             "returns": returns,
             "lengths": [each.length for each in episodes],
+            "cut": [id(each) in cut for each in episodes],
+            "deterministic": self.config.eval_deterministic,
         }
         results |= {f"info/{key}": mean for key, mean in info_means(episodes).items()}
         if table := _standings(self.rounds):
@@ -156,19 +152,57 @@ class Evaluator:
     def close(self) -> None:
         self.collector.close()
 
+    def _reset(self, seed: int) -> None:
+        if seed != self._seed:
+            self.collector.close()
+            self._seed, self.collector.envs = seed, self.source.open(seed, 1)
+        if self._noise is not None:
+            self._noise.manual_seed(seed)
+        self.collector.reset()
+
+    def _play_until_cut(
+        self, owed: list[int], watch: Callable[[], None] | None
+    ) -> Iterator[Episode]:
+        """Play what each copy owes. A copy whose episode is cut must wait for the next reset."""
+        lengths, self.counts = [0] * len(owed), [debt > 0 for debt in owed]
+        next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+        while any(self.counts):
+            if watch and self.config.multi_agent:
+                watch()
+            stats = self.collector.collect(self._steps)
+            if watch and not self.config.multi_agent:
+                watch()
+            lengths = [length + self._steps for length in lengths]
+            self.rounds += [each for each in stats.rounds if self.counts[each.world]]
+            for episode in [each.of_group(self.group) for each in stats.rounds] or stats.episodes:
+                lengths[episode.slot] = 0
+                if self.counts[episode.slot]:
+                    owed[episode.slot] -= 1
+                    self.counts[episode.slot] = owed[episode.slot] > 0
+                    yield episode
+            for episode in self._too_long(lengths):
+                owed[episode.slot] -= 1
+                self.counts[episode.slot] = False
+                self._cut.append(episode)
+                yield episode
+            if any(self.counts) and time.monotonic() > next_line and not self.config.quiet:
+                next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+                self._show_progress(owed, lengths)
+
     def _show_progress(self, owed: list[int], lengths: list[int]) -> None:
         total, config = sum(self._quotas), self.config
         if total < sys.maxsize:  # or it is being watched
-            longest = max(length for debt, length in zip(owed, lengths, strict=True) if debt)
+            longest = max(itertools.compress(lengths, self.counts))
             eprint(
                 f"Evaluating: {total - sum(owed)} of {total} episodes done; one is at step "
                 f"{longest:,}, of at most {config.eval_max_steps:,} (--eval-max-steps)"
             )
 
-    def _cut_short(self, owed: list[int], lengths: list[int]) -> Iterator[Episode]:
+    def _too_long(self, lengths: list[int]) -> Iterator[Episode]:
+        """Yield the episodes under way that have reached ``eval_max_steps``, as they stand."""
         longest = self.config.eval_max_steps
         if self.config.multi_agent:
-            if any(debt and n >= longest for debt, n in zip(owed, lengths, strict=True)):
+            if max(itertools.compress(lengths, self.counts), default=0) >= longest:
                 raise RunError(
                     f"A round had not ended after {longest:,} steps. Give the game a time "
                     "limit, or raise --eval-max-steps."
@@ -178,9 +212,7 @@ class Evaluator:
         storage.after_update()
         under_way = storage.live[0] & ~storage.first[0]
         for slot, length in enumerate((storage.lengths[0] * under_way).tolist()):
-            if owed[slot] and length >= longest:
-                warn(f"An evaluation episode was cut after {length} steps (--eval-max-steps).")
-                owed[slot] = 0
+            if self.counts[slot] and length >= longest:
                 yield Episode(storage.scores[0, slot].item(), length, slot)
 
     def _sides(self, policies: Mapping[str, ActorCritic], matchup: Matchup) -> dict[str, Any]:
@@ -191,7 +223,7 @@ class Evaluator:
         replaced = group_policies(entries, source.groups)
         greedy = 0.0 if config.eval_deterministic else None
         for name, own_seed in group_seeds(config, source).items():
-            seed = derive_seed(own_seed, Stream.EVALUATION)
+            seed = derive_seed(own_seed, self._stream)
             how, epsilon = as_trained.get(name, RANDOM), config.group_epsilon
             if name in replaced:  # a rival run plays as this one does
                 how, epsilon = (
@@ -212,9 +244,16 @@ def evaluating(
     policies: Mapping[str, ActorCritic],
     settings: Mapping[str, Any],
     matchup: Matchup = _AS_TRAINED,
+    is_chosen: bool = False,
     **options: Any,
 ) -> Iterator[Evaluator]:
-    """By default on the CPU, and in the environment that the training evaluated in."""
+    """Open an evaluator, by default on the CPU and in the environment that the run evaluated in.
+
+    A policy that ``is_chosen`` may have been picked for its evaluations during training. Their
+    seeds would flatter it, so it plays others.
+    """
+    if is_chosen and trained.eval_interval:
+        options.setdefault("stream", Stream.HELD_OUT)
     size: dict[str, Any] = {} if trained.multi_agent else {"num_processes": _MOST_SLOTS}
     if "env_name" not in settings or settings["env_name"] == trained.env_name:
         size |= {"env_kwargs": trained.env_kwargs | trained.eval_env_kwargs}
@@ -239,11 +278,13 @@ def saved_evaluator(
     matchup: Matchup = _AS_TRAINED,
     **options: Any,
 ) -> Iterator[Evaluator]:
+    """Open an evaluator for the policies of a run folder, a checkpoint or a policy file."""
     state = read_policies(run, best)
     trained = stored_config(state, str(run))
     matchup.require_sides(trained, run)
     policies = _saved_policies(state, str(run), matchup)
-    with evaluating(trained, policies, settings, matchup, **options) as evaluator:
+    is_chosen = best or Path(run).expanduser().is_file() or state.get("stopped", False)
+    with evaluating(trained, policies, settings, matchup, is_chosen, **options) as evaluator:
         for group, then in state.get("trainer", {}).get("opponents", {}).items():
             now = evaluator.players[group].weights_sha256
             if group in evaluator.as_trained and now != then["weights_sha256"]:
@@ -260,7 +301,7 @@ def _saved_policies(state: State, run: str, matchup: Matchup) -> dict[str, Actor
 
 
 def info_means(episodes: list[Episode]) -> dict[str, float]:
-    """Each over the episodes that had it."""
+    """Return the mean of each logged info, over the episodes that had it."""
     values: dict[str, list[float]] = {}
     for episode in episodes:
         for key, value in episode.infos.items():
@@ -269,13 +310,16 @@ def info_means(episodes: list[Episode]) -> dict[str, float]:
 
 
 def _standings(rounds: list[MultiAgentEpisode]) -> dict[str, dict[str, Any]]:
-    """By group. A draw is nobody's win."""
+    """Return each group's figures. Where no round had a winner, there is no win rate."""
+    has_winners = any(each.winner for each in rounds)
     return {
         group: {
             "mean_return": statistics.fmean(each.returns[group] for each in rounds),
             "returns": [each.returns[group] for each in rounds],
             "survivors": statistics.fmean(each.survivors[group] for each in rounds),
-            "win_rate": statistics.fmean(each.winner == group for each in rounds),
+            "win_rate": statistics.fmean(e.winner == group for e in rounds)
+            if has_winners
+            else None,
         }
         for group in (rounds[0].returns if rounds else ())
     }

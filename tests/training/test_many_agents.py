@@ -291,7 +291,7 @@ def test_eval_reports_who_wins(cli, champion):
     assert (result["group"], result["win_rate"], result["returns"]) == ("red", 1, [12] * 7)
     assert result["lengths"] == [ROUND] * 7 and result["groups"]["blue"]["mean_return"] < 9
     mirror = evaluate("--json", "--against", champion)["groups"]
-    assert [(side["mean_return"], side["win_rate"]) for side in mirror.values()] == [(12, 0)] * 2
+    assert [(side["mean_return"], side["win_rate"]) for side in mirror.values()] == [(12, None)] * 2
     flags = ["--group", "blue", "--group-policy", f"blue={champion}", "--against", "random"]
     assert evaluate("--json", *flags)["win_rate"] == 1
     assert "red: return 12.00 an agent, 2.0 survivors, won 100%" in evaluate()

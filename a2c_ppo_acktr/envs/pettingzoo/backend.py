@@ -80,7 +80,7 @@ def _read_round(world: int, groups: list[str], episode_stats: np.ndarray) -> Mul
     best = max(returns[name] for name in rivals)
     # A mean of equal rewards may round differently in groups of different sizes.
     leaders = [name for name in rivals if math.isclose(returns[name], best, rel_tol=1e-12)]
-    winner = leaders[0] if len(leaders) == 1 else None
+    winner = leaders[0] if len(leaders) == 1 < len(rivals) else None
     return MultiAgentEpisode(world, int(episode_stats[0]), returns, survivors, steps, winner)
 
 
