@@ -1,4 +1,4 @@
-"""``get_args()`` parses the training flags. Run alone, this prints them as TOML."""
+"""``get_args()`` parses the flags of ``main.py``. Run alone, this prints them as TOML."""
 
 import dataclasses
 import sys
@@ -12,10 +12,10 @@ from a2c_ppo_acktr.config.files import to_toml
 
 
 def _parse(argv: Sequence[str] | None) -> Config:
-    parser = Parser()
+    parser, flags = Parser(), sys.argv[1:] if argv is None else argv
     add_arguments(parser)
     try:
-        return config_from(parser.parse(sys.argv[1:] if argv is None else argv))
+        return config_from(parser.parse(["--default-preset", "upstream", *flags]))
     except UsageError as error:
         parser.exit(2, f"error: {error}\n")
 
@@ -26,7 +26,7 @@ def get_args(argv: Sequence[str] | None = None) -> Namespace:
 
     config = _parse(argv)
     cuda = config.cuda and config.device != "cpu" and torch.cuda.is_available()
-    own = {"lr": float(config.lr), "no_cuda": not config.cuda, "cuda": cuda}
+    own = {"no_cuda": not config.cuda, "cuda": cuda}
     return Namespace(**dataclasses.asdict(config) | own)
 
 

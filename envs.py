@@ -27,6 +27,7 @@ def make_vec_envs(
     from a2c_ppo_acktr.compat.vec_env import VecEnv  # workers import this file, but not torch
 
     config = Config(
+        algo="a2c",
         env_name=env_name,
         seed=seed,
         num_processes=num_processes,

@@ -40,7 +40,7 @@ def _unread(settings: Mapping[str, Any]) -> set[str]:
     unread = set(ALL_OWN_SETTINGS - traits.own_settings - {"alpha"})
     for counts, names in (
         (settings["gail"], names_of(sections.GailSettings) - {"gail"}),
-        (settings["use_gae"], {"gae_lambda"}),
+        (settings["use_gae"] is not False, {"gae_lambda"}),
         ((settings["optimiser"] or traits.optimiser_kind) == "rmsprop", {"alpha"}),
         (settings["lr_schedule"] == "adaptive", {"desired_kl"}),
         (not settings["minibatch_size"], {"num_mini_batch"}),

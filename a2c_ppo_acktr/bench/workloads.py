@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from a2c_ppo_acktr.config.files import load_config
 from a2c_ppo_acktr.config.schema import Config
 
 ENDLESS = 10**6  # updates: the clock ends a timed run, and the engine is that of a long one
@@ -16,7 +17,7 @@ class Workload(NamedTuple):
 
     def config(self, updates: int = ENDLESS, **settings: Any) -> Config:
         steps = updates * self.settings["num_steps"] * self.settings["num_processes"]
-        return Config(**self.settings | settings, num_env_steps=steps)
+        return load_config(**{"preset": "upstream"} | self.settings | settings, num_env_steps=steps)
 
 
 def _ppo(env_name: str, num_processes: int, num_steps: int, **settings: Any) -> dict[str, Any]:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
+from a2c_ppo_acktr.config.defaults import BY_TASK
 from a2c_ppo_acktr.config.fields import flag, positive_integer, value_type
-from a2c_ppo_acktr.config.files import load_config, preset_names
+from a2c_ppo_acktr.config.files import layered_config, preset_names
 from a2c_ppo_acktr.config.other_libraries import hint_for
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.config.sections import SECTIONS
@@ -76,6 +77,7 @@ def add_files(parser: Parser) -> None:
     parser.add_argument(
         "--from-zoo", metavar="F.yml", help="RL Zoo's entry for --env-name, above the preset"
     )
+    parser.add_argument("--default-preset", help=argparse.SUPPRESS)  # for main.py
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -84,8 +86,8 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def config_from(arguments: argparse.Namespace) -> Config:
-    files = {"preset": arguments.preset, "file": arguments.config, "from_zoo": arguments.from_zoo}
-    return load_config(**files, **given_settings(arguments))
+    files = arguments.preset, arguments.config, arguments.from_zoo, arguments.default_preset
+    return layered_config(given_settings(arguments), *files)
 
 
 def flags_page() -> str:
@@ -94,7 +96,7 @@ def flags_page() -> str:
         "# Flags",
         "",
         "Generated from the code by `make docs`. A switch such as `--use-gae` is turned off by",
-        "`--no-use-gae`. [Training](training.md#settings) covers presets and TOML files.",
+        "`--no-use-gae`. [Training](training.md#settings) covers defaults, presets and files.",
     ]
     for section in SECTIONS:
         lines += ["", f"## {section.__doc__}", "", "| Flag | Meaning |", "|---|---|"]
@@ -110,6 +112,8 @@ def flags_page() -> str:
 
 
 def _default_text(field: dataclasses.Field[Any]) -> str:
+    if field.name in BY_TASK:
+        return " (default: by the algorithm and the task)"
     if isinstance(field.default, bool):
         return f" (default: {'on' if field.default else 'off'})"
     if field.default and isinstance(field.default, tuple):

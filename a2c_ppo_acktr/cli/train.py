@@ -1,15 +1,11 @@
 """``a2c-ppo train``."""
 
-import dataclasses
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from a2c_ppo_acktr.cli.flags import Parser, add_files, add_settings, config_from, given_settings
-from a2c_ppo_acktr.config.files import suiting_preset
-from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.config.sections import RECENT_EPISODES, SECTIONS
+from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.config.usage import NAMED
-from a2c_ppo_acktr.core.errors import warn
 
 if TYPE_CHECKING:
     from a2c_ppo_acktr.training.summary import Summary
@@ -23,7 +19,6 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     config = config_from(arguments)
-    _hint_at_a_preset(arguments, config)
     from a2c_ppo_acktr.training.run import train
 
     named = NAMED.set(given_settings(arguments).keys())
@@ -32,25 +27,6 @@ def run(arguments: Namespace) -> int:
     finally:
         NAMED.reset(named)
     return 0
-
-
-def _hint_at_a_preset(arguments: Namespace, config: Config) -> None:
-    """Only where nothing about the learning was chosen, and the defaults are not made for it."""
-    given = given_settings(arguments).keys()
-    plain = {"env_name", "algo", "seed", "num_env_steps"} | {
-        field.name
-        for section in SECTIONS
-        for field in dataclasses.fields(section)
-        if section.__doc__ in ("Machine", "Output")
-    }
-    has_files = arguments.preset or arguments.config or arguments.from_zoo
-    if has_files or "env_name" not in given or given - plain:
-        return
-    if preset := suiting_preset(config.env_name):
-        warn(
-            f"These are upstream's defaults. For settings made for {config.env_name}, "
-            f"add --preset {preset}."
-        )
 
 
 def print_summary(summary: "Summary") -> None:

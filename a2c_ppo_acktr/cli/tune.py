@@ -50,9 +50,9 @@ def run(arguments: Namespace) -> int:
     from a2c_ppo_acktr.experiments.suite_file import read_suite_file
     from a2c_ppo_acktr.experiments.tuning import tune
 
-    file = read_suite_file(arguments.suite)
-    plan = SearchPlan(file, arguments.metric, sorted(set(arguments.prune_at)), arguments.seed)
     out = (arguments.out or Path("runs", arguments.suite.stem)).expanduser()
+    file = read_suite_file(arguments.suite, out)
+    plan = SearchPlan(file, arguments.metric, sorted(set(arguments.prune_at)), arguments.seed)
     sizes = (arguments.trials, arguments.finalists, arguments.final_seeds)
     print(tune(plan, arguments.suite, out, *sizes, arguments.jobs, arguments.ray), end="")
     return 0

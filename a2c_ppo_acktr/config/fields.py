@@ -16,7 +16,6 @@ from a2c_ppo_acktr.core.plugins import Reference
 _T = TypeVar("_T")
 
 _LARGEST_INTEGER = 2**63 - 1
-_AUTOMATIC: dict[float, float] = {}
 _BOUNDS = {
     "at_least": operator.ge,
     "above": operator.gt,
@@ -51,18 +50,6 @@ def names_of(section: Any) -> frozenset[str]:
     return frozenset(field.name for field in dataclasses.fields(section))
 
 
-def automatic(value: float) -> float:
-    """Reads as the number that would be chosen now, and is chosen again in every copy.
-
-    It is known by its identity: YAML and ``torch.load`` would refuse a subclass of float.
-    """
-    return _AUTOMATIC.setdefault(value, float(repr(value)))
-
-
-def is_unset(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and _AUTOMATIC.get(value) is value)
-
-
 def resolved(value: _T | None) -> _T:
     """Return an automatic setting that has been resolved against the environment."""
     assert value is not None, "the configuration has not been resolved"
@@ -73,13 +60,13 @@ def value_type(field: dataclasses.Field[Any]) -> tuple[Any, bool]:
     """Return a field's type without ``None``, and whether ``None`` is allowed."""
     if get_origin(field.type) in (Union, UnionType):
         return next(kind for kind in get_args(field.type) if kind is not NoneType), True
-    return field.type, field.default is None
+    return field.type, False
 
 
 def checked(field: dataclasses.Field[Any], value: Any) -> Any:
     """Convert a value, which may still be text, to the field's type and check its range."""
     kind, optional = value_type(field)
-    if optional and (is_unset(value) or (kind is not str and value == "auto")):
+    if optional and (value is None or (kind is not str and value == "auto")):
         return None
     if field.name == "engine" and value == "fused":
         raise UsageError(

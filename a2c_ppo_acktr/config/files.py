@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +10,11 @@ from typing import Any
 
 import tomli_w
 
-from a2c_ppo_acktr.config.algorithms import load_traits
-from a2c_ppo_acktr.config.fields import checked, is_unset
+from a2c_ppo_acktr.config.algorithms import TRAITS, Traits, load_traits
+from a2c_ppo_acktr.config.defaults import BY_TASK, asks_for_default
+from a2c_ppo_acktr.config.fields import checked
 from a2c_ppo_acktr.config.other_libraries import hint_for
-from a2c_ppo_acktr.config.schema import Config, settings_of, stored_settings
+from a2c_ppo_acktr.config.schema import Config, chosen_settings, stored_settings, with_given
 from a2c_ppo_acktr.config.typos import refuse_typos
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 from a2c_ppo_acktr.core.files import UNICODE, read_text
@@ -41,22 +41,39 @@ def load_config(
     **settings: Any,
 ) -> Config:
     """Build a ``Config``. Keywords beat the TOML file, then an RL Zoo entry, then the preset."""
-    layers = [_checked_layer(settings)]
+    return layered_config(settings, preset, file, from_zoo)
+
+
+def layered_config(
+    settings: Mapping[str, Any],
+    preset: str | None,
+    file: str | os.PathLike[str] | None,
+    from_zoo: str | os.PathLike[str] | None,
+    default_preset: str | None = None,
+) -> Config:
+    """Do what ``load_config`` does, with a preset to use if neither it nor the file names one."""
+    given = _checked_layer(settings)
     if file is not None:
         from_file = read_toml(Path(file))
-        named_in_file = from_file.pop("preset", None)
-        preset = named_in_file if preset is None else preset
-        layers.insert(0, _checked_layer(from_file, f"{file}: "))
+        default_preset = from_file.pop("preset", default_preset)
+        given = _merge([_checked_layer(from_file, f"{file}: "), given])
+    preset = default_preset if preset is None else preset
+    merged = given
     if from_zoo is not None:
-        layers.insert(0, _read_zoo(from_zoo, _merge(layers)))
+        merged = _merge([_read_zoo(from_zoo, merged), merged])
     if preset is not None:
-        layers.insert(0, _read_preset(preset, _family(_merge(layers).get("algo"))))
-    return Config(**_merge(layers))
+        merged = _merge([_read_preset(preset, _family(merged.get("algo"))), merged])
+    if preset is not None or from_zoo is not None:
+        chosen = {k: v for k, v in merged.items() if not asks_for_default(k, v)}
+        merged = _upstream_values(merged["algo"]) | chosen
+    return with_given(Config(**merged), given)
 
 
 def override(config: Config, settings: Mapping[str, Any]) -> Config:
     """Return a copy with some settings changed, as a layer of flags would change them."""
-    return Config(**_merge([settings_of(config), _checked_layer(settings)]))
+    layer = _checked_layer(settings)
+    changed = Config(**_merge([chosen_settings(config), layer]))
+    return with_given(changed, config.given | layer.keys())
 
 
 def env_setting(env: Any) -> dict[str, Any]:
@@ -87,18 +104,13 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.toml"))
 
 
-def suiting_preset(env_name: str) -> str | None:
-    """A preset's ``suits`` is a pattern of the ids that it was made for."""
-    for name in preset_names():
-        pattern = _preset_file(name).get("suits")
-        if pattern and re.fullmatch(pattern, env_name):
-            return name
-    return None
-
-
 def to_toml(config: Config) -> str:
     """Write a file that ``--config`` reads back. Automatic settings are left out."""
-    values = {k: v for k, v in stored_settings(config).items() if not is_unset(getattr(config, k))}
+    values = {
+        name: "auto" if value is None else value
+        for name, value in stored_settings(config).items()
+        if name not in config.automatic and (value is not None or name in BY_TASK)
+    }
     try:
         return tomli_w.dumps(values)
     except TypeError:  # TOML has no null, so such arguments stay JSON
@@ -116,6 +128,13 @@ def _merge(layers: list[dict[str, Any]]) -> dict[str, Any]:
     return merged
 
 
+def _upstream_values(algo: str) -> dict[str, Any]:
+    """Return what a preset or a Zoo entry builds on, in place of the defaults by task."""
+    traits = load_traits(algo) if ":" in algo else TRAITS.get(algo, Traits)
+    values = {name: _FIELDS[name].default for name in BY_TASK}
+    return {name: x if x is None else traits.defaults.get(name, x) for name, x in values.items()}
+
+
 def _preset_file(name: str) -> dict[str, Any]:
     return tomllib.loads((_PRESETS / f"{name}.toml").read_text("utf-8"))
 
@@ -126,7 +145,6 @@ def _read_preset(name: Any, algo: str | None) -> dict[str, Any]:
         raise UsageError(f"--preset must be one of {', '.join(preset_names())}, not {name!r}.")
     preset = _preset_file(name)
     algo, base = algo or preset["algo"], preset.pop("preset", None)
-    preset.pop("suits", None)
     common = {key: value for key, value in preset.items() if not isinstance(value, dict)}
     own = _checked_layer(common | preset.get(algo, {}), f"preset {name}: ")
     return _merge([_read_preset(base, algo), own]) if base else own
@@ -161,7 +179,8 @@ def _checked_layer(values: Mapping[str, Any], source: str = "") -> dict[str, Any
         if field.name in layer:
             raise UsageError(f"{source}{key!r} sets {field.name} a second time. Keep one.")
         try:
-            layer[field.name] = checked(field, value)
+            is_unset = asks_for_default(field.name, value)
+            layer[field.name] = None if is_unset else checked(field, value)
         except UsageError as error:
             raise UsageError(f"{source}{error}") from None
     return layer

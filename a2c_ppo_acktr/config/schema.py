@@ -1,12 +1,18 @@
 """``Config``: a run's settings, checked one by one and against each other."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import InitVar, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self
 
 from a2c_ppo_acktr.config.algorithms import ALL_OWN_SETTINGS, TRAITS, Traits, load_traits
-from a2c_ppo_acktr.config.fields import automatic, check_fields, flag, is_json, is_unset
+from a2c_ppo_acktr.config.defaults import (
+    AUTOMATIC,
+    asks_for_default,
+    default_rollout,
+    task_defaults,
+)
+from a2c_ppo_acktr.config.fields import check_fields, flag, is_json
 from a2c_ppo_acktr.config.goals import goals
 from a2c_ppo_acktr.config.sections import Settings, split_info_key
 from a2c_ppo_acktr.core.errors import UsageError
@@ -22,9 +28,31 @@ class Config(Settings):
     """The settings of a run: one field per flag. An invalid one raises ``UsageError``.
 
     The fields, ``rollout_size`` and ``total_steps`` are public. The other properties are internal.
+    Until a run has seen its environment, a setting whose default depends on the task reads as it
+    would for a task with vector observations.
     """
 
-    def __post_init__(self) -> None:
+    # dataclasses.replace passes this on like a field, so a copy knows what it is a copy of.
+    original: InitVar[Any] = property(lambda self: self)  # noqa: RUF009
+
+    if TYPE_CHECKING:
+
+        @property
+        def given(self) -> frozenset[str]:
+            """The settings that the user named, and did not leave to a preset or a default."""
+
+        @property
+        def automatic(self) -> frozenset[str]:
+            """Those of ``defaults.AUTOMATIC`` that nobody chose."""
+
+    def __new__(cls, **settings: Any) -> Self:
+        config = super().__new__(cls)
+        vars(config)["given"] = frozenset(settings)  # __init__ cannot tell a default from a keyword
+        return config
+
+    def __post_init__(self, original: Any) -> None:
+        is_copy = isinstance(original, Config)
+        self._note_choices(original if is_copy else None)
         check_fields(self)
         module, _, name = self.algo.partition(":")
         if module.partition(".")[0] == "a2c_ppo_acktr" and name.lower() in TRAITS:
@@ -33,18 +61,36 @@ class Config(Settings):
             raise UsageError(
                 f"--algo must be one of {', '.join(TRAITS)}, or module:Class, not {self.algo!r}."
             )
-        if self.lr is None:
-            object.__setattr__(self, "lr", automatic(float(self.traits.defaults["lr"])))
+        if not is_copy or self._needs_other_defaults(original):
+            self._fill_defaults()
         if problems := list(self._contradictions()):
             raise UsageError("\n".join(problems))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"lr_is_automatic": is_unset(self.lr)}
+    def _note_choices(self, original: "Config | None") -> None:
+        """Work out ``given`` and ``automatic``."""
+        values = settings_of(self)
+        unset = {name for name, value in values.items() if asks_for_default(name, value)}
+        given, automatic = self.given, AUTOMATIC - self.given
+        if original is not None:
+            changed = {name for name in values if values[name] is not getattr(original, name)}
+            given, automatic = original.given | changed, original.automatic - changed
+        vars(self).update({name: getattr(Settings, name) for name in unset})
+        vars(self).update(given=given - unset, automatic=automatic | unset)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if vars(self).pop("lr_is_automatic", False):
-            vars(self)["lr"] = automatic(self.lr)
+    def _needs_other_defaults(self, original: "Config") -> bool:
+        is_alike = (original.traits, original.gail) == (self.traits, self.gail)
+        return not (is_alike and self.automatic <= original.automatic)
+
+    def _fill_defaults(self) -> None:
+        count = None if "num_processes" in self.automatic else self.num_processes
+        values = {name: getattr(Settings, name) for name in self.automatic}
+        values |= task_defaults(self.traits, "vectors", self.gail)
+        values |= default_rollout(self.traits, count, self.num_env_steps)
+        # The schedule waits for the plan, or a copy could not add use_linear_lr_decay.
+        vars(self).update({name: values[name] for name in self.automatic - {"lr_schedule"}})
+        if "num_mini_batch" in self.automatic:
+            sequences = -(-self.num_steps // (self.chunk_length or 1)) * self.num_processes
+            vars(self)["num_mini_batch"] = min(self.num_mini_batch, sequences)
 
     @property
     def rollout_size(self) -> int:
@@ -168,8 +214,19 @@ class Config(Settings):
 
 
 def settings_of(config: Config) -> dict[str, Any]:
-    """Unlike ``dataclasses.asdict``, it copies none of the user's objects."""
+    """Return the settings by name. Unlike ``dataclasses.asdict``, it copies no object."""
     return {field.name: getattr(config, field.name) for field in fields(config)}
+
+
+def chosen_settings(config: Config) -> dict[str, Any]:
+    """Return the settings without the automatic ones, which a new ``Config`` chooses anew."""
+    return {k: v for k, v in settings_of(config).items() if k not in config.automatic}
+
+
+def with_given(config: Config, names: Iterable[str]) -> Config:
+    """Mark only these settings of a new ``config`` as the user's own, and return it."""
+    vars(config)["given"] = config.given.intersection(names)
+    return config
 
 
 def stored_settings(config: Config) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""Every setting, with its default, range and help. ``None`` means automatic, or off."""
+"""Every setting, with its default, range and help. ``None`` means automatic, or off.
+
+``defaults.py`` replaces some of these defaults, by the algorithm and the kind of task.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -110,18 +113,17 @@ class EnvironmentSettings:
 class AlgorithmSettings:
     """Algorithm"""
 
-    algo: str = setting("a2c", "a2c, ppo, acktr, or your own as module:Class", objects=True)
+    algo: str = setting("ppo", "ppo, a2c, acktr, or your own as module:Class", objects=True)
     algo_kwargs: dict[str, Any] = setting({}, "keywords for your own algorithm", objects=True)
     seed: int = setting(1, "seed of every random choice", at_least=0)
     num_env_steps: int = setting(
         10_000_000, "steps to train for, rounded down to whole rollouts", at_least=1
     )
     num_steps: int = setting(5, "steps per environment in a rollout", at_least=1)
-    lr: float = setting(None, "learning rate; automatic: 0.0007, or 0.25 for ACKTR", at_least=0)
+    lr: float = setting(7e-4, "learning rate", at_least=0)
     lr_schedule: Literal["constant", "linear", "cosine", "adaptive"] | None = setting(
         None,
-        "how the learning rate falls to 0, or adapts to --desired-kl; "
-        "automatic: see --use-linear-lr-decay",
+        "how the learning rate falls to 0, or adapts to --desired-kl",
     )
     use_linear_lr_decay: bool = setting(False, "the same as --lr-schedule linear")
     optimiser: Literal["adam", "rmsprop", "muon"] | None = setting(
@@ -139,7 +141,7 @@ class AlgorithmSettings:
         True, "at a time limit, bootstrap from the value of the final observation"
     )
     advantage_norm: Literal["rollout", "minibatch", "none"] | None = setting(
-        None, "where advantages are standardised; automatic: rollout for PPO, else none"
+        None, "where advantages are standardised"
     )
     entropy_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
     value_loss_coef: float = setting(0.5, "weight of the value loss", at_least=0)

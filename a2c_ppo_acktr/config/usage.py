@@ -33,7 +33,7 @@ def warn_of_unused(requested: Config, unused: dict[str, str]) -> None:
         value = getattr(requested, name)
         is_chosen = bool(value) if default == {} else value != default
         is_named = name in NAMED.get() and value is not False and value is not None
-        if name in unused and (is_chosen or is_named):
+        if name in unused and (is_chosen or is_named) and name not in requested.automatic:
             by_reason.setdefault(unused[name], []).append(flag("no_" * (value is False) + name))
     for reason, flags in by_reason.items():
         warn(f"{', '.join(flags)} {'has' if len(flags) == 1 else 'have'} no effect {reason}.")

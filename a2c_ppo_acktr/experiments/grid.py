@@ -8,8 +8,6 @@ from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import EVALUATION, TRIAL, Run, read_run
 from a2c_ppo_acktr.analysis.settings import DEFAULTS, learning_settings, show_setting
-from a2c_ppo_acktr.config.algorithms import TRAITS
-from a2c_ppo_acktr.config.fields import is_unset
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.experiments.suite_file import Settings, SuiteFile, naming, read_suite_file
@@ -32,6 +30,7 @@ class Trial:
     variant: str
     config: Config
     folder: Path
+    has_former_defaults: bool = False
 
     def __str__(self) -> str:
         return f"{self.config.env_name}, {self.variant}, seed {self.config.seed}"
@@ -46,7 +45,7 @@ class Suite:
 
 def read_suite(path: Path, out: Path) -> Suite:
     """The trials come seed by seed, so that a suite that is cut short has tried everything."""
-    file = read_suite_file(path)
+    file = read_suite_file(path, out)
     if file.search is not None:
         warn(f"{path}: [search] is for `a2c-ppo tune`, and has no effect here.")
     with naming(path):
@@ -65,7 +64,8 @@ def trials_of(
                     config = file.config(env_name, own, seed)
                 variant = name or config.algo_name
                 folder = out / folder_name(env_name) / folder_name(variant)
-                trials.append(Trial(variant, config, folder / f"seed-{config.seed}"))
+                folder /= f"seed-{config.seed}"
+                trials.append(Trial(variant, config, folder, file.has_former_defaults))
     _require_own_folders(trials)
     return trials
 
@@ -123,6 +123,7 @@ def is_evaluated(run: Run, trial: Trial, episodes: int) -> bool:
 def record(trial: Trial, error: str | None = None) -> None:
     """Also for a run that died before it could write anything."""
     facts = {"variant": trial.variant, "config": as_asked(trial.config), "error": error}
+    facts |= {"has_former_defaults": True} if trial.has_former_defaults else {}
     write_json(trial.folder / TRIAL, {"format_version": FORMAT_VERSION} | facts)
 
 
@@ -135,9 +136,8 @@ def clear(trial: Trial) -> None:
 
 
 def as_asked(config: Config) -> dict[str, Any]:
-    """As JSON. The automatic rate of the user's algorithm is known only once that is imported."""
-    unknown = {"lr": None} if is_unset(config.lr) and config.algo not in TRAITS else {}
-    return dict(json.loads(json.dumps(stored_settings(config) | unknown)))
+    """Return the settings as JSON, with null for those that the run will choose itself."""
+    return dict(json.loads(json.dumps(stored_settings(config) | dict.fromkeys(config.automatic))))
 
 
 def _compared(config: dict[str, Any]) -> dict[str, Any]:

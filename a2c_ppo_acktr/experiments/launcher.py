@@ -51,7 +51,7 @@ class Launcher:
         """
         eprint(f"Checking {len(configs)} configuration(s)")
         settings = {
-            name: [grid.as_asked(config) | {"num_workers": 0} for config in alternatives]
+            name: [_job_settings(config, num_workers=0) for config in alternatives]
             for name, alternatives in configs.items()
         }
         arguments = {"configs": settings, "marker": str(self.marker.absolute())}
@@ -93,8 +93,7 @@ class Launcher:
     def _run_spec(self, trial: Trial, until: int | None, is_alone: bool) -> JobSpec:
         config, folder = trial.config, trial.folder.absolute()
         workers = config.num_workers if is_alone else config.num_workers or 0
-        own = {"log_dir": str(folder), "resume": True, "num_workers": workers}
-        settings = grid.as_asked(config) | own
+        settings = _job_settings(config, log_dir=str(folder), resume=True, num_workers=workers)
         return _spec(
             "run",
             {"settings": settings, "until": until, "episodes": self.evaluation_episodes},
@@ -138,6 +137,11 @@ def _locked(out: Path) -> Iterator[Path]:
                 if not any(folder.iterdir()):
                     folder.rmdir()
         lock.release()
+
+
+def _job_settings(config: Config, **changes: Any) -> dict[str, Any]:
+    chosen = {k: v for k, v in grid.as_asked(config).items() if k not in config.automatic}
+    return chosen | changes | {"given": sorted(config.given)}
 
 
 def _spec(task: str, arguments: dict[str, Any], **needs: Any) -> JobSpec:

@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from a2c_ppo_acktr.analysis.runs import TRIAL
 from a2c_ppo_acktr.analysis.settings import DEFAULTS, show_setting
 from a2c_ppo_acktr.config.fields import positive_integer
 from a2c_ppo_acktr.config.files import load_config, read_toml
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
+from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.migrations import migrate
+from a2c_ppo_acktr.migrations.v1_settings import former_defaults
 
 Settings = dict[str, Any]
 SEARCH = "[search]"
@@ -40,12 +44,15 @@ class SuiteFile:
     variants: list[tuple[str, Settings]]  # by name; none without [variants] or [grid]
     evaluation_episodes: int | None
     search: Settings | None
+    has_former_defaults: bool = False  # its folder was begun by the release before this one
 
     def layered(self, env_name: str | None, own: Settings) -> Settings:
         """A table replaces a setting, and a key such as ``algo_kwargs.decay`` one keyword of it."""
         merged: Settings = {}
         for layer in (self.settings, self.overrides.get(env_name or "", {}), own):
             merged = {k: v for k, v in merged.items() if k.partition(".")[0] not in layer} | layer
+        if self.has_former_defaults:
+            merged = former_defaults(merged) | merged
         plain = {key: value for key, value in merged.items() if "." not in key}
         if plain != merged:
             below = load_config(**plain)  # a preset may have keywords too
@@ -60,7 +67,8 @@ class SuiteFile:
         return load_config(**_DEFAULTS | self.layered(env_name, own), env_name=env_name, seed=seed)
 
 
-def read_suite_file(path: Path) -> SuiteFile:
+def read_suite_file(path: Path, out: Path) -> SuiteFile:
+    """Read the file of a suite or a search whose runs go into ``out``."""
     if not path.expanduser().is_file():
         raise UsageError(f"There is no suite file {path}.")
     data = {key.replace("-", "_"): value for key, value in read_toml(path).items()}
@@ -80,7 +88,18 @@ def read_suite_file(path: Path) -> SuiteFile:
         seeds, variants = _list(data, "seeds", "[1, 2, 3]"), list(_variants(data))
         search = settings_in(data["search"], SEARCH, by_keyword=True) if "search" in data else None
         episodes = _evaluation_episodes(data)
-        return SuiteFile(environments, seeds, settings, overrides, variants, episodes, search)
+    is_former = _has_former_defaults(out)
+    return SuiteFile(
+        environments, seeds, settings, overrides, variants, episodes, search, is_former
+    )
+
+
+def _has_former_defaults(out: Path) -> bool:
+    records = (path for top in (out, out / "trials") for path in top.glob(f"*/*/seed-*/{TRIAL}"))
+    first = min(records, default=None)
+    return first is not None and migrate(read_json(first), "trial", first).get(
+        "has_former_defaults", False
+    )
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import EVALUATION, INFO, TRIAL
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.schema import Config, with_given
 from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.experiments.jobs import ERROR_MARK, GRACE_SECONDS, POLL_SECONDS
@@ -33,6 +33,10 @@ def perform(task: str, arguments: dict[str, Any]) -> None:
     (_check if task == "check" else _run)(**arguments)
 
 
+def _config(given: list[str], **settings: Any) -> Config:
+    return with_given(Config(**settings), given)
+
+
 def _check(configs: dict[str, list[dict[str, Any]]], marker: str) -> None:
     """Open each environment, and settle a configuration against it: any of those under a name."""
     if not Path(marker).exists():
@@ -40,7 +44,7 @@ def _check(configs: dict[str, list[dict[str, Any]]], marker: str) -> None:
             f"This node does not see {Path(marker).parent}. Choose an --out that all nodes share."
         )
     for name, alternatives in configs.items():
-        refusals = list(takewhile(bool, (_refusal(name, Config(**each)) for each in alternatives)))
+        refusals = list(takewhile(bool, (_refusal(name, _config(**each)) for each in alternatives)))
         if len(refusals) == len(alternatives):
             raise UsageError(refusals[0])
 
@@ -63,7 +67,7 @@ def _run(settings: dict[str, Any], until: int | None, episodes: int | None) -> N
     """Train to the end, or pause at ``until`` steps; then evaluate."""
     from a2c_ppo_acktr.training.run import train, train_until
 
-    config, folder = Config(**settings), RunFolder(settings["log_dir"])
+    config, folder = _config(**settings), RunFolder(settings["log_dir"])
     if not (folder.path / TRIAL).exists():
         raise RunError(
             f"This node does not see {folder.path}. Choose an --out that all nodes share."

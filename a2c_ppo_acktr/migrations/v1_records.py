@@ -44,6 +44,11 @@ def _convert_plan(search: dict[str, Any]) -> None:
         convert_settings(settings)
 
 
+def _mark_former_defaults(trial: dict[str, Any]) -> None:
+    """Let the suite that this trial belongs to go on with the defaults that it began with."""
+    trial["has_former_defaults"] = True
+
+
 RUN = [_complete_run, _name_replaced_engines, _convert_changes, convert_config]
-TRIAL = [convert_config]
+TRIAL = [_mark_former_defaults, convert_config]
 SEARCH = [_convert_plan]

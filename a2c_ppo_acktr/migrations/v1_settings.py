@@ -44,6 +44,15 @@ _ADDED: dict[str, Any] = {
 }
 
 
+def former_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return what a suite of format 1 gave to the settings that are not among these."""
+    if settings.keys() & {"preset", "from_zoo"}:
+        return {}
+    minibatches = {} if "minibatch_size" in settings else {"num_mini_batch": 32}
+    slots = {} if "num_envs" in settings else {"num_processes": 16}
+    return {"preset": "upstream", "num_steps": 5} | minibatches | slots
+
+
 def convert_config(data: dict[str, Any]) -> None:
     """Complete and convert ``data["config"]``, which holds all the settings of one run."""
     config = data["config"]

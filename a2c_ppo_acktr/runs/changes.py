@@ -25,12 +25,12 @@ CHANGE_METRICS = {"log_info", *(name for name in _HARMLESS if name.startswith("e
 
 
 def keep_machine_choices(config: Config, stored: Config) -> Config:
-    """Automatic choices that depend on the machine stay as they were, and so do the bits."""
-    kept: dict[str, Any] = {
-        name: getattr(stored, name)
-        for name in ("num_threads", "num_lanes")
-        if getattr(config, name) is None
-    }
+    """Keep the stored run's automatic choices: another machine or version might make others."""
+    names = {name for name in ("num_threads", "num_lanes") if getattr(config, name) is None}
+    names |= config.automatic - {"use_linear_lr_decay"}
+    if "use_linear_lr_decay" in config.given:
+        names -= {"lr_schedule"}
+    kept: dict[str, Any] = {name: getattr(stored, name) for name in names}
     if config.device == "auto" and stored.device == "cpu":
         kept["device"] = "cpu"
     if config.engine == "auto" and (

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from a2c_ppo_acktr.config.fields import flag, is_unset
-from a2c_ppo_acktr.config.schema import Config, for_one_of
+from a2c_ppo_acktr.config.defaults import TaskKind, task_defaults
+from a2c_ppo_acktr.config.fields import flag
+from a2c_ppo_acktr.config.schema import Config, for_one_of, settings_of, with_given
 from a2c_ppo_acktr.config.usage import unused_settings, warn_of_unused
 from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core import distributed
@@ -61,7 +62,11 @@ def plan(requested: Config, is_new: bool = True) -> RunPlan:
 
 
 def resolve(config: Config, spec: GroupSpec) -> Config:
-    """None of this depends on the workers or on timing, since all of it can change the result."""
+    """Return the settings with a value for each automatic one.
+
+    None of them depends on the workers or on timing, since all can change the result.
+    """
+    given, config = config.given, _with_task_defaults(config, spec)
     device = pick_device(config)
     has_lanes = config.num_processes > 1 and not (config.on_device or config.multi_agent)
     automatic: dict[str, Any] = {
@@ -83,8 +88,20 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
         sequences_per_slot = -(-config.minibatches // spec.slots)
         automatic["chunk_length"] = max(config.num_steps // sequences_per_slot, 1)
         automatic["recurrent_size"] = 512 if spec.has_screens else 64
-    unset = {name: value for name, value in automatic.items() if is_unset(getattr(config, name))}
-    return dataclasses.replace(config, device=str(device), **unset)
+    unset = {name: value for name, value in automatic.items() if getattr(config, name) is None}
+    settled = settings_of(config) | unset | {"device": str(device)}
+    return with_given(Config(**settled), given)
+
+
+def _with_task_defaults(config: Config, spec: GroupSpec) -> Config:
+    kind: TaskKind = "screens" if spec.has_screens else "grids" if spec.has_images else "vectors"
+    upstream = {name: getattr(Config, name) for name in config.automatic}
+    values = upstream | task_defaults(config.traits, kind, config.gail)
+    values["num_mini_batch"] = min(values.get("num_mini_batch", 1), config.num_mini_batch)
+    kept = {"num_processes", "num_steps"}  # the environments have been made for them
+    if "use_linear_lr_decay" not in config.automatic:
+        kept |= {"lr_schedule"}
+    return dataclasses.replace(config, **{name: values[name] for name in config.automatic - kept})
 
 
 def pick_device(config: Config) -> torch.device:

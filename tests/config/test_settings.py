@@ -177,24 +177,6 @@ def test_the_flags_page_is_up_to_date():
     assert (ROOT / "docs" / "flags.md").read_text() == flags_page(), "run `make docs`"
 
 
-@pytest.mark.parametrize(
-    ("flags", "hint"),
-    [
-        ("--env-name Hopper-v2 --seed 3 --num-workers 0 --algo ppo", "--preset control"),
-        ("--env-name ALE/Qbert-v5", "--preset atari"),
-        ("--env-name Pendulum-v1 --log-dir here", "--preset classic"),
-        ("--env-name Hopper-v5 --lr 1e-3", None),
-        ("--env-name Hopper-v5 --preset classic", None),
-        ("--env-name mine:Hopper-v5", None),
-    ],
-)
-def test_plain_defaults_get_a_hint_where_a_preset_fits(cli, monkeypatch, flags, hint):
-    monkeypatch.setattr("a2c_ppo_acktr.training.run.train", lambda config: None)
-    monkeypatch.setattr("a2c_ppo_acktr.cli.train.print_summary", lambda summary: None)
-    status, _, err = cli("train", *flags.split())
-    assert status == 0 and (hint in err if hint else err == "")
-
-
 def test_playing_keeps_the_arguments_of_the_same_environment():
     trained = load_config(env_name="A-v0", env_kwargs={"size": 1, "steps": 2})
     changes = {"env_kwargs": '{"size": 3}'}

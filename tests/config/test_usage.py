@@ -64,12 +64,13 @@ def test_a_huge_count_is_refused_with_its_limit(name):
 
 
 def test_an_unset_rate_follows_the_algorithm_through_copies_and_files():
-    assert Config().lr == 7e-4 and dataclasses.replace(Config(), algo="acktr").lr == 0.25
-    assert dataclasses.replace(Config(lr=7e-4), algo="acktr").lr == 7e-4
+    rate = Config().lr
+    assert dataclasses.replace(Config(), algo="acktr").lr == 0.25 != rate
+    assert dataclasses.replace(Config(lr=rate), algo="acktr").lr == rate
     assert dataclasses.replace(pickle.loads(pickle.dumps(Config())), algo="acktr").lr == 0.25
-    assert yaml.safe_load(yaml.safe_dump(dataclasses.asdict(Config())))["lr"] == 7e-4
+    assert yaml.safe_load(yaml.safe_dump(dataclasses.asdict(Config())))["lr"] == rate
     assert "lr" not in tomllib.loads(to_toml(Config()))
-    assert tomllib.loads(to_toml(Config(lr=7e-4)))["lr"] == 7e-4
+    assert tomllib.loads(to_toml(Config(lr=rate)))["lr"] == rate
 
 
 def test_batch_size_is_pointed_to_the_minibatch(cli):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from a2c_ppo_acktr import Config
+from a2c_ppo_acktr import load_config
 from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, ObservationPart
 from a2c_ppo_acktr.training.build import build_learner
 from a2c_ppo_acktr.training.plan import resolve
@@ -45,7 +45,8 @@ def test_one_update_gives_upstreams_returns_losses_and_weights(kind, algo, engin
     layout = ActionLayout((3,)) if kind == "discrete" else ActionLayout(continuous=2)
     unused = spaces.Discrete(1)
     spec = GroupSpec(4, unused, unused, (ObservationPart("vector", (5,)),), layout)
-    config = Config(num_processes=4, num_steps=16, normalize_obs=False, normalize_reward=False)
+    raw = {"normalize_obs": False, "normalize_reward": False}
+    config = load_config(preset="upstream", num_processes=4, num_steps=16, **raw)
     config = dataclasses.replace(config, engine=engine, device="cpu", **SETTINGS[algo])
     learner = build_learner(resolve(config, spec), spec, torch.device("cpu"))
     initial = weights(data, "initial/")

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import torch
 
-from a2c_ppo_acktr import Config, train
+from a2c_ppo_acktr import load_config, train
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.training.build import assemble
 from a2c_ppo_acktr.training.plan import plan
@@ -19,6 +19,7 @@ from a2c_ppo_acktr.training.plan import plan
 ROOT = Path(__file__).parents[2]
 ENVS = "tests.support.envs"
 TINY = {
+    "preset": "upstream",
     "algo": "ppo",
     "env_name": "CartPole-v1",
     "num_processes": 4,
@@ -36,7 +37,7 @@ TINY = {
 
 
 def tiny_config(**settings):
-    return Config(**TINY | settings)
+    return load_config(**TINY | settings)
 
 
 def tiny_run(folder, **settings):
