@@ -37,7 +37,9 @@ class SearchPlan:
 
     def as_json(self) -> dict[str, Any]:
         flags = {"--metric": self.metric, "--prune-at": self.prune_at, "--seed": self.seed}
-        return dict(json.loads(json.dumps(dataclasses.asdict(self.file) | flags)))
+        file = dataclasses.asdict(self.file)
+        del file["has_former_defaults"]  # which is a fact of the folder
+        return dict(json.loads(json.dumps(file | flags)))
 
 
 class Search:
