@@ -17,12 +17,12 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     from a2c_ppo_acktr.bench.gpu import measure
-    from a2c_ppo_acktr.runs.files import write_json
+    from a2c_ppo_acktr.runs.files import json_bytes
     from a2c_ppo_acktr.runs.manifest import describe_hardware, package_versions
-    from a2c_ppo_acktr.runs.outputs import output_path
+    from a2c_ppo_acktr.runs.outputs import named_output
     from a2c_ppo_acktr.training.plan import pick_device
 
-    path = output_path(arguments.out, "--out", (".json",))
+    out = named_output(arguments.out, "--out", (".json",), "bench gpu")
     device = str(pick_device(Config(device=arguments.device)))
     rows = []
     results = {"hardware": describe_hardware(device), "versions": package_versions()}
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> int:
     print("|---|---|---|---|---|", flush=True)
     for row in measure(arguments.workloads, device, arguments.seconds):
         rows.append(row)
-        write_json(path, results | {"rows": rows})  # each time, so that a crash loses little
+        out.write(json_bytes(results | {"rows": rows}))  # each time, so that a crash loses little
         if "skipped" in row:
             print(f"| {row['workload']} | skipped: {row['skipped']} | | | |", flush=True)
         else:
@@ -40,5 +40,5 @@ def run(arguments: Namespace) -> int:
                 f"| {row['downloads_per_step']:.2f} |",
                 flush=True,
             )
-    print(f"Results: {path}")
+    print(f"Results: {out.path}")
     return 0

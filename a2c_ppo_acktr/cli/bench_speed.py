@@ -35,10 +35,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from a2c_ppo_acktr.runs.files import write_json
-    from a2c_ppo_acktr.runs.outputs import output_path
+    from a2c_ppo_acktr.runs.files import json_bytes
+    from a2c_ppo_acktr.runs.outputs import named_output
 
-    path = arguments.out and output_path(arguments.out, "--out", (".json",))
+    out = arguments.out and named_output(arguments.out, "--out", (".json",), "bench speed")
     python = shutil.which(arguments.jax_python or sys.executable)
     if python is None:
         raise UsageError(f"--jax-python: there is no program {arguments.jax_python}.")
@@ -63,8 +63,8 @@ def run(arguments: Namespace) -> int:
     rows = []
     for result in compare(arguments.workloads, options):
         rows.append(result.as_json())
-        if path:
-            write_json(path, {"machine": this_machine(), "rows": rows})
+        if out:
+            out.write(json_bytes({"machine": this_machine(), "rows": rows}))
         if not arguments.json:
             print(_table_row(result), flush=True)
     if arguments.json:

@@ -48,13 +48,13 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     from a2c_ppo_acktr.analysis import scores
-    from a2c_ppo_acktr.runs.outputs import output_path, replacing
+    from a2c_ppo_acktr.runs.outputs import named_output
 
     for name in ("x", "y", "window") if arguments.profile else ("metric", "reference"):
         if getattr(arguments, name):
             why = "does not go with --profile" if arguments.profile else "needs --profile; see --y"
             raise UsageError(f"--{name} {why}.")
-    out = output_path(arguments.out, "--out", (".png", ".svg", ".pdf"))
+    out = named_output(arguments.out, "--out", (".png", ".svg", ".pdf"), "plot")
     for name in ("xlim", "ylim"):
         low, high = getattr(arguments, name) or (None, None)
         if low is not None and high is not None and low >= high:
@@ -80,9 +80,8 @@ def run(arguments: Namespace) -> int:
     names.require_used()
     for note in notes:
         warn(note)
-    with replacing(out) as staged:
-        staged.write_bytes(picture(figure, out.suffix, look))
-    print(out)
+    out.write(picture(figure, out.path.suffix, look))
+    print(out.path)
     return 0
 
 

@@ -29,7 +29,7 @@ from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name
 from a2c_ppo_acktr.runs.manifest import stored_config
-from a2c_ppo_acktr.runs.outputs import output_path
+from a2c_ppo_acktr.runs.outputs import Output, named_output
 from a2c_ppo_acktr.runs.policies import (
     SavedPolicy,
     read_policies,
@@ -67,7 +67,7 @@ def enjoy(
 
 
 def _episodes(
-    saved: SavedPolicy, config: Config, options: EnjoyOptions, video: Path | None
+    saved: SavedPolicy, config: Config, options: EnjoyOptions, video: Output | None
 ) -> Generator[Episode, None, None]:
     factory, spec = _make_env(config, saved)
     noise_seed = derive_seed(config.seed, Stream.NOISE)
@@ -88,11 +88,11 @@ def _episodes(
                 yield stage.play(seed, options.max_steps)
 
 
-def prepare_screen(options: EnjoyOptions) -> Path | None:
-    """Set up rendering, and return the video's path, or None for a window."""
+def prepare_screen(options: EnjoyOptions) -> Output | None:
+    """Set up rendering, and return the video's file, or None for a window."""
     video = None
     if options.video is not None:
-        video = output_path(options.video, "--video", (".mp4", ".gif"))
+        video = named_output(options.video, "--video", (".mp4", ".gif"), "enjoy")
     rendering.prepare_rendering(offscreen=video is not None)
     return video
 
@@ -146,14 +146,18 @@ class _Stage:
 
 
 def locate(path: Path, env_name: str | None) -> Path:
-    """Return the policy file for this environment, if ``path`` is a folder of ``--save-dir``."""
+    """Return this environment's newest policy, if ``path`` is a folder of ``--save-dir``."""
     if env_name is None or not path.is_dir() or RunFolder(path).manifest.exists():
         return path
     runs_as = make_factory(env_view(Config(env_name=env_name))).name
     candidates = [path / f"{file_name(name)}.pt" for name in (runs_as, env_name)]
     for candidate in candidates:
-        if candidate.is_file():
-            return candidate
+        of_later_runs = path.glob(f"{candidate.stem}.run[0-9]*.pt")
+        if found := [file for file in (candidate, *of_later_runs) if file.is_file()]:
+            newest = max(found, key=lambda file: file.stat().st_mtime_ns)
+            if len(found) > 1:
+                warn(f"Playing {newest}, the newest of {len(found)} policies for {env_name}.")
+            return newest
     others = sorted(str(file) for pattern in ("*.pt", "*/*.pt") for file in path.glob(pattern))
     hint = f"There are: {', '.join(others[:5])}." if others else "Train one first."
     raise UsageError(f"There is no policy {candidates[0]}. {hint}")
@@ -182,7 +186,7 @@ def _rounds(
     options: EnjoyOptions,
     settings: Mapping[str, Any],
     matchup: Matchup,
-    video: Path | None,
+    video: Output | None,
 ) -> Generator[Episode, None, None]:
     speed = options.fps or _STEPS_PER_SECOND
     drawn = {"render_mode": "rgb_array"} if config.env_backend == "pettingzoo" else {}

@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 
 from a2c_ppo_acktr.core.errors import UsageError, missing_extra
 from a2c_ppo_acktr.deploy.export_graph import PolicyGraph
-from a2c_ppo_acktr.runs.outputs import output_path, replacing
+from a2c_ppo_acktr.runs.outputs import named_output
 from a2c_ppo_acktr.runs.policies import read_policy
 
 _OPSET = 18
@@ -37,8 +37,8 @@ def export_policy(
     best: bool = False,
     group: str | None = None,
 ) -> Signature:
-    path = output_path(out, "--out", (".onnx", ".pt2"))
-    as_onnx = path.suffix.lower() == ".onnx"
+    output = named_output(out, "--out", (".onnx", ".pt2"), "export")
+    as_onnx = output.path.suffix.lower() == ".onnx"
     if as_onnx and not (find_spec("onnx") and find_spec("onnxscript")):
         raise missing_extra("Exporting to ONNX", "onnx")
     saved = read_policy(run, best, group)
@@ -57,8 +57,7 @@ def export_policy(
             f"{own} cannot be exported. Its forward must not branch on "
             f"values or on the batch size, or leave torch.\n{error!s:.400}"
         ) from error
-    with replacing(path) as file:
-        file.write_bytes(data)
+    output.write(data)
     return signature
 
 

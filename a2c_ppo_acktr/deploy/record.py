@@ -13,14 +13,14 @@ from a2c_ppo_acktr.core.seeding import Stream
 from a2c_ppo_acktr.core.types import MAIN_GROUP, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.runs.checkpoints import serialise
-from a2c_ppo_acktr.runs.outputs import output_path, replacing
+from a2c_ppo_acktr.runs.outputs import named_output
 from a2c_ppo_acktr.training.evaluation import saved_evaluator
 
 
 def record(
     run: str | os.PathLike[str], out: str, best: bool, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
-    path = output_path(out, "--out", (".pt",))
+    output = named_output(out, "--out", (".pt",), "record")
     chunks: list[list[Tensor]] = []
 
     def keep() -> None:
@@ -49,8 +49,5 @@ def record(
         first, actions, rewards, *frames = (column[steps, slot] for column in columns)
         named = {part.name: each for part, each in zip(spec.parts, frames, strict=True)}
         trajectories.append(Trajectory(named, first, actions, rewards))
-    with replacing(path) as partial:
-        partial.write_bytes(
-            serialise(recording(trajectories, spec, config.env_name, config.critic_keys))
-        )
+    output.write(serialise(recording(trajectories, spec, config.env_name, config.critic_keys)))
     return evaluator.results(episodes)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes.util import find_library
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from a2c_ppo_acktr.core.errors import UsageError, missing_extra
 from a2c_ppo_acktr.core.plugins import user_traceback
 from a2c_ppo_acktr.envs.base import Env
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.runs.outputs import replacing
+from a2c_ppo_acktr.runs.outputs import Output
 
 _SMALLEST_SIDE = 400  # smaller pictures are enlarged by a whole factor
 _NO_DISPLAY = "There is no display to open a window on. Write a file instead: --video out.mp4"
@@ -28,14 +27,14 @@ _OPENGL_HINT = (
 
 
 @contextmanager
-def recording(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+def recording(video: Output, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     """Yield ``add(picture)``. Ctrl-C and SIGTERM keep what there is; an error keeps nothing."""
     try:
         import av
     except ImportError:
         raise missing_extra("--video", "enjoy") from None
-    kind, stop = path.suffix.lower()[1:], None
-    with replacing(path) as partial, av.open(str(partial.absolute()), "w", format=kind) as file:
+    kind, stop = video.path.suffix.lower()[1:], None
+    with video.writing() as partial, av.open(str(partial.absolute()), "w", format=kind) as file:
         encoder = _VideoEncoder(av, file, kind == "gif", fps)
         try:
             yield encoder.add

@@ -1,6 +1,7 @@
 """What a suite ends with: the table of its runs, the report and the plots."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.analysis.formats import render, to_csv
@@ -11,10 +12,21 @@ from a2c_ppo_acktr.analysis.scores import by_method, normalised, score_groups
 from a2c_ppo_acktr.core.errors import eprint
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Suite, Trial
-from a2c_ppo_acktr.runs.files import write_atomically
+from a2c_ppo_acktr.migrations.v1_files import has_results_without_receipts
+from a2c_ppo_acktr.runs.files import set_aside
+from a2c_ppo_acktr.runs.outputs import Output
 
 _INFOS = (INFO, "evaluation/")
 _PICTURES = [f"{name}.{kind}" for name in ("curves", "profile") for kind in ("png", "pdf")]
+SUITE_FILES, SUITE_OWNER = ["results.csv", "report.md", *_PICTURES], "bench run"
+
+
+def require_free_results(out: Path, names: Iterable[str], owner: str) -> None:
+    """Refuse a folder in which a suite's or a search's results would replace another file."""
+    for output in (Output(out / name, owner) for name in names):
+        if not output.is_free() and has_results_without_receipts(out):
+            set_aside(output.path, "may have been edited since an earlier release wrote it")
+        output.require_free()
 
 
 def write_results(suite: Suite) -> str:
@@ -34,9 +46,9 @@ def write_results(suite: Suite) -> str:
     files = {"results.csv": to_csv(rows).encode(), "report.md": render(report, "markdown").encode()}
     files |= _pictures(groups)
     for name in _PICTURES:  # of an earlier form of the suite
-        (suite.out / name).unlink(missing_ok=True)
+        Output(suite.out / name, SUITE_OWNER).remove()
     for name, data in files.items():
-        write_atomically(suite.out / name, data)
+        Output(suite.out / name, SUITE_OWNER).write(data)
     eprint(f"Wrote {', '.join(files)} in {suite.out}")
     return render(report, "text")
 

@@ -3,13 +3,18 @@
 from collections import deque
 from collections.abc import Sequence
 
-from a2c_ppo_acktr.analysis.runs import read_run
+from a2c_ppo_acktr.analysis.runs import TRIAL, read_run
 from a2c_ppo_acktr.analysis.scores import gist
 from a2c_ppo_acktr.core.errors import UsageError, eprint
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Suite, Trial
 from a2c_ppo_acktr.experiments.launcher import Launcher, launching
-from a2c_ppo_acktr.experiments.results import write_results
+from a2c_ppo_acktr.experiments.results import (
+    SUITE_FILES,
+    SUITE_OWNER,
+    require_free_results,
+    write_results,
+)
 
 _MOST_LISTED = 5
 
@@ -23,6 +28,7 @@ def run_suite(
 ) -> tuple[str, int]:
     """Run the chosen trials. Returns the report of the whole suite, and how many of them failed."""
     with launching(suite.out, ray, suite.evaluation_episodes) as launcher:
+        require_free_results(suite.out, SUITE_FILES, SUITE_OWNER)
         stale = stale_trials(chosen, overwrite)
         due = [t for t in chosen if t in stale or not grid.is_done(t, suite.evaluation_episodes)]
         failed = 0
@@ -53,6 +59,9 @@ def run_trials(trials: Sequence[Trial], launcher: Launcher, jobs: int) -> int:
 
 
 def stale_trials(trials: Sequence[Trial], overwrite: bool) -> list[Trial]:
+    for trial in trials:
+        if (log := trial.folder / grid.OUTPUT).exists() and not (trial.folder / TRIAL).exists():
+            raise UsageError(f"{log} is in the way, and no suite wrote it. Move it away.")
     stale = [(trial, found) for trial in trials if (found := grid.differences(trial))]
     if stale and not overwrite:
         listed = [f"  {trial.folder}: {'; '.join(found)}" for trial, found in stale[:_MOST_LISTED]]

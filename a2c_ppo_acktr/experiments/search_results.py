@@ -19,7 +19,8 @@ from a2c_ppo_acktr.core.errors import eprint
 from a2c_ppo_acktr.experiments.grid import folder_name
 from a2c_ppo_acktr.experiments.search import Search
 from a2c_ppo_acktr.experiments.study import Candidate, Scores, Study
-from a2c_ppo_acktr.runs.files import write_atomically
+from a2c_ppo_acktr.experiments.suite_file import SuiteFile
+from a2c_ppo_acktr.runs.outputs import Output
 
 _MARKS: dict[str, Style] = {
     "best on fresh seeds": {"marker": "*", "color": COLOURS[1], "markersize": 11},
@@ -27,6 +28,7 @@ _MARKS: dict[str, Style] = {
     "pruned": {"marker": "o", "color": "#999999", "markersize": 4, "fillstyle": "none"},
     "failed": {"marker": "x", "color": "#000000", "markersize": 4},
 }
+SEARCH_OWNER = "tune"
 _FEW_TRIALS = 20  # of which importances say little
 
 
@@ -34,6 +36,11 @@ class Finalist(NamedTuple):
     candidate: Candidate
     scores: Scores | None  # on the fresh seeds; None if one of those runs failed
     scaled: float | None
+
+
+def search_files(file: SuiteFile) -> list[str]:
+    """Return the names of the results that a search of this file writes."""
+    return [*_best_names(file), "trials.csv", "report.md", "importance.png", "importance.pdf"]
 
 
 def write_trials(search: Search) -> None:
@@ -49,7 +56,7 @@ def write_trials(search: Search) -> None:
         for key, value in each.settings.items():
             row[key] = json.dumps(value) if isinstance(value, list | dict) else value
         rows.append(row | {"error": each.error})
-    write_atomically(search.out / "trials.csv", to_csv(rows).encode())
+    Output(search.out / "trials.csv", SEARCH_OWNER).write(to_csv(rows).encode())
 
 
 def write_search_results(search: Search, finalists: Sequence[Finalist], seeds: list[int]) -> str:
@@ -60,21 +67,21 @@ def write_search_results(search: Search, finalists: Sequence[Finalist], seeds: l
     files = _best_files(search, best) | {"report.md": render(report, "markdown").encode()}
     files |= {f"importance.{kind}": picture(figure, kind) for kind in ("png", "pdf")}
     for name, data in files.items():
-        write_atomically(search.out / name, data)
+        Output(search.out / name, SEARCH_OWNER).write(data)
     eprint(f"Wrote {', '.join(files)}, trials.csv in {search.out}")
     return render(report, "text")
 
 
+def _best_names(file: SuiteFile) -> dict[str, str | None]:
+    """Return each file of best settings with its task. With several, ``best.toml`` names none."""
+    if len(file.environments) == 1:
+        return {"best.toml": file.environments[0]}
+    return {"best.toml": None} | {f"best-{folder_name(env)}.toml": env for env in file.overrides}
+
+
 def _best_files(search: Search, best: Candidate) -> dict[str, bytes]:
-    """With several tasks, ``best.toml`` names none, and one with overrides gets its own file."""
-    file = search.plan.file
-    tasks: dict[str, str | None] = {"best.toml": file.environments[0]}
-    if len(file.environments) > 1:
-        tasks = {"best.toml": None} | {
-            f"best-{folder_name(env)}.toml": env for env in file.overrides
-        }
-    files = {}
-    for name, env_name in tasks.items():
+    file, files = search.plan.file, {}
+    for name, env_name in _best_names(file).items():
         settings = ({"env_name": env_name} if env_name else {}) | file.layered(
             env_name, best.settings
         )

@@ -9,9 +9,16 @@ from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Trial
 from a2c_ppo_acktr.experiments.launcher import Launcher, launching
+from a2c_ppo_acktr.experiments.results import require_free_results
 from a2c_ppo_acktr.experiments.runner import run_trials, stale_trials
 from a2c_ppo_acktr.experiments.search import Search, SearchPlan
-from a2c_ppo_acktr.experiments.search_results import Finalist, write_search_results, write_trials
+from a2c_ppo_acktr.experiments.search_results import (
+    SEARCH_OWNER,
+    Finalist,
+    search_files,
+    write_search_results,
+    write_trials,
+)
 from a2c_ppo_acktr.experiments.space import Space, read_space
 from a2c_ppo_acktr.experiments.study import Candidate, Study, scaled_scores
 from a2c_ppo_acktr.experiments.suite_file import naming
@@ -39,6 +46,7 @@ def tune(
     _require_evaluations(plan, samples)
     with launching(out, ray, file.evaluation_episodes) as launcher:
         search = Search(plan, space, out, trials)
+        require_free_results(out, search_files(file), SEARCH_OWNER)
         jobs = jobs or launcher.capacity(samples)
         if search.has_work:
             firsts = [

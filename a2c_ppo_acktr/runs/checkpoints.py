@@ -3,7 +3,8 @@
 import io
 import pickle
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from a2c_ppo_acktr.runs.files import write_atomically
 from a2c_ppo_acktr.runs.ownership import NUMBERED
 
 BEST = "best.pt"
+LAST = "last.pt"  # the policy of the last whole update of a run that failed
 _SCALARS = (type(None), bool, int, float, str)
 
 
@@ -75,6 +77,10 @@ def load_plain(path: Path) -> State:
     return state
 
 
+def _name(update: int) -> str:
+    return f"update-{update:012d}.pt"
+
+
 class Checkpoints:
     """A run's ``checkpoints`` folder."""
 
@@ -84,12 +90,26 @@ class Checkpoints:
     def _numbered(self) -> list[Path]:
         return sorted(self._folder.glob(f"{NUMBERED}.pt"))
 
-    def write(self, update: int, data: bytes, *, keep: int, best: bool) -> None:
+    def write(
+        self, update: int, data: bytes, *, keep: int, best: bool, finals: Collection[int] = ()
+    ) -> None:
+        """Write a checkpoint, and remove all but the last ``keep`` and those of ``finals``."""
         if best:  # first: the numbered file records this score as the one to beat
             write_atomically(self._folder / BEST, data)
-        write_atomically(self._folder / f"update-{update:012d}.pt", data)
+        write_atomically(self._folder / _name(update), data)
         for path in self._numbered()[:-keep]:
-            path.unlink()
+            if path.name not in map(_name, finals):
+                path.unlink()
+
+    def copy_best(self) -> None:
+        """Keep ``best.pt`` under the number of its update, before another measure replaces it."""
+        best = self._folder / BEST
+        if best.exists():
+            with suppress(Damaged):
+                copy = best.with_name("best-" + _name(read_checkpoint(best)["trainer"]["updates"]))
+                if not copy.exists():
+                    write_atomically(copy, best.read_bytes())
+                warn(f"The best checkpoint is now chosen anew. The earlier one is kept as {copy}.")
 
     def latest(self, set_aside: bool = False) -> State | None:
         """Return the newest that is whole, or None if none was ever written."""

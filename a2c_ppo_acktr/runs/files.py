@@ -1,6 +1,7 @@
 """Writes that survive a crash: a file is either whole and new, or as it was."""
 
 import errno
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.core.errors import RunError
+from a2c_ppo_acktr.core.errors import RunError, warn
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -52,5 +53,18 @@ def write_atomically(path: Path, data: bytes) -> None:
             os.close(folder)
 
 
+def json_bytes(data: dict[str, Any]) -> bytes:
+    return (json.dumps(data, indent=2) + "\n").encode()
+
+
 def write_json(path: Path, data: dict[str, Any]) -> None:
-    write_atomically(path, (json.dumps(data, indent=2) + "\n").encode())
+    write_atomically(path, json_bytes(data))
+
+
+def set_aside(path: Path, why: str) -> None:
+    """Rename a file that is in the way to the first free ``NAME.kept-N``, and say ``why``."""
+    names = (path.with_name(f"{path.name}.kept-{number}") for number in itertools.count(1))
+    kept = next(name for name in names if not os.path.lexists(name))
+    with writing(path):
+        path.rename(kept)
+    warn(f"{path} {why}, so it is kept as {kept.name}.")

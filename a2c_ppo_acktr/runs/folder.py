@@ -12,6 +12,7 @@ import filelock
 
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.runs.files import set_aside
 from a2c_ppo_acktr.runs.ownership import EVENTS, crash_leftovers, sort_run_files
 
 _DEFAULT_PARENT = Path("runs")
@@ -65,6 +66,19 @@ class RunFolder:
             )
         return ours
 
+    def require_resumable(self) -> None:
+        """Refuse if another program's file has taken the place of one that a resume writes."""
+        names = ("summary.json", "curve.png", "trackers.json", "checkpoints/best.pt")
+        for path in sort_run_files(self.path, names)[1]:
+            raise UsageError(
+                f"{path} is in the way: this run did not write it, or it is damaged. Move it away."
+            )
+
+    def make_way(self, *names: str) -> None:
+        """Rename what another program has put under these names while the run was training."""
+        for path in sort_run_files(self.path, names)[1]:
+            set_aside(path, "is not this run's")
+
     def require_no_run(self) -> None:
         if found := self.require_replaceable():
             raise UsageError(
@@ -85,7 +99,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system drops the lock when its process ends, however it ends."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        lock = file_lock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -102,6 +116,13 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+
+def file_lock(path: Path) -> filelock.FileLock:
+    """Return a lock that does not wait. Taking it would empty a file, so that is refused."""
+    if path.is_file() and path.stat().st_size:
+        raise UsageError(f"{path} is in the way, and a2c-ppo did not write it. Move it away.")
+    return filelock.FileLock(path, timeout=0)
 
 
 def latest_policy_path(config: Config) -> Path | None:

@@ -1,27 +1,27 @@
 """Tells the files that a run wrote from other programs' files of the same names.
 
-A name proves nothing: Monitor files, ``progress.csv`` and ``best.pt`` are everybody's.
+One rule holds for every writer in the package: a file is replaced or removed only by the owner
+that provably wrote it. A name proves nothing, since ``progress.csv`` and ``best.pt`` are
+everybody's. In a run folder the proof is in the file. Elsewhere it is a receipt: see
+``outputs.py``.
 """
 
-import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.files import WRITER, read_json, read_text
+from a2c_ppo_acktr.migrations.v1_files import is_unsigned_run_file
 from a2c_ppo_acktr.runs.files import PARTIAL_SUFFIX
 
 SIGNATURE = {"writer": WRITER}  # in the Monitor file's first line, and in trackers.json
 EVENTS, EVENTS_SUFFIX = "events.out.tfevents.*", f".{WRITER}"
 NUMBERED = "update-" + "[0-9]" * 12
 
-_UNSIGNED_MONITOR = re.compile(rb'#(\{"t_start": [\d.]+, "env_id": ".*"\})\nr,l,t[,\n]')
-_SECONDS_TO_OPEN_THE_LOGS = 30
 _Manifest = dict[str, Any]  # empty unless run.json is ours
 
 
@@ -43,23 +43,12 @@ def _is_progress(path: Path, _: _Manifest) -> bool:
     return {"update", "env_steps", "wall_seconds", "collect_seconds", "update_seconds"} <= names
 
 
-def _is_monitor(path: Path, manifest: _Manifest) -> bool:
-    """One without the signature must be untouched, and have begun when the run did."""
-    found = _UNSIGNED_MONITOR.match(_head(path))
-    if found and manifest and path.name == "0.monitor.csv" and WRITER.encode() not in found[1]:
-        about, processes = json.loads(found[1]), [manifest, *manifest.get("resumes", ())]
-        starts = (datetime.fromisoformat(each["started"]).timestamp() for each in processes)
-        return about["env_id"] == manifest["config"]["env_name"] and any(
-            0 <= about["t_start"] - start < _SECONDS_TO_OPEN_THE_LOGS for start in starts
-        )
+def _is_monitor(path: Path, _: _Manifest) -> bool:
     return bool(re.search(rf"writer\W+{WRITER}", read_text(path).partition("\n")[0]))
 
 
 def _is_curve(path: Path, manifest: _Manifest) -> bool:
-    """Runs whose manifest lacks ``code`` did not sign it."""
-    software = WRITER if "code" in manifest else "Matplotlib"
-    signs = (f"Software\0{each}".encode() for each in (WRITER, software))
-    return bool(manifest) and any(each in _head(path) for each in signs)
+    return bool(manifest) and f"Software\0{WRITER}".encode() in _head(path)
 
 
 def _is_checkpoint(path: Path, _: _Manifest) -> bool:
@@ -70,13 +59,6 @@ def _is_checkpoint(path: Path, _: _Manifest) -> bool:
 def _is_numbered(path: Path, manifest: _Manifest) -> bool:
     """Beside our run.json the name will do, since a damaged one has nothing else to show."""
     return bool(manifest) or _is_checkpoint(path, manifest)
-
-
-def _is_events(path: Path, manifest: _Manifest) -> bool:
-    tags = (b"env_steps", b"wall_seconds", b"collect_seconds")
-    return path.name.endswith(EVENTS_SUFFIX) or (
-        bool(manifest) and all(tag in _head(path) for tag in tags)
-    )
 
 
 _PROOFS: dict[str, Callable[[Path, _Manifest], bool]] = {
@@ -92,13 +74,15 @@ _PROOFS: dict[str, Callable[[Path, _Manifest], bool]] = {
     f"checkpoints/{NUMBERED}.pt": _is_numbered,
     f"checkpoints/{NUMBERED}.damaged": _is_numbered,
     "checkpoints/best.pt": _is_checkpoint,
-    EVENTS: _is_events,
+    "checkpoints/last.pt": _is_checkpoint,
+    f"checkpoints/best-{NUMBERED}.pt": _is_checkpoint,
+    EVENTS: lambda path, _: path.name.endswith(EVENTS_SUFFIX),
 }
 _UNREADABLE = (UsageError, OSError, LookupError, TypeError, ValueError)
 
 
-def sort_run_files(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Of the files that bear a run's names, return ours, and the others."""
+def sort_run_files(folder: Path, names: Iterable[str] = _PROOFS) -> tuple[list[Path], list[Path]]:
+    """Of the files that bear these names of a run's files, return ours, and the others."""
     manifest: _Manifest = {}
     with suppress(*_UNREADABLE):
         found = read_json(folder / "run.json")
@@ -106,14 +90,19 @@ def sort_run_files(folder: Path) -> tuple[list[Path], list[Path]]:
             manifest = found
     ours: list[Path] = []
     foreign: list[Path] = []
-    for pattern, proof in _PROOFS.items():
+    for pattern in names:
         for path in sorted(folder.glob(pattern)):
             is_ours = False
             with suppress(*_UNREADABLE):
-                left_empty = bool(manifest) and path.stat().st_size == 0  # by a crash
-                is_ours = path.is_file() and (left_empty or proof(path, manifest))
+                is_ours = _needs_no_proof(path, manifest) or _PROOFS[pattern](path, manifest)
             (ours if is_ours else foreign).append(path)
     return ours, foreign
+
+
+def _needs_no_proof(path: Path, manifest: _Manifest) -> bool:
+    """Return whether a crash of our run left the file empty, or an earlier release wrote it."""
+    head = _head(path)
+    return bool(manifest) and (not head or is_unsigned_run_file(path.name, head, manifest))
 
 
 def crash_leftovers(folder: Path) -> list[Path]:

@@ -10,6 +10,7 @@ import pytest
 
 from a2c_ppo_acktr.deploy import rendering
 from a2c_ppo_acktr.runs.checkpoints import read_checkpoint, serialise
+from a2c_ppo_acktr.runs.outputs import Output
 from tests.deploy.envs import BLUE, RED
 from tests.deploy.policies import OURS, save_policy
 from tests.support.runs import ROOT, run_python
@@ -87,10 +88,11 @@ def test_a_signal_leaves_a_valid_video(cli, painter, name, sent, status):
     ],
 )
 def test_a_failure_is_explained_and_leaves_the_old_video(cli, painter, flags, expected, message):
-    Path("v.mp4").write_text("old")
+    Output(Path("v.mp4"), "enjoy").write(b"old")
     status, _, error = cli("enjoy", painter, "--video", "v.mp4", *flags)
     assert status == expected and message in error
-    assert [(file.name, file.read_text()) for file in Path().iterdir()] == [("v.mp4", "old")]
+    files = [file for file in Path().iterdir() if file.is_file()]
+    assert [(file.name, file.read_text()) for file in files] == [("v.mp4", "old")]
 
 
 def test_a_window_needs_a_display_and_a_video_needs_the_extra(cli, painter, monkeypatch):

@@ -77,7 +77,7 @@ def test_the_file_acts_as_the_collector_did(cli, saved, kind, out, record_proper
     path, tape = saved(kind)
     status, printed, noise = cli("export", path, "--out", out)
     assert (status, noise) == (0, "")
-    assert [file.name for file in Path().iterdir()] == [out]
+    assert [file.name for file in Path().iterdir() if file.is_file()] == [out]
     assert str(ROOT).encode() not in Path(out).read_bytes()
     run, zeros, space = open_exported(out), printed_state(printed), load_policy(path).action_space
     feeds, rows, state = [], [], zeros
