@@ -16,19 +16,19 @@ _AT_ONCE = 250
 
 
 def mean(strata: Strata) -> np.ndarray:
-    """Each environment counts the same, however many runs it has."""
+    """Return the mean, in which each environment counts the same however many runs it has."""
     return np.asarray(np.mean([scores.mean(-1) for scores in strata], 0))
 
 
 def iqm(strata: Strata) -> np.ndarray:
-    """The mean of all runs but the best and the worst quarter, rounded down."""
+    """Return the mean of all runs but the best and the worst quarter, rounded down."""
     scores = np.sort(np.concatenate(strata, -1), -1)
     count = scores.shape[-1]
     return np.asarray(scores[..., count // 4 : count - count // 4].mean(-1))
 
 
 def improvement(strata: Strata) -> np.ndarray:
-    """The chance that a run of X beats one of Y, with ties as half. X's strata come first."""
+    """Return the chance that a run of X beats one of Y; a tie is half. X's strata come first."""
     half = len(strata) // 2
     chances = [
         (1 + np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1))) / 2
@@ -38,14 +38,14 @@ def improvement(strata: Strata) -> np.ndarray:
 
 
 def profile(strata: Strata, thresholds: np.ndarray) -> np.ndarray:
-    """The share of runs above each threshold, averaged over the environments."""
+    """Return the share of runs above each threshold, averaged over the environments."""
     return mean([scores[..., None, :] > thresholds[:, None] for scores in strata])
 
 
 def interval(statistic: Callable[[Strata], np.ndarray], strata: Strata) -> np.ndarray | None:
-    """The 95% percentile interval, resampling the runs of each environment on their own.
+    """Return the 95% percentile interval, resampling the runs of each environment on their own.
 
-    None if an environment has one run, which says nothing of the spread.
+    There is none if an environment has one run, which says nothing of the spread.
     """
     if any(len(scores) < 2 for scores in strata):
         return None
@@ -59,7 +59,7 @@ def interval(statistic: Callable[[Strata], np.ndarray], strata: Strata) -> np.nd
 
 
 def band(curves: np.ndarray) -> np.ndarray | None:
-    """The same interval for the mean of ``[runs, points]``, resampling whole runs."""
+    """Return that interval, ``[2, points]``, for the mean of ``[runs, points]`` curves."""
     count = len(curves)
     if count < 2:
         return None

@@ -27,7 +27,7 @@ def draw_curves(
     window: int | None = None,
     look: Look = PLAIN,
 ) -> Figure:
-    """A panel per environment and quantity; ``red/entropy`` and ``blue/entropy`` share one."""
+    """Draw a panel per environment and quantity. ``red/entropy`` and ``blue/entropy`` share one."""
     columns = expand_columns(groups, ys)
     quantities = [column.rpartition("/")[2] for column in columns]
     methods = labels_in_order(groups)

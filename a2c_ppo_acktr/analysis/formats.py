@@ -31,7 +31,7 @@ class _Markup(NamedTuple):
 
 
 def render(report: Report, style: str) -> str:
-    """CSV and JSON hold the first table, and no notes."""
+    """Return a report as text in this style. CSV and JSON hold the first table, and no notes."""
     if style == "json":
         return json.dumps(report.sections[0].rows, indent=2) + "\n"
     if style == "csv":
@@ -128,7 +128,7 @@ def _cells(section: Section, markup: _Markup) -> list[list[str]]:
 
 
 def _digits(value: float, largest: float) -> str:
-    """Numbers that are compared get the same decimals: about four digits of the largest."""
+    """Format a number with the decimals that give the largest beside it about four digits."""
     if isinstance(value, int):
         return f"{value:,}"
     exponent = math.floor(math.log10(largest)) if largest else 0

@@ -1,10 +1,11 @@
 """Puts the seeds of one experiment together, and names each group by what sets it apart."""
 
+import hashlib
 import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +19,7 @@ from a2c_ppo_acktr.analysis.settings import (
     with_keywords_apart,
 )
 from a2c_ppo_acktr.core.errors import warn
+from a2c_ppo_acktr.core.plugins import is_local
 
 _MOST_IN_A_LABEL = 3
 _SEED = re.compile(r"[-_ .]?seed[-_= ]?\d+", re.IGNORECASE)
@@ -34,31 +36,35 @@ class Group:
     label: str
     settings: dict[str, Any]  # those that differ between the groups of some environment
     runs: list[Run]
+    recipe: str  # the same for groups that differ only in the version of the user's code
     place: int = 0  # in an order that the user has asked for
 
     @property
     def title(self) -> str:
         return f"{self.label} on {self.env_name}"
 
+    @property
+    def distinct_runs(self) -> list[Run]:
+        """One run for each seed: of those that did not fail, the latest that came furthest."""
+        runs = [run for run in self.runs if run.status != "failed"]
+        ranked = sorted(runs, key=lambda run: (run.steps, run.manifest.get("started", "")))
+        by_seed = {run.config.get("seed", run.folder): run for run in ranked}
+        return [run for run in runs if run in by_seed.values()]
+
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
+    """Return the groups, sorted by environment and label."""
     families = _name_families([run for run in runs if not (run.config or run.label)])
-    groups: dict[tuple[str, str, str], Group] = {}
-    # A suite's run that never started does not say what its algorithm leaves unread.
-    unused = {
-        (run.env_name, run.trial["variant"]): run.unused_settings
-        for run in runs
-        if run.manifest and "variant" in run.trial
-    }
+    tasks, groups = _name_tasks(runs), dict[tuple[str, str, str | None], Group]()
+    # A suite's run that never started has no run.json, so another seed's stands in for it.
+    started = {(run.env_name, run.trial.get("variant")): run for run in runs if run.manifest}
     for run in runs:
-        fellows = unused.get((run.env_name, run.trial.get("variant")), run.unused_settings)
-        own = run.unused_settings if run.manifest else fellows
-        settings = learning_settings(run.config, own) if run.config else {}
-        if run.config:
-            settings["ranks"] = run.manifest.get("ranks", 1)
         name = run.label or run.trial.get("variant") or families.get(run.folder, "")
-        key = (run.env_name, name, json.dumps(settings, sort_keys=True))
-        groups.setdefault(key, Group(run.env_name, name, settings, [])).runs.append(run)
+        like = run if run.manifest else started.get((run.env_name, run.trial.get("variant")), run)
+        settings = _method(run, like) if run.config else {}
+        recipe = json.dumps([run.env_name, name, settings | {"code": None}], sort_keys=True)
+        key = (tasks[run], recipe, settings.get("code"))
+        groups.setdefault(key, Group(tasks[run], name, settings, [], recipe)).runs.append(run)
     by_name = defaultdict(list)
     apart = with_keywords_apart([group.settings for group in groups.values()])
     for group, settings in zip(groups.values(), apart, strict=True):
@@ -75,8 +81,6 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         group.settings = {
             name: group.settings[name] for name in differing if name in group.settings
         }
-        _notice_repeated_seeds(group)
-        _notice_edited_code(group)
     return sorted(groups.values(), key=lambda group: natural(f"{group.env_name}\0{group.label}"))
 
 
@@ -86,9 +90,41 @@ def labels_in_order(groups: Sequence[Group]) -> list[str]:
 
 
 def natural(text: str) -> list[Any]:
-    """A sort key that puts 2 before 10."""
+    """Return a sort key that puts 2 before 10."""
     parts = re.split(r"(\d+(?:\.\d+)?(?:e-\d+)?)", text)
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _method(run: Run, started: Run) -> dict[str, Any]:
+    """Return all that decides what a run learns: its settings, and what a script added to them."""
+    settings = learning_settings(run.config, started.unused_settings)
+    if callbacks := [name for each in started.processes for name in each["callbacks"]]:
+        settings["callback"] = list(dict.fromkeys(callbacks))
+    return settings | {
+        "ranks": started.manifest.get("ranks", 1),
+        "own_loop": started.manifest.get("driven_by_script", False),
+        "code": _code_version(started, lambda name: name != "a2c_ppo_acktr"),
+    }
+
+
+def _code_version(run: Run, is_wanted: Callable[[str], bool]) -> str:
+    """Return a short digest of the fingerprints of the user's code, over all of a run's resumes."""
+    found = {pair for each in run.processes for pair in each["code"].items() if is_wanted(pair[0])}
+    return hashlib.sha256(repr(sorted(found)).encode()).hexdigest()[:6] if found else "none"
+
+
+def _name_tasks(runs: Sequence[Run]) -> dict[Run, str]:
+    """Name each run's task. One closure may build several, which its fingerprint tells apart."""
+    versions = {
+        run: _code_version(run, name.__eq__) if is_local(name) else ""
+        for run in runs
+        for name in [run.config.get("env_name", "")]
+    }
+    counts = Counter(name for name, _ in {(run.env_name, versions[run]) for run in runs})
+    return {
+        run: f"{run.env_name} ({version})" if version and counts[run.env_name] > 1 else run.env_name
+        for run, version in versions.items()
+    }
 
 
 def _origin(run: Run) -> str | None:
@@ -96,7 +132,7 @@ def _origin(run: Run) -> str | None:
 
 
 def _differing(groups: list[Group]) -> list[str]:
-    """Within an environment: a setting that only follows the task is part of one method."""
+    """Return the settings that differ between the groups of one environment."""
     values = defaultdict(set)
     for group in groups:
         for name, value in group.settings.items():
@@ -105,10 +141,14 @@ def _differing(groups: list[Group]) -> list[str]:
 
 
 def _add_settings_to_labels(name: str, groups: list[Group]) -> None:
+    """Extend the labels of groups of one name by the settings that tell them apart."""
+
     def kinds(names: list[str]) -> int:
         return len({repr([g.env_name, *map(g.settings.get, names)]) for g in groups})
 
     differing = _differing(groups)
+    if kinds(others := [each for each in differing if each != "code"]) == kinds(differing):
+        differing = others  # other plug-ins have other code, which goes without saying
     # The name of the algorithm stands for whatever comes with it.
     shown = [setting for setting in differing if kinds(["algo", setting]) > kinds(["algo"])]
     if len(shown) > _MOST_IN_A_LABEL:
@@ -129,7 +169,7 @@ def _add_settings_to_labels(name: str, groups: list[Group]) -> None:
 
 
 def _name_families(runs: list[Run]) -> dict[Path, str]:
-    """Other people's runs have only their paths to go by, less the seed and the environment."""
+    """Name other programs' runs by their paths, without the seed and the environment."""
     paths = []
     for run in runs:
         *parents, last = Path(os.path.abspath(run.folder)).parts  # noqa: PTH100 (keeps links)
@@ -148,21 +188,3 @@ def _without(env_names: set[str], parts: list[str]) -> list[str]:
     tasks = "|".join(re.escape(re.sub(r"-v\d+$", "", name)) for name in sorted(env_names))
     task = re.compile(rf"(?<![a-z0-9])(?:{tasks})(?:-v\d+)?(?![a-z0-9])", re.IGNORECASE)
     return [rest for part in parts if (rest := task.sub("", part).strip("-_ ./"))]
-
-
-def _notice_repeated_seeds(group: Group) -> None:
-    seeds = Counter(run.config["seed"] for run in group.runs if "seed" in run.config)
-    if repeated := [str(seed) for seed, count in seeds.items() if count > 1]:
-        warn(
-            f"{group.title} has seed {', '.join(repeated)} more than once, which makes its "
-            "interval too narrow. To keep folders apart, name them with --labels."
-        )
-
-
-def _notice_edited_code(group: Group) -> None:
-    versions = {each for run in group.runs for each in run.manifest.get("code", {}).items()}
-    if edited := sorted(name for name, n in Counter(name for name, _ in versions).items() if n > 1):
-        warn(
-            f"{group.title} pools runs of different versions of {', '.join(edited)}. To keep "
-            "folders apart, name them with --labels."
-        )

@@ -27,7 +27,7 @@ _MOST_PAIRED = 6  # with more methods, only the best is paired with each of the 
 
 
 class Column(NamedTuple):
-    """For people: one key of a row, or an estimate with its spread or its interval's ends."""
+    """A printed column: one key of a row, or an estimate with its spread or its interval's ends."""
 
     heading: str
     keys: tuple[str, ...]
@@ -62,7 +62,7 @@ def build_report(
     reference: Reference | None = None,
     statistic: str = "mean",
 ) -> Report:
-    """One table by its name, or else every one that says something about these runs."""
+    """Build the table of this name, or else every table that applies to these runs."""
     scored = score_groups(groups, metric)
     methods = by_method(scored)
     what = describe_metric(metric, groups)
@@ -118,7 +118,7 @@ def _scores(scored: Sequence[Scored], what: str) -> Section:
 
 
 def _wide(scored: Sequence[Scored], what: str, statistic: str) -> Section:
-    """Environments by groups."""
+    """Build a table with a row for each environment, and a column for each group."""
     parts = ("mean", "std") if statistic == "mean" else ("iqm", "ci_low", "ci_high")
     keys = {label: tuple(f"{label} {part}" for part in parts) for label in by_method(scored)}
     scored = [each for each in scored if each.runs]

@@ -23,8 +23,10 @@ _MONITOR = "monitor.csv"
 _MADE_ABSOLUTE = ("init_from", "group_policy")  # paths, which a run spells otherwise than a suite
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
+    """A run as its folder holds it. A JSON file that it lacks is an empty dictionary."""
+
     folder: Path
     monitors: list[Path]
     manifest: dict[str, Any]
@@ -34,8 +36,11 @@ class Run:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """Empty for other people's runs. A suite's automatic settings stay automatic, so that a
-        run that never started has the settings of its fellows."""
+        """The run's settings, or nothing for another program's run.
+
+        A suite's automatic settings stay automatic, so that a run that never started has the
+        settings of the other seeds.
+        """
         ran, asked = self.manifest.get("config", {}), self.trial.get("config")
         if not asked:
             return dict(ran)
@@ -61,16 +66,22 @@ class Run:
 
     @property
     def columns(self) -> list[str]:
-        """Of ``progress.csv``, and the Monitor files' infos as that file would name them."""
+        """The columns of ``progress.csv``, and the Monitor files' infos as ``info/KEY``."""
         return list(dict.fromkeys([*self.progress.names, *self.episodes.infos]))
 
     @cached_property
     def env_name(self) -> str:
-        return str(self.config.get("env_name") or self.episodes.env_name or "unknown")
+        named = self.manifest.get("env_id") or self.config.get("env_name")
+        return str(named or self.episodes.env_name or "unknown")
+
+    @property
+    def processes(self) -> list[dict[str, Any]]:
+        """What ``run.json`` says of the first process, and of each resume."""
+        return [self.manifest, *self.manifest["resumes"]] if self.manifest else []
 
     @property
     def status(self) -> str | None:
-        """None for other people's runs, which do not say."""
+        """How the run ended, or ``unfinished``; None for another program's run."""
         if self.trial.get("error"):
             return "failed"
         return self.summary.get("status", "unfinished") if self.config else None
@@ -85,14 +96,14 @@ class Run:
 
     @cached_property
     def evaluation(self) -> dict[str, Any]:
-        """Empty unless it is of the weights that the run has now."""
+        """A suite's final evaluation, if it was of the weights that the run has now."""
         found = read_json(self.folder / EVALUATION, missing_ok=True)
         weights = self.summary.get("weights_sha256")
         return found if weights and found.get("weights_sha256") == weights else {}
 
     @property
     def scored_group(self) -> str | None:
-        """Among many agents, the one whose return is the run's."""
+        """Among many agents, the group whose return is logged as the run's."""
         if self.config.get("env_backend") not in MULTI_AGENT_BACKENDS:
             return None
         learning = [name for name in self.progress.names if name.endswith("/value_loss")]
@@ -100,7 +111,7 @@ class Run:
         return named and named.removesuffix("/value_loss")
 
     def score(self, metric: str) -> float | None:
-        """``training``, ``evaluation``, ``evaluation/KEY``, an info, or a column's last value."""
+        """Return the run's score by one of its ``metrics``, or None if it has no value of it."""
         if metric == "training":
             values, count = self.episodes.returns, RECENT_EPISODES
         elif metric == "evaluation":
@@ -119,7 +130,7 @@ class Run:
         return float(values.mean()) if len(values) else None
 
     def column_for(self, metric: str) -> str | None:
-        """An info may be named by its bare key."""
+        """Return the column that a metric names. An info may be named by its bare key."""
         if metric in self.progress.names:
             return metric
         return next((name for name in (metric, INFO + metric) if name in self.columns), None)
@@ -135,12 +146,12 @@ class Run:
 
 
 def is_final(metric: str) -> bool:
-    """Whether it comes from a suite's final evaluation."""
+    """Return whether a metric comes from a suite's final evaluation."""
     return metric.partition("/")[0] == "evaluation"
 
 
 def find_runs(paths: Sequence[str | Path], labels: Sequence[str] | None = None) -> list[Run]:
-    """Every run in or under these folders, once. ``labels`` names each path's runs."""
+    """Return every run in or under these folders, once. ``labels`` names each path's runs."""
     if labels is not None and len(labels) != len(paths):
         raise UsageError(
             f"--labels has {len(labels)} names for {len(paths)} folders. Give one each."
@@ -209,7 +220,7 @@ def _runs_under(root: Path) -> Iterator[Run]:
 
 
 def _holds_upstreams_evaluation(run: Run) -> bool:
-    """Upstream adds ``_eval`` to its ``--log-dir``, which may end in a slash."""
+    """Return whether this is the folder that upstream names by adding ``_eval`` to its own."""
     name = run.folder.name
     trained = run.folder.parent / name.removesuffix("_eval")
     return not run.config and name.endswith("_eval") and bool(_monitors_in(trained))

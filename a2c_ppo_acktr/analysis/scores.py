@@ -1,6 +1,6 @@
 """One number per run, and those numbers on a scale that environments share."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,17 +17,18 @@ Reference = Mapping[str, tuple[float, float]]
 Methods = dict[str, dict[str, np.ndarray]]  # by label, then by environment
 
 SIMILAR_LENGTH = 0.9
+_CUT_SHORT = 0.5  # of the longest in its group; for runs that do not say whether they finished
 
 
 class Scored(NamedTuple):
     group: Group
-    runs: list[Run]  # those that have a score
+    runs: list[Run]  # those that count
     scores: np.ndarray
     sign: int  # -1 where less is better
 
 
 def split_metric(metric: str) -> tuple[str, int]:
-    """``NAME:min`` says that less is better."""
+    """Return a metric's name, and -1 if it ends in ``:min``, since less is then better, or 1."""
     name, _, goal = metric.rpartition(":")
     return (name, -1 if goal == "min" else 1) if goal in ("min", "max") else (metric, 1)
 
@@ -47,13 +48,24 @@ def describe_metric(metric: str, groups: Sequence[Group]) -> str:
 
 
 def score_groups(groups: Sequence[Group], metric: str) -> list[Scored]:
+    """Score each seed once, and leave out the runs that failed or stopped early."""
     name, sign = split_metric(metric)
     scored = []
     for group in groups:
-        pairs = [(run, run.score(name)) for run in group.runs if run.status != "failed"]
-        runs = [run for run, score in pairs if score is not None]
-        scored.append(Scored(group, runs, np.array([s for _, s in pairs if s is not None]), sign))
+        rivals = [r for g in groups if g.env_name == group.env_name for r in g.distinct_runs]
+        runs = [run for run in group.distinct_runs if _is_whole(run, group, rivals)]
+        scores = {run: score for run in runs if (score := run.score(name)) is not None}
+        scored.append(Scored(group, list(scores), np.array(list(scores.values())), sign))
     return scored
+
+
+def _is_whole(run: Run, group: Group, rivals: Sequence[Run]) -> bool:
+    """Return whether a run has come far enough to count, beside the others on its environment."""
+    if run.status is None:
+        return run.steps >= _CUT_SHORT * max(each.steps for each in group.runs)
+    if any(each.status == "finished" for each in rivals):
+        return run.status == "finished"
+    return run.steps >= SIMILAR_LENGTH * max(each.steps for each in rivals)
 
 
 def require_metric(runs: Sequence[Run], metric: str) -> None:
@@ -71,27 +83,35 @@ def require_metric(runs: Sequence[Run], metric: str) -> None:
 
 
 def failures(groups: Sequence[Group]) -> list[str]:
+    """Return a note for each run that failed, or repeats another's seed."""
     return [
         f"{run.folder} failed, and is left out: {gist(run.error or 'no reason was recorded')}"
+        if run.status == "failed"
+        else f"{run.folder} is left out: another run of {group.title} has its seed, "
+        f"{run.config['seed']}. Give each run its own --seed, or keep them apart with --labels."
         for group in groups
         for run in group.runs
-        if run.status == "failed"
+        if run not in group.distinct_runs
     ]
 
 
 def gist(error: str) -> str:
-    """What happened, and the end of its traceback."""
+    """Return an error's first line, and the last line of its traceback."""
     lines = error.strip().splitlines() or [""]
     return lines[0] if len(lines) == 1 else f"{lines[0]} {lines[-1].strip()}"
 
 
 def caveats(scored: Sequence[Scored]) -> list[str]:
-    """Whatever a reader must know before comparing these figures."""
+    """Return what a reader must know before comparing these scores."""
     notes = failures([each.group for each in scored])
     for group, runs, *_ in scored:
-        statuses = Counter(run.status for run in group.runs)
-        if missing := len(group.runs) - statuses["failed"] - len(runs):
-            notes.append(f"{group.title}: left out {missing} run(s) with no score yet.")
+        notes += [
+            f"{run.folder} is left out: it has no score by this metric."
+            if run.status == "finished"
+            else f"{run.folder} is left out: it has only {run.steps:,} steps, or no score yet."
+            for run in group.distinct_runs
+            if run not in runs
+        ]
         if early := sum(run.status not in ("finished", None) for run in runs):
             notes.append(f"{group.title}: {early} unfinished run(s) count as they stand.")
     lengths = defaultdict(list)
@@ -117,7 +137,7 @@ def caveats(scored: Sequence[Scored]) -> list[str]:
 
 
 def by_method(scored: Sequence[Scored]) -> Methods:
-    """With the sign that makes more better."""
+    """Return the scores by label and environment, negated where less is better."""
     methods: Methods = {label: {} for label in labels_in_order([each.group for each in scored])}
     for group, _, scores, sign in scored:
         if len(scores):
@@ -126,8 +146,10 @@ def by_method(scored: Sequence[Scored]) -> Methods:
 
 
 def normalised(methods: Methods, reference: Reference | None) -> Methods:
-    """On the environments that every method has; 0 and 1 are the reference, or else the worst
-    and the best run."""
+    """Scale the scores of the environments that every method has.
+
+    0 and 1 are the reference's two scores, or else the worst and the best run.
+    """
     shared = sorted(set.intersection(*map(set, methods.values()))) if methods else []
     scaled: Methods = {label: {} for label in methods} if shared else {}
     for env_name in shared:
@@ -146,7 +168,7 @@ def normalised(methods: Methods, reference: Reference | None) -> Methods:
 
 
 def read_reference(path: Path, metric: str) -> Reference:
-    """With the sign of ``by_method``."""
+    """Read each environment's low and high score, negated where less is better."""
     _, sign = split_metric(metric)
     table = read_table(path.expanduser(), ("env_name", "low", "high"))
     table.names = [name.lower() for name in table.names]

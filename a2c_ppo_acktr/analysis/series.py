@@ -1,4 +1,4 @@
-"""From runs to the lines of a figure. Nothing is drawn where a run has no data."""
+"""Turns runs into the lines of a figure. Nothing is drawn where a run has no data."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,8 +38,11 @@ class Curve(NamedTuple):
 
 
 def expand_columns(groups: Sequence[Group], wanted: Sequence[str]) -> list[str]:
-    """``survivors`` stands for ``predator/survivors``, ``prey/survivors`` and so on, and an
-    info's bare key for its columns, unless that is the name of a column too."""
+    """Return the columns that ``--y`` names.
+
+    ``survivors`` stands for ``predator/survivors``, ``prey/survivors`` and so on. An info's bare
+    key stands for its columns, unless a column has that very name.
+    """
     headers = [list(_OF_EPISODES)]
     if not set(wanted) <= set(_OF_EPISODES):
         headers += [run.columns for group in groups for run in group.runs]
@@ -60,7 +63,7 @@ def expand_columns(groups: Sequence[Group], wanted: Sequence[str]) -> list[str]:
 
 
 def group_curve(group: Group, x: str, y: str, window: int | None) -> Curve | None:
-    runs = [run for run in group.runs if run.status != "failed"]
+    runs = group.distinct_runs
     lines = [line for run in runs if len((line := _run_line(run, x, y, window)).x)]
     if len(lines) < len(runs) and (
         lines or "/" not in y.removeprefix(INFO)
@@ -107,7 +110,7 @@ def _run_line(run: Run, x: str, y: str, window: int | None) -> Line:
 
 
 def _grid(lines: Sequence[Line], start: float, end: float) -> np.ndarray:
-    """The runs' own points if they are few, so that a sparse column is drawn as it is."""
+    """Return where to draw: at the runs' own points if they are few, or else at even steps."""
     if start > end:
         return np.empty(0)
     inside = (np.unique(line.x[(start <= line.x) & (line.x <= end)]) for line in lines)

@@ -93,7 +93,7 @@ class Page:
         self._style.__exit__(*error)
 
     def describe(self, axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
-        """What the user has asked for beats these."""
+        """Set a panel's title, labels and limits. The user's own labels replace these."""
         look = self._look
         wide, high = 0.87 * self._letters[0] / self._across, 0.93 * self._letters[1] / self._down
         axes.set_title(_wrapped(title, wide))
@@ -107,7 +107,7 @@ class Page:
                 raise UsageError(f"{flag} leaves out all of {title or 'the figure'}. Widen it.")
 
     def finish(self, styles: dict[str, Style]) -> None:
-        """The legend goes under the panels, where it hides nothing."""
+        """Add the title, and put the legend under the panels, where it hides nothing."""
         letters, title = self._letters[0], self._look.title
         labels = [_wrapped(label, letters - 8) for label in styles]
         across = max(1, min(len(labels), int(letters // (max(map(cell_len, labels)) + 8))))
@@ -132,7 +132,7 @@ class Page:
 
 
 def picture(figure: Figure, suffix: str, look: Look = PLAIN) -> bytes:
-    """The same figure gives the same bytes."""
+    """Return the figure as a PNG, SVG or PDF file. The same figure gives the same bytes."""
     kind, data = suffix.lower().lstrip("."), io.BytesIO()
     box = None if look.size else "tight"  # which would change a size that was asked for
     with _styled(look), fallback_fonts(figure):
@@ -161,6 +161,6 @@ def _styled(look: Look) -> AbstractContextManager[None]:
 
 
 def _wrapped(text: str, letters: float) -> str:
-    """An East Asian character is as wide as two letters."""
+    """Wrap text to this width, counting an East Asian character as two letters."""
     text = one_line(text)
     return textwrap.fill(text, max(int(letters * len(text) / max(cell_len(text), 1)), 6))

@@ -15,7 +15,9 @@ def add_arguments(parser: Parser) -> None:
         "or a .pt of ikostrikov/pytorch-a2c-ppo-acktr-gail",
     )
     parser.add_argument(
-        "--vec-normalize", metavar="F.pkl", help="the statistics that go with a .zip"
+        "--vec-normalize",
+        metavar="F.pkl",
+        help="the statistics that go with a .zip, or none",
     )
     names = ("env_name", "env_kwargs", "wrapper", "frame_stack", "log_dir", "overwrite")
     add_settings(parser, names, defaults=False)

@@ -31,7 +31,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def add_run_arguments(parser: Parser) -> None:
-    """Those that ``plot`` has too."""
+    """Add the arguments that ``report`` shares with ``plot``."""
     add = parser.add_argument
     add("folders", nargs="+", metavar="DIR", help="runs or Monitor files, in it or under it")
     add("--labels", nargs="+", metavar="NAME", help="a name for each DIR's runs")

@@ -36,12 +36,12 @@ def import_policy(
     settings: Mapping[str, Any],
     vec_normalize: str | os.PathLike[str] | None = None,
 ) -> RunFolder:
-    """``settings`` name the environment and the folder. Nothing is written unless all fits."""
+    """Write a run folder for the environment that ``settings`` name, if the policy fits it."""
     requested = load_config(**{**settings, **_FIXED})
     require_writable_folders(requested)
-    path = Path(file).expanduser()
-    statistics = None if vec_normalize is None else Path(vec_normalize).expanduser()
-    foreign = _read(path, statistics)
+    path, rewards_only = Path(file).expanduser(), vec_normalize == "none"
+    statistics = Path(vec_normalize).expanduser() if vec_normalize and not rewards_only else None
+    foreign = _read(path, statistics, rewards_only)
     origin = _origin(path) | ({"vec_normalize": _origin(statistics)} if statistics else {})
     source = make_envs(env_view(requested, 1))
     config, policy, return_statistics = _fit(foreign, requested, source)
@@ -65,9 +65,9 @@ def import_policy(
     return folder
 
 
-def _read(path: Path, statistics: Path | None) -> ForeignPolicy:
+def _read(path: Path, statistics: Path | None, rewards_only: bool) -> ForeignPolicy:
     if is_model(path):
-        return read_sb3(path, statistics)
+        return read_sb3(path, statistics, rewards_only)
     upstream = read_upstream(path)
     if statistics:
         raise UsageError(

@@ -106,10 +106,25 @@ def test_what_splits_a_group(one, other, count):
     assert len(groups()) == count
 
 
-def test_runs_of_an_edited_class_are_not_pooled_in_silence(caplog):
-    for seed in (1, 2):
-        plug_in(str(seed), {"code": {"my:Own": str(seed)}}, seed=seed, algo="my:Own")
-    assert groups() == {"Own": 2} and "different versions of my:Own" in caplog.text
+def test_runs_of_an_edited_class_are_pooled_only_if_asked(cli):
+    for seed in (1, 2, 3):
+        code = {"my:Own": str(min(seed, 2)), "a2c_ppo_acktr": str(seed)}
+        plug_in(str(seed), {"code": code}, seed=seed, algo="my:Own")
+    one, other = groups()
+    assert sorted(groups().values()) == [1, 2] and one.startswith("Own, code=")
+    (row,) = json.loads(cli("report", ".", "--rename", one, other, "--json")[1])
+    assert row["runs"] == 3
+
+
+def test_what_a_script_adds_to_a_run_makes_it_another_method():
+    plug_in("plain")
+    plug_in("callback", {"callbacks": ["__main__:Levels"]}, seed=2)
+    plug_in("loop", {"driven_by_script": True}, seed=3)
+    assert groups() == {
+        "PPO, callback=__main__:Levels, own_loop=false": 1,
+        "PPO, callback=none, own_loop=false": 1,
+        "PPO, callback=none, own_loop=true": 1,
+    }
 
 
 def test_results_are_columns_that_pandas_takes():

@@ -71,9 +71,35 @@ def test_other_peoples_runs_group_by_path_less_seed_and_environment(report):
 def test_labels_keep_apart_runs_with_the_same_settings(cli, report):
     seeds("old", [1, 2])
     seeds("new", [3, 4])
-    assert "seed 0, 1 more than once" in cli("report", "old", "new")[2]
+    assert cli("report", "old", "new")[1].count("has its seed") == 2
     rows = report("old", "new", "--labels", "before", "after")
     assert [(row["label"], row["mean"]) for row in rows] == [("after", 3.5), ("before", 1.5)]
+
+
+def test_a_seed_counts_once_however_often_it_was_run(cli, report):
+    for name in "abc":
+        run_folder(f"r/{name}", [7] * 3)
+    (row,) = report("r")
+    assert (row["runs"], row["mean"], row["ci_low"]) == (1, 7, None)
+    run_folder("r/d", [9] * 3, seed=2)
+    run_folder("r/restarted", [0], seed=2, status="interrupted")
+    assert report("r")[0]["scores"] == [7, 9]
+    status, _, err = cli("plot", "r", "--out", "f.svg")
+    assert (
+        status == 0 and "r/restarted is left out" in err and "2 runs" in Path("f.svg").read_text()
+    )
+
+
+def test_a_run_that_stopped_early_is_listed_and_left_out(cli, report):
+    run_folder("r/whole", [8] * 20)
+    run_folder("r/stub", [1], lr=0.5, status="interrupted")  # in a group of its own
+    assert [row["scores"] for row in report("r")] == [[8], []]
+    assert "r/stub is left out: it has only 10 steps" in cli("report", "r")[1]
+    for seed, episodes in enumerate([20, 19, 1]):
+        monitor(f"theirs/{seed}/monitor.csv", [episodes] * episodes)
+        run_folder(f"running/{seed}", [episodes] * episodes, seed=seed, status=None)
+    assert report("theirs")[0]["scores"] == report("running")[0]["scores"] == [20, 19]
+    assert "2 unfinished run(s) count as they stand" in cli("report", "running")[1]
 
 
 def test_no_two_groups_share_a_label(report):
@@ -94,11 +120,12 @@ def test_failed_unfinished_and_short_runs_are_shown(cli, report):
     run_folder("r/2", [3] * 5, seed=2, status=None)
     run_folder("r/3", [99], seed=3, status="failed")
     run_folder("r/4", [], seed=4, status=None)
+    run_folder("r/5", [3] * 5, seed=5)
     (row,) = report("r")
     assert (row["runs"], row["mean"], row["failed"], row["unfinished"]) == (2, 2, 1, 2)
     for style in ("text", "markdown", "latex", "csv"):
         said = "".join(cli("report", "r", "--format", style)[1:])
-        for note in ("gearbox", "1 unfinished", "1 run(s) with no score", "from 50 to 200 steps"):
+        for note in ("gearbox", "r/2 is left out", "r/4 is left out", "from 50 to 200 steps"):
             assert note in said
 
 

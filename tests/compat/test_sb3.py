@@ -204,10 +204,12 @@ def test_stable_baselines3_and_gym_need_not_be_installed():
     subprocess.run([sys.executable, "-c", script, *flags], check=True)
 
 
-def test_missing_or_needless_statistics_get_a_warning(bring):
-    trained(layers=[normalise()])
-    status, _, notes = bring()
-    assert status == 0 and "--vec-normalize stats.pkl" in notes
+def test_missing_statistics_are_refused_and_needless_ones_get_a_warning(bring):
+    agent, raw = trained(layers=[normalise(norm_obs=False)])
+    status, _, error = bring()
+    assert status == 2 and "--vec-normalize stats.pkl" in error and not Path("run").exists()
+    assert bring("--vec-normalize", "none")[::2] == (0, "")
+    require_same_play(agent, raw)
     trained()
     assert "no sign of VecNormalize" in bring(*STATISTICS, "--overwrite")[2]
 

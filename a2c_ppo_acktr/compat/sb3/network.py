@@ -52,16 +52,17 @@ class Sb3Policy:
         )
 
 
-def read_sb3(path: Path, vec_normalize: Path | None) -> Sb3Policy:
+def read_sb3(path: Path, vec_normalize: Path | None, rewards_only: bool) -> Sb3Policy:
+    """Read a model. ``rewards_only`` says that its ``VecNormalize`` left observations alone."""
     model = read_model(path)
     statistics = read_statistics(vec_normalize) if vec_normalize else None
     only_pixels = all(is_image(space) for _, space in leaves(model.observation_space))
-    if model.was_normalised and not (statistics or only_pixels):
-        beside = sorted(path.parent.glob("*.pkl"))
-        warn(
-            f"{path} was trained inside VecNormalize. Unless that scaled only the rewards, it "
-            "will act badly without the statistics: import it with --vec-normalize "
-            f"{beside[0] if len(beside) == 1 else 'FILE.pkl'}"
+    if model.was_normalised and not (statistics or only_pixels or rewards_only):
+        beside = sorted([*path.parent.glob("*.pkl"), *path.parent.glob("*/vecnormalize.pkl")])
+        raise UsageError(
+            f"{path} was trained inside VecNormalize, and would take other actions without its "
+            f"statistics. Add --vec-normalize {beside[0] if len(beside) == 1 else 'FILE.pkl'}, "
+            "or --vec-normalize none if that scaled only the rewards."
         )
     if statistics and not model.was_normalised:
         warn(f"{path} shows no sign of VecNormalize. Check that {vec_normalize} belongs to it.")
