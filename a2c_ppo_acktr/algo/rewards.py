@@ -100,7 +100,8 @@ class ReturnScaling:
     def apply(self) -> Metrics:
         storage, live = self.storage, self.storage.live[:-1]
         # sum[t] = r[t] + gamma * sum[t-1], and an episode's first step has nothing before it.
-        decays = (live & ~storage.first[:-1]).double() * self.gamma
+        decays = (~storage.first[:-1]).double() * self.gamma
+        decays.masked_fill_(~live, 1)  # a slot that waits for its turn keeps its sum
         rewards = storage.rewards.double() * live
         rewards[0] += decays[0] * self.sums
         sums = linear_scan(rewards.flip(0), decays.flip(0)).flip(0)

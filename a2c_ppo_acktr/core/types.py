@@ -85,9 +85,8 @@ class GroupSpec:
     parts: tuple[ObservationPart, ...]
     actions: ActionLayout
     atari: bool = False
-    sparse_live: bool = (
-        False  # many slots may be empty for long, so work skips those that are not live
-    )
+    sparse_live: bool = False  # many slots may be empty, so work skips those that are not live
+    may_wait: bool = False  # a step's outcome may come several packets after its action
     still_action: tuple[float, ...] | None = None  # the row that does nothing, if there is one
     info_keys: tuple[InfoKey, ...] = field(default=(), compare=False)  # of ``Packet.infos``
     step_info: tuple[str, ...] = field(default=(), compare=False)  # keys of ``Packet.step_info``

@@ -19,5 +19,12 @@ def _complete_training(checkpoint: dict[str, Any]) -> None:
     checkpoint["trainer"].setdefault("warmup_env_steps", None)
 
 
-CHECKPOINT = [convert_config, _complete_training]
+def _add_outcomes(checkpoint: dict[str, Any]) -> None:
+    """No agent of a PettingZoo game used to have a step under way."""
+    for world in checkpoint.get("trainer", {}).get("envs", {}).get("slots", ()):
+        if "seats" in world:
+            world["outcomes"] = [None] * len(world["seats"])
+
+
+CHECKPOINT = [convert_config, _complete_training, _add_outcomes]
 DEMONSTRATIONS: list[Callable[[dict[str, Any]], None]] = []

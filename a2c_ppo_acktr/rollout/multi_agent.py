@@ -1,10 +1,10 @@
 """Players for groups of agents: the dead cost nothing, and a large crowd is never stored whole."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, RolloutStats, State
@@ -18,15 +18,23 @@ from a2c_ppo_acktr.transport.packet import Packet
 class MaskedActor(TorchActor):
     """Runs the policy on live slots only, a chunk at a time."""
 
+    skipped: Tensor | None = None  # ``[N]`` flags of the slots that another actor plays
+
     def act(self, step: int, columns: slice) -> np.ndarray:
         storage = self._storage
-        for column in (storage.actions, storage.log_probs, storage.values, storage.memory[1:]):
+        for column in (storage.actions, storage.log_probs, storage.values):
             column[step, columns] = 0
-        rows = storage.row_numbers[step, columns][storage.live[step, columns]]
-        for chunk in rows.split(storage.rows_at_once) if len(rows) else ():
-            self.choose(chunk)
+        storage.memory[step + 1, columns] = storage.memory[step, columns]  # of those that wait
+        live = storage.live[step, columns]
+        live = live if self.skipped is None else live & ~self.skipped[columns]
+        self.act_at(storage.row_numbers[step, columns][live])
         # A copy, since groups that share a policy share its download buffer too.
         return np.array(self._download(storage.actions[step, columns]))
+
+    def act_at(self, rows: Tensor) -> None:
+        """Choose and store the actions at ``[B]`` row numbers."""
+        for chunk in rows.split(self._storage.rows_at_once) if len(rows) else ():
+            self.choose(chunk)
 
     def refresh_statistics(self) -> None:
         storage = self._storage
@@ -39,6 +47,8 @@ class MaskedActor(TorchActor):
 
 class InferencePlayer(RolloutPlayer):
     """Acts for every slot, from a storage of one step that each packet overwrites."""
+
+    actor: MaskedActor
 
     def begin(self) -> None:
         """Noise is drawn step by step."""
@@ -53,63 +63,79 @@ class InferencePlayer(RolloutPlayer):
         return self.actor.act(0, columns)
 
     def recount(self, columns: slice) -> None:
-        """Its steps teach nobody, so they are not counted."""
+        """Do nothing, since nobody learns from its steps."""
 
 
-@dataclass(eq=False)
 class SubsetPlayer(RolloutPlayer):
-    """``everyone`` acts, and the storage keeps the steps of the ``chosen`` slots, in order."""
+    """Learns from only the ``chosen`` slots, which ``own`` plays. ``everyone`` plays the others."""
 
-    everyone: InferencePlayer
-    chosen: np.ndarray
-
-    def __post_init__(self) -> None:
-        self._chosen_on_device = torch.from_numpy(self.chosen).to(self.device)
+    def __init__(self, own: RolloutPlayer, everyone: InferencePlayer, chosen: np.ndarray) -> None:
+        super().__init__(own.storage, own.link, own.actor, own.noise)
+        self.own, self.everyone, self.chosen = own, everyone, chosen
+        self._packets: dict[int, Packet] = {}  # of the chosen, by a lane's first column
+        everyone.actor.skipped = torch.from_numpy(
+            np.isin(np.arange(everyone.storage.slots), chosen)
+        ).to(self.device)
 
     def begin(self) -> None:
-        """``everyone`` draws the noise."""
+        self.own.begin()
+        self.everyone.begin()
 
     def record(self, packet: Packet, row: int, columns: slice) -> None:
         self.everyone.record(packet, row, columns)
         self._count(packet, columns)
-        kept, storage = self._kept(columns), self.storage
-        latest = self.everyone.storage.records[storage.history]
-        storage.records[storage.history + row, kept] = latest[self._chosen_on_device[kept]]
-        slots = self.chosen[kept] - columns.start
-        if len(cut := packet.truncated[slots].nonzero()[0]):
-            storage.add_finals(row - 1, kept.start + cut, packet.final_records[slots[cut]])
+        kept, slots = self._kept(columns)
+        if not len(slots):
+            return
+        if columns.start not in self._packets:
+            self._packets[columns.start] = Packet.over(self.storage.spec, len(slots))
+        own = self._packets[columns.start]
+        own.records[:] = packet.records[slots]
+        own.final_records[own.truncated] = packet.final_records[slots[own.truncated]]
+        self.own.record(own, row, kept)
 
     def act(self, step: int, columns: slice) -> Any:
         actions = self.everyone.act(step, columns)
-        kept, ours, theirs = self._kept(columns), self.storage, self.everyone.storage
-        slots = self._chosen_on_device[kept]
-        ours.actions[step, kept] = theirs.actions[0, slots]
-        ours.log_probs[step, kept] = theirs.log_probs[0, slots]
-        ours.values[step, kept] = theirs.values[0, slots]
-        ours.memory[step + 1, kept] = theirs.memory[1, slots]
+        kept, slots = self._kept(columns)
+        if len(slots):
+            actions[slots] = self.own.act(step, kept)
         return actions
+
+    def pop_stats(self) -> RolloutStats:
+        self.own.pop_stats()  # every slot's steps are counted here
+        return super().pop_stats()
 
     def clear(self) -> None:
         self.everyone.clear()
-        super().clear()
+        self.own.clear()
+        self._live.clear()
 
     def recount(self, columns: slice) -> None:
         self._live[columns.start] = int(self.everyone.storage.live[0, columns].sum())
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"everyone": self.everyone.state_dict()}
+        return self.own.state_dict() | {"everyone": self.everyone.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
+        self.own.load_state_dict(state)
         self.everyone.load_state_dict(state["everyone"])
 
-    def _kept(self, columns: slice) -> slice:
-        """The storage's columns for the chosen among these slots."""
-        return slice(*np.searchsorted(self.chosen, [columns.start, columns.stop]).tolist())
+    def close(self) -> None:
+        self.everyone.close()
+        self.own.close()
+
+    def _kept(self, columns: slice) -> tuple[slice, np.ndarray]:
+        """Return the storage's columns for the chosen among these slots, and their packet rows."""
+        kept = slice(*np.searchsorted(self.chosen, [columns.start, columns.stop]).tolist())
+        return kept, self.chosen[kept] - columns.start
 
 
 class Opponent:
-    """Takes a random action with probability ``epsilon``; else ``policy``'s, or the still one."""
+    """Plays a group that does not learn.
+
+    It acts at random with probability ``epsilon``. Otherwise it follows ``policy``, or without one
+    it takes the action that does nothing.
+    """
 
     def __init__(
         self,
@@ -151,7 +177,7 @@ class Opponent:
         return RolloutStats()
 
     def clear(self) -> None:
-        """Starts its random numbers again too, so that every evaluation meets the same play."""
+        """Start the random numbers again too, so that every evaluation meets the same play."""
         self._random = np.random.default_rng(self._seed)
         if self._policy:
             self._policy.clear()
@@ -188,7 +214,7 @@ class Opponent:
             self._policy.close()
 
     def _random_actions(self, allowed: np.ndarray) -> np.ndarray:
-        """Uniform over the allowed options and within the bounds; normal where there are none."""
+        """Draw uniformly from the allowed options and within the bounds, or else from a normal."""
         layout, random, count = self._spec.actions, self._random, len(allowed)
         choices = len(layout.choices)
         actions = np.empty((count, layout.width), np.float32)

@@ -35,6 +35,11 @@ def sequence_minibatches(
         order = torch.stack([piece.any(0) for piece in wanted.split(length)]).flatten().nonzero()
         order = order[shuffled(len(order), generator, device), 0]
     times = order // slots * length + offsets
-    rows, real = times.clamp(max=steps - 1) * slots + order % slots, times < steps
+    ends: int | Tensor = steps
+    columns = order % slots
+    if wanted is not None and length > 1:  # start at the first wanted row, whose memory is right
+        ends = (times[-1] + 1).clamp(max=steps)
+        times = times + wanted[times.clamp(max=steps - 1), columns].int().argmax(0)
+    rows, real = times.clamp(max=steps - 1) * slots + columns, times < ends
     pieces = zip(rows.tensor_split(count, 1), real.tensor_split(count, 1), strict=True)
     yield from islice(pieces, len(order))

@@ -130,7 +130,7 @@ class RolloutStorage:
         fields = self._tensors.views(self.records)
         return observation_views(fields), fields["first"] | ~fields["live"]
 
-    def add_finals(self, step: int, slots: np.ndarray, records: np.ndarray) -> None:
+    def add_finals(self, step: int | np.ndarray, slots: np.ndarray, records: np.ndarray) -> None:
         """Keep the final observations of slots that this step truncated, on the host for now."""
         self._finals.append((step * self.slots + slots, records))
 
@@ -252,8 +252,9 @@ class RolloutStorage:
 
     def make_room(self, columns: slice) -> None:
         """Age these slots by a step, so that their next packet can be written as step 0."""
-        for row in range(self.history):
-            self.records[row, columns] = self.records[row + 1, columns]
+        for row in range(self.history):  # a slot that is waiting keeps the frames that it has
+            older, newer = self.records[row : row + 2, columns]
+            older.copy_(torch.where(self.live[0, columns, None], newer, older))
         self.memory[0, columns] = self.memory[1, columns]
 
     def after_update(self) -> None:

@@ -17,6 +17,7 @@ from a2c_ppo_acktr.rollout.multi_agent import InferencePlayer, MaskedActor, Oppo
 from a2c_ppo_acktr.rollout.on_device import DevicePlayer
 from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
+from a2c_ppo_acktr.rollout.turns import TurnPlayer
 from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy, rebuild_policy, weights_sha256
 from a2c_ppo_acktr.training.policy_mapping import RANDOM, STILL
 from a2c_ppo_acktr.transport.device import link_to
@@ -37,14 +38,19 @@ def build_player(
     if config.on_device:
         return DevicePlayer(policy, storage, noise)
     link = link_to(storage.records)
-    actor = (MaskedActor if spec.sparse_live else TorchActor)(policy, storage, link.download)
+    if spec.may_wait:
+        player: RolloutPlayer = TurnPlayer(
+            storage, link, MaskedActor(policy, storage, link.download), noise
+        )
+    else:
+        actor = (MaskedActor if spec.sparse_live else TorchActor)(policy, storage, link.download)
+        player = RolloutPlayer(storage, link, actor, noise)
     if kept.slots == spec.slots:
-        return RolloutPlayer(storage, link, actor, noise)
+        return player
     warn(f"Learning from {kept.slots:,} of {spec.slots:,} agents (--learn-slots). All act.")
     random = np.random.default_rng(derive_seed(config.seed, Stream.SUBSET))
     chosen = np.sort(random.choice(spec.slots, kept.slots, replace=False))
-    everyone = _inference_player(policy, spec, noise)
-    return SubsetPlayer(storage, everyone.link, actor, noise, everyone, chosen)
+    return SubsetPlayer(player, _inference_player(policy, spec, noise), chosen)
 
 
 def build_opponent(

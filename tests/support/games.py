@@ -6,10 +6,11 @@ import time
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
 GAMES = "tests.support.games"
+TIC_TAC_TOE = "pettingzoo.classic.tictactoe.tictactoe:env"
 ROUND = 6
 # Each life: the time of its first observation, the time at which it ends, and how.
 LIVES = {
@@ -183,3 +184,57 @@ class Doubled(BaseParallelWrapper):
     def step(self, actions):
         views, rewards, *others = self.env.step(actions)
         return views, {agent: 2 * reward for agent, reward in rewards.items()}, *others
+
+
+class Cards(AECEnv):
+    """Six moves: cat gets an extra turn, ann's second is skipped, and bob is out after move 5.
+
+    Move m pays the mover m, and each other player 1/2. Player i sees ``[i, moves made]``.
+    """
+
+    metadata = {"name": "cards"}
+    ORDER = ("ann", "bob", "cat", "cat", "bob", "ann")
+
+    def __init__(self, fault=None):
+        self.possible_agents, self.fault = ["ann", "bob", "cat"], fault
+        self.spaces = spaces.Box(0, 6, (2,)), spaces.Discrete(3)
+
+    def observation_space(self, agent):
+        return self.spaces[0]
+
+    def action_space(self, agent):
+        return self.spaces[1]
+
+    def observe(self, agent):
+        return np.float32([self.possible_agents.index(agent), self.moves])
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.moves, self.agent_selection = list(self.possible_agents), 0, "ann"
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+        self._tell()
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.terminations[mover] or self.truncations[mover]:
+            return None if self.fault == "stays" else self._was_dead_step(action)
+        assert self.infos[mover]["action_mask"][action]
+        self.moves += 1
+        self._cumulative_rewards[mover] = 0
+        self.rewards = {a: self.moves if a == mover else 0.5 for a in self.agents}
+        self._accumulate_rewards()
+        self.terminations[mover] = self.moves == 5
+        self.truncations = dict.fromkeys(self.agents, self.moves == 6)
+        self.agent_selection = self.ORDER[self.moves % 6]
+        self._deads_step_first()
+        self._tell()
+        if self.moves == 4 and self.fault == "stuck":
+            self.infos["bob"]["action_mask"][:] = 0
+        if self.moves == 4 and self.fault == "stranger":
+            self.agent_selection = "dan"
+        if self.moves == 4 and self.fault == "bribe":
+            self.rewards["dan"] = 1
+
+    def _tell(self):
+        mask = (np.arange(3) != self.moves % 3).astype(np.int8)
+        self.infos = {a: {"action_mask": mask.copy(), "moves": self.moves} for a in self.agents}

@@ -1,6 +1,7 @@
 """Groups of agents from the user's end, on games whose every step is known."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -62,25 +63,24 @@ def sent_actions(trainer, group, steps):
     return np.stack(sent)
 
 
-def scripted(agent, start, actions, gae_lambda):
-    """Rewards and returns by the definitions, for gamma 1/2 and the value ``2 i + time``."""
-    number = list(LIVES).index(agent)
-    rewards, returns, following = [], [], None
-    for step in reversed(range(len(actions))):
-        if not is_live(agent, start + step):
-            rewards.insert(0, 0.0)
-            returns.insert(0, None)
-            continue
-        time = (start + step) % ROUND + 1
+def scripted(agent, storage, column, gae_lambda):
+    """Each live row's reward and return, for gamma 1/2 and the value ``2 i + time``."""
+    number, found = list(LIVES).index(agent), {}
+    for row in reversed(storage.live[:-1, column].nonzero()[:, 0].tolist()):
+        seen, time = storage.obs["vector"][row, column, :2].tolist()
+        assert seen == number and is_live(agent, time)
+        time += 1
         ending = next((how for _, end, how in LIVES[agent] if end == time), None)
         ahead = 2 * number + time
         if ending in ("dies", "both"):
             ahead = 0
-        elif ending is None and step + 1 < len(actions):
-            ahead = (1 - gae_lambda) * ahead + gae_lambda * following
-        rewards.insert(0, number + time / 8 + actions[step] / 64)
-        returns.insert(0, following := rewards[0] + ahead / 2)
-    return rewards, returns
+        elif ending is None and row + 1 < storage.steps:
+            ahead = (1 - gae_lambda) * ahead + gae_lambda * found[row + 1][1]
+        reward = number + time / 8 + storage.actions[row, column, 0].item() / 64
+        if (agent, time) == ("fox_1", 2):  # it is also paid when it comes back
+            reward += number + 4 / 8
+        found[row] = reward, reward + ahead / 2
+    return found
 
 
 @pytest.mark.parametrize(
@@ -100,23 +100,28 @@ def test_every_stored_reward_and_return_is_exact(settings):
             weight, bias = (each.detach() for each in learner.policy.critic.parameters())
             weight[:], bias[:] = torch.tensor([2, 1, 0, 0]), 0
         trainer.start()
+        learned = Counter()
         for start in range(0, 30, 5):  # so a rollout begins at every step of a round
-            report = trainer.update()
-            assert report.env_steps == live_steps(COLUMNS["fox+hen"], range(start + 5))
+            stats = trainer.collect()
             for name, learner in trainer.learners.items():
-                storage = learner.player.storage
+                storage, gae_lambda = learner.player.storage, trainer.config.effective_gae_lambda
                 assert storage.slots == settings.get("learn_slots", len(COLUMNS[name]))
-                for column, slot in enumerate(
-                    getattr(learner.player, "chosen", range(storage.slots))
-                ):
-                    actions = storage.actions[:, column, 0].tolist()
-                    rewards, returns = scripted(
-                        COLUMNS[name][slot], start, actions, trainer.config.effective_gae_lambda
-                    )
-                    assert storage.rewards[:, column].tolist() == rewards
-                    for step, expected in enumerate(returns):
-                        if expected is not None:
-                            assert storage.returns[step, column].item() == expected
+                assert not storage.rewards[~storage.live[:-1]].any()
+                learner.algorithm.estimate_advantages()
+                slots = getattr(learner.player, "chosen", range(storage.slots))
+                for column, slot in enumerate(slots):
+                    rows = scripted(COLUMNS[name][slot], storage, column, gae_lambda)
+                    learned[name, slot] += len(rows)
+                    for row, expected in rows.items():
+                        assert (
+                            storage.rewards[row, column],
+                            storage.returns[row, column],
+                        ) == expected
+            assert trainer.learn(stats).env_steps == live_steps(
+                COLUMNS["fox+hen"], range(start + 5)
+            )
+        for (name, slot), count in learned.items():
+            assert count == live_steps([COLUMNS[name][slot]], range(30))
 
 
 @pytest.mark.parametrize(
@@ -134,7 +139,9 @@ def test_garbage_in_dead_rows_changes_no_weight(settings):
                 for learner in trainer.learners.values():
                     storage = learner.player.storage
                     rows = rows_of(storage.live)
-                    storage.obs["vector"][rows] = 1e3
+                    # A slot's first live row may have its earlier frame in the row before.
+                    is_frame = (storage.live & ~storage.first).roll(-1, 0) & ~storage.live
+                    storage.obs["vector"][rows & ~is_frame] = 1e3
                     storage.values[rows] = -77
                     storage.rewards[rows[:-1]] = 1e4
                     storage.log_probs[rows[:-1]] = -30
@@ -165,11 +172,13 @@ def test_dead_slots_cost_no_inference():
         for name, learner in trainer.learners.items():
             assert seen[name] == [live_steps(COLUMNS[name], [clock]) for clock in range(5)]
             seen[name].clear()
+            live = learner.player.storage.live.clone()
             learner.update(0)
             epochs = trainer.config.ppo_epoch
             minibatches = seen[name][-epochs * trainer.config.minibatches :]
-            assert seen[name][0] == live_steps(COLUMNS[name], [5])  # the values to bootstrap from
-            assert sum(minibatches) == epochs * live_steps(COLUMNS[name], range(5))
+            assert seen[name][0] == live[-1].sum()  # the values to bootstrap from
+            assert sum(minibatches) == epochs * live[:-1].sum()
+            assert live.sum() == live_steps(COLUMNS[name], range(6))
 
 
 @pytest.mark.parametrize(
@@ -182,7 +191,10 @@ def test_dead_slots_cost_no_inference():
     ids=["chunks", "shared", "subset"],
 )
 def test_a_recurrent_policys_first_ratio_is_one(settings):
-    with tiny_trainer(**FARM | RECURRENT | {"actor_gain": 3.0} | settings) as trainer:
+    # Without learning, since a step that spans an update was chosen by the policy before it.
+    with tiny_trainer(
+        **FARM | RECURRENT | RAW | {"actor_gain": 3.0, "lr": 0} | settings
+    ) as trainer:
         trainer.start()
         for _ in range(3):
             trainer.collector.collect(5)
@@ -201,13 +213,14 @@ def test_a_recurrent_policys_first_ratio_is_one(settings):
 def test_learning_from_a_subset_changes_nobodys_action():
     def actions(**settings):
         with tiny_trainer(**FARM | RECURRENT | {"actor_gain": 3.0} | settings) as trainer:
-            trainer.learners["hen"].player.noise = None  # the two draw it in different orders
-            if settings:
-                trainer.learners["hen"].player.everyone.noise = None
+            player = trainer.learners["hen"].player
+            for each in (player.own, player.everyone) if settings else (player,):
+                each.noise = None  # the two draw it in different orders
             trainer.collector.reset()
             sent, envs = [], trainer.collector.envs
             send = envs.send
-            envs.send = lambda lane, rows: (sent.append(rows["hen"].copy()), send(lane, rows))
+            live = envs.lane_packets[0]["hen"].live[:, None]
+            envs.send = lambda lane, rows: (sent.append(rows["hen"] * live), send(lane, rows))
             trainer.collector.collect(5)
             return np.stack(sent)
 
@@ -226,7 +239,7 @@ def test_threads_change_no_bit(monkeypatch):
 
 
 def test_a_group_that_has_died_out_skips_its_update():
-    lives = {"hen_0": [[0, 2, "dies"]], "fox_0": [[0, 15, "cut"]]}
+    lives = {"hen_0": [[0, 2, "dies"]], "fox_0": [[0, 20, "cut"]]}
     settings = FARM | {"env_kwargs": {"lives": lives}, "num_env_steps": 48, "num_mini_batch": 8}
     with tiny_trainer(**settings) as trainer:
         trainer.start()
@@ -247,9 +260,9 @@ def test_the_log_has_each_groups_figures():
     assert (float(row["fox/survivors"]), float(row["hen/survivors"])) == (2, 0)
     assert (float(row["fox/win_rate"]), float(row["hen/win_rate"])) == (0, 1)
     assert "fox/value_loss" not in row and row["hen/value_loss"]
-    # Without their actions, the hens earn 32.125 in ten steps, and the foxes 12.375.
-    assert 0 < 3 * float(row["hen/mean_return"]) - 32.125 < 20 / 64
-    assert 0 < 2 * float(row["fox/mean_return"]) - 12.375 < 20 / 64
+    # Without their actions, the hens earn 39.5, and the foxes 14.875.
+    assert 0 < 3 * float(row["hen/mean_return"]) - 39.5 < 20 / 64
+    assert 0 < 2 * float(row["fox/mean_return"]) - 14.875 < 20 / 64
     assert row["mean_return"] == row["hen/mean_return"]
     assert int(row["env_steps"]) == live_steps(COLUMNS["hen"], range(5 * int(row["update"])))
 
@@ -409,7 +422,7 @@ def test_no_stray_tensor_is_on_the_way_to_a_device(monkeypatch, settings):
             trainer.collector.reset()
         with Border() as collecting:
             trainer.collector.collect(5)
-        assert collecting.downloads == 2 * 5
+        assert collecting.downloads == 2 * 5 * (1 + ("learn_slots" in settings))
         for learner in trainer.learners.values():
             with Border() as learning:
                 for transform in learner.rewards:

@@ -76,7 +76,7 @@ def _read_round(world: int, groups: list[str], episode_stats: np.ndarray) -> Mul
     survivors, steps = (
         dict(zip(groups, map(int, episode_stats[at::3]), strict=True)) for at in (2, 3)
     )
-    rivals = [name for name in groups if steps[name]]
+    rivals = [name for name in groups if steps[name] or returns[name]]
     best = max(returns[name] for name in rivals)
     # A mean of equal rewards may round differently in groups of different sizes.
     leaders = [name for name in rivals if math.isclose(returns[name], best, rel_tol=1e-12)]
@@ -98,14 +98,14 @@ def make_pettingzoo(config: EnvConfig) -> EnvSource:
 
 def _describe(config: EnvConfig, factory: GameFactory, instance: Instance) -> Worlds:
     count, keys = config.num_processes, info_keys(config)
-    groups = make_groups(factory, instance.env, begin_round(instance, 0)[1], count)
+    groups = make_groups(factory, instance.env, begin_round(instance, 0)[1], config)
     specs = {name: group.spec for name, group in groups.items()}
     width = stats_width(len(groups), len(keys))
     return Worlds(factory, specs, count, width, keys, agent_groups=groups)
 
 
 def _play(factory: GameFactory, work: Worlds, instance: Instance, heartbeat: Heartbeat) -> Course:
-    """Step one world with the same random actions every time."""
+    """Step one world with the same random actions every time. Yield seconds and records."""
     buffers = work.buffers(1, bytearray(work.bytes_needed(1)))
     stepper = WorldStepper(work, buffers, range(1), 0, heartbeat, [instance])
     codecs = {n: ActionCodec(s.action_space, s.actions.masked) for n, s in work.groups.items()}

@@ -15,6 +15,7 @@ from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, missing_extra, warn
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
+from a2c_ppo_acktr.envs.pettingzoo.turns import takes_turns
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, numbering, wrapper_label
 from a2c_ppo_acktr.envs.single.probe import describe
 
@@ -29,9 +30,9 @@ class GameFactory(EnvFactory):
     critic_state: bool = False
 
     def make(self, number: int = 0, /, **extra_kwargs: Any) -> Any:
-        env = _parallel(self.entry_point(**self.keywords(number) | extra_kwargs), self.name)
+        env = _checked_game(self.entry_point(**self.keywords(number) | extra_kwargs), self.name)
         for wrapper in self.wrappers:
-            env = _parallel(wrapper(env), wrapper_label(wrapper))
+            env = _checked_game(wrapper(env), wrapper_label(wrapper))
         return env
 
 
@@ -57,20 +58,15 @@ def make_game_factory(config: EnvConfig) -> GameFactory:
     )
 
 
-def _parallel(env: Any, name: str) -> Any:
+def _checked_game(env: Any, name: str) -> Any:
     if isinstance(env, type):
         raise UsageError(f"{name} returned the class {env.__name__}. Return an instance of it.")
-    if hasattr(type(env), "agent_iter"):
-        raise UsageError(
-            f"{name} returned an AEC environment, whose agents take turns. Name the module's "
-            "parallel_env, or convert it with pettingzoo.utils.aec_to_parallel."
-        )
     if missing := [attribute for attribute in _NEEDED if not hasattr(env, attribute)]:
         hint = ""
         if hasattr(env, "step") and not callable(getattr(env, "action_space", len)):
             hint = " For a single agent, leave out --env-backend pettingzoo."
         raise UsageError(
-            f"{name} returned {env!r:.80}, which is not a PettingZoo parallel environment with "
+            f"{name} returned {env!r:.80}, which is not a PettingZoo environment with "
             f"a fixed list of agents: it has no {', '.join(missing)}.{hint}"
         )
     return env
@@ -81,19 +77,19 @@ class AgentGroup(NamedTuple):
 
     agents: list[Hashable]
     spec: GroupSpec
-    is_dict: bool  # whether the game's own observations are
+    is_dict: bool  # whether the game's own observation space is a Dict
     observes_mask: bool
 
 
 def make_groups(
-    factory: GameFactory, env: Any, infos: Mapping[Hashable, Any], worlds: int
+    factory: GameFactory, env: Any, infos: Mapping[Hashable, Any], config: EnvConfig
 ) -> dict[str, AgentGroup]:
-    """``env`` has just been reset, and returned ``infos``."""
+    """Describe the game's groups. ``env`` has just been reset, and has returned ``infos``."""
     state = _state_space(env, factory.name) if factory.critic_state else None
     # Agents that join late have shown no info yet, so one mask speaks for the whole game.
     masks_in_infos = any(isinstance(info, Mapping) and MASK in info for info in infos.values())
     groups = {}
-    for name, agents in _groups(env, factory.name):
+    for name, agents in _groups(env, factory.name, False):
         if name in groups:
             raise UsageError(
                 f"{factory.name} has two groups that would both be called {name!r}. "
@@ -111,16 +107,23 @@ def make_groups(
                 )
             view = spaces.Dict([*entries.items(), (GLOBAL_STATE, state)])
         spec = describe(
-            factory, view, actions, worlds * len(agents), observes_mask or masks_in_infos
+            factory,
+            view,
+            actions,
+            config.num_processes * len(agents),
+            observes_mask or masks_in_infos,
         )
-        groups[name] = AgentGroup(
-            agents, dataclasses.replace(spec, sparse_live=True), is_dict, observes_mask
-        )
+        step_info = tuple(dict.fromkeys(config.step_info))
+        spec = dataclasses.replace(spec, sparse_live=True, may_wait=True, step_info=step_info)
+        groups[name] = AgentGroup(agents, spec, is_dict, observes_mask)
     return groups
 
 
-def _groups(env: Any, env_name: str) -> Iterator[tuple[str, list[Hashable]]]:
-    """By name without its number, and then by spaces."""
+def _groups(env: Any, env_name: str, needs_sides: bool) -> Iterator[tuple[str, list[Hashable]]]:
+    """Yield each group's name and agents. Agents go by name without the number, then by spaces.
+
+    Each agent is a group of its own in a game of turns, and where one group would have no rival.
+    """
     everyone = list(env.possible_agents)
     if not everyone or len(set(everyone)) < len(everyone):
         raise UsageError(
@@ -134,6 +137,9 @@ def _groups(env: Any, env_name: str) -> Iterator[tuple[str, list[Hashable]]]:
             alike.append(agent)
         else:
             kinds.append([agent])
+    if takes_turns(env) or (needs_sides and len(families) == 1):
+        yield from ((_word(agent), [agent]) for agent in everyone)
+        return
     for name, kinds in families.items():
         names = [name]
         if len(kinds) > 1:
@@ -143,7 +149,7 @@ def _groups(env: Any, env_name: str) -> Iterator[tuple[str, list[Hashable]]]:
 
 
 def _word(agent: Hashable) -> str:
-    """A group's name has to fit in flags and in column names."""
+    """Return an agent's name in a form that fits in flags and in column names."""
     return re.sub(r"\W+", "_", str(agent)).strip("_")
 
 

@@ -1,6 +1,7 @@
-"""Writes each agent's record."""
+"""Writes each agent's record, and holds the outcome of its step until that is complete."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from a2c_ppo_acktr.config.sections import GLOBAL_STATE
@@ -8,6 +9,23 @@ from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
 from a2c_ppo_acktr.envs.pettingzoo.factory import MASK, OWN_VIEW, AgentGroup, GameFactory
 from a2c_ppo_acktr.transport.packet import HEADER, Packet
+
+
+@dataclass
+class Outcome:
+    """What has followed an agent's last action so far."""
+
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    step_info: list[float] = field(default_factory=list)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.terminated or self.truncated
+
+
+_NOTHING = Outcome()
 
 
 class GroupWriter:
@@ -23,12 +41,19 @@ class GroupWriter:
 
 
 class AgentSlot:
+    """One agent's row of a packet.
+
+    A step lasts from an action until the agent acts again, or until the round ends. Only then does
+    the record show its outcome, so a reward that comes late still reaches the last action.
+    """
+
     def __init__(self, agent: Hashable, writer: GroupWriter, row: int) -> None:
         self.agent, self._writer, self._row = agent, writer, row
         self.record, self.action = writer.packet.records[row], writer.packet.actions[row]
-        self.live = False
+        self.final_record = writer.packet.final_records[row]
+        self.live = False  # whether it acts next
         self.score, self.steps = 0.0, 0
-        self.reward, self.terminated, self.truncated = 0.0, False, False  # of the last step
+        self.outcome: Outcome | None = None  # of the step under way
 
     def decode_action(self) -> Any:
         return self._writer.actions.decode(self.action[None])[0]
@@ -37,27 +62,34 @@ class AgentSlot:
         codec, mask = self._writer.actions, self._writer.packet.action_mask[self._row]
         return not codec.layout.masked or codec.allows(mask, self.action)
 
-    def show(self, observation: Any, info: Any, state: Any, first: bool) -> None:
+    def show(self, observation: Any, info: Any, state: Any) -> None:
         """Write the record of an agent that acts next."""
         self._writer.write(self._row, self._joined(observation, state))
         self._write_mask(observation, info)
         self.live = True
-        self._write_header(first)
+        self._finish_step(first=self.outcome is None or self.outcome.has_ended)
 
     def show_final(self, observation: Any, state: Any) -> None:
-        """A game may keep its last observations to itself; then the previous one stands in."""
+        """Write the observation at a time limit. If there is none, the previous one stands in."""
         if observation is None:
-            self._writer.packet.final_records[self._row] = self.record
+            self.final_record[:] = self.record
         else:
             self._writer.write_final(self._row, self._joined(observation, state))
 
-    def vacate(self) -> None:
-        """Write the record of an agent that is out of the game."""
+    def wait(self, round_is_new: bool) -> None:
+        """Write the record of an agent that does not act next."""
         if self.live:
             self.record[:] = 0
             self._writer.packet.action_mask[self._row] = True  # so that a softmax stays finite
             self.live = False
-        self._write_header(first=False)
+        if round_is_new:
+            self._finish_step(first=False)
+        else:
+            self._write_header(_NOTHING, first=False)
+
+    def view(self, record: bytes) -> bytes:
+        """Return the part of one of its records that holds the mask and the observation."""
+        return record[HEADER.size : self._writer.packet.layout.fields["step_info"].offset]
 
     def _joined(self, observation: Any, state: Any) -> Any:
         if not self._writer.factory.critic_state:
@@ -77,10 +109,16 @@ class AgentSlot:
                 "gave an action mask now, but none at its first reset. Give one there too"
             )
 
-    def _write_header(self, first: bool) -> None:
+    def _finish_step(self, first: bool) -> None:
+        outcome, self.outcome = self.outcome or _NOTHING, None
+        self._write_header(outcome, first)
+        if outcome.step_info:
+            self._writer.packet.step_info[self._row] = outcome.step_info
+
+    def _write_header(self, outcome: Outcome, first: bool) -> None:
         # Never ``game_over``: a round is reported for its world, not for each agent.
         HEADER.pack_into(
             self._writer.bytes, self._row * self._writer.packet.layout.size,
-            self.score, self.steps, self.reward, self.terminated, self.truncated,
+            self.score, self.steps, outcome.reward, outcome.terminated, outcome.truncated,
             False, first, self.live,
         )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Steps a few worlds in turn."""
+"""Steps the worlds that one process owns, one after another."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +13,8 @@ from a2c_ppo_acktr.envs.instance.instance import Instance
 from a2c_ppo_acktr.envs.observations import find_non_finite
 from a2c_ppo_acktr.envs.pettingzoo.factory import AgentGroup, GameFactory
 from a2c_ppo_acktr.envs.pettingzoo.slots import AgentSlot, GroupWriter
-from a2c_ppo_acktr.envs.pettingzoo.world import BadAgent, World
+from a2c_ppo_acktr.envs.pettingzoo.turns import BadAgent
+from a2c_ppo_acktr.envs.pettingzoo.world import World
 from a2c_ppo_acktr.envs.pool.shard import LaneBuffers, PoolSpec
 from a2c_ppo_acktr.envs.single.base_stepper import BaseStepper, Calls
 
@@ -37,19 +38,20 @@ class WorldStepper(BaseStepper):
         ]
         self._episode_stats, self._with_state = buffers.episode_stats, work.factory.critic_state
         self._info_keys = work.info_keys
+        self._step_info = next(iter(work.groups.values())).step_info
         self._worlds: dict[int, World] = {}
 
     def _reset(self) -> None:
-        self._in_turn(World.reset)
+        self._for_each(World.reset)
 
     def step(self) -> None:
-        self._in_turn(World.step)
+        self._for_each(World.step)
 
     def render(self) -> Any:
         with self._guarded():
             return self._envs[0].render()
 
-    def _in_turn(self, method: Callable[[World], None]) -> None:
+    def _for_each(self, method: Callable[[World], None]) -> None:
         with self._guarded():
             for row, number in enumerate(self._slots):
                 self._heartbeat.enter(number)
@@ -75,6 +77,7 @@ class WorldStepper(BaseStepper):
                 self._seeds[row],
                 self._with_state,
                 self._info_keys,
+                self._step_info,
             )
         return self._worlds[row]
 
@@ -101,8 +104,11 @@ class WorldStepper(BaseStepper):
     def _env_error(self, error: BaseException) -> EnvError:
         if not isinstance(error, BadAgent):
             return super()._env_error(error)
-        place = f"{self._place}, for the agent {error.agent!r},"
-        return env_error(error, self._factory.name, self._heartbeat.slot or 0, place, self.noun)
+        number = self._heartbeat.slot or self._slots.start
+        moves = self._world(number - self._slots.start).length
+        when = f"after move {moves}" if moves else "at the start"
+        place = f"{self._place}, for the agent {error.agent!r}, {when} of its round,"
+        return env_error(error, self._factory.name, number, place, self.noun)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import astuple
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,32 +11,31 @@ import numpy as np
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import InfoKey, State
 from a2c_ppo_acktr.envs.faults import checked_reward, not_five_values
-from a2c_ppo_acktr.envs.infos import ABSENT, InfoTotals, mean_over_agents
+from a2c_ppo_acktr.envs.infos import ABSENT, InfoTotals, mean_over_agents, step_numbers
 from a2c_ppo_acktr.envs.instance.instance import Instance, Replay
 from a2c_ppo_acktr.envs.observations import BadValue
-from a2c_ppo_acktr.envs.pettingzoo.slots import AgentSlot
+from a2c_ppo_acktr.envs.pettingzoo.slots import AgentSlot, Outcome
+from a2c_ppo_acktr.envs.pettingzoo.turns import BadAgent, play_move, takes_turns
 from a2c_ppo_acktr.envs.single.base_stepper import Calls
 from a2c_ppo_acktr.envs.snapshot import GameLog
-from a2c_ppo_acktr.transport.packet import HEADER
 
 _ByAgent = Mapping[Hashable, Any]
 
 
-class BadAgent(BadValue):
-    """The game returned something unusable for one of its agents."""
-
-    def __init__(self, agent: Hashable, problem: object) -> None:
-        super().__init__(problem)
-        self.agent = agent
-
-
 def stats_width(groups: int, infos: int) -> int:
-    """A finished round's length, or else 0; each group's return, survivors and steps; its infos."""
+    """Return the width of a world's row of statistics.
+
+    It holds the length of a round that has just ended, or else 0; then each group's return,
+    survivors and steps; then the round's infos.
+    """
     return 1 + 3 * groups + infos
 
 
 def begin_round(instance: Instance, seed: int) -> tuple[_ByAgent, _ByAgent]:
+    """Reset the game, and return its observations and infos. In turns, nobody has looked yet."""
     result = instance.reset(seed)
+    if takes_turns(instance.env):
+        result = {}, getattr(instance.env, "infos", {})
     if not (isinstance(result, tuple) and len(result) == 2 and _all_by_agent(result)):
         raise BadValue(
             f"must return (observations, infos) from reset, each by agent, not {result!r:.80}"
@@ -45,7 +46,10 @@ def begin_round(instance: Instance, seed: int) -> tuple[_ByAgent, _ByAgent]:
 
 
 class World:
-    """Every round has a seed of its own, so that a replay needs only that and the actions."""
+    """Steps one game. In a game of turns, a step of the world is one agent's move.
+
+    Every round has a seed of its own, so that a replay needs only that and the actions.
+    """
 
     def __init__(
         self,
@@ -55,6 +59,7 @@ class World:
         seed: int,
         with_state: bool,
         info_keys: Sequence[InfoKey],
+        step_info: Sequence[str],
     ) -> None:
         self._instance, self._groups, self._episode_stats = instance, groups, episode_stats
         self._env = env = instance.env
@@ -65,7 +70,9 @@ class World:
         self.slots = [by_agent[agent] for agent in env.possible_agents]
         self._known = set(by_agent)
         self._round = self.length = 0
-        self._info_keys = info_keys
+        self._in_turns = takes_turns(env)
+        self._play = instance.isolated(partial(play_move, env)) if self._in_turns else instance.step
+        self._info_keys, self._step_info = info_keys, step_info
         self._totals = {slot: InfoTotals(info_keys) for slot in self.slots}
         self._sums_infos = self._totals[self.slots[0]].is_running
         self._ended: dict[AgentSlot, list[float]] = {}  # the infos of each agent's latest life
@@ -73,7 +80,7 @@ class World:
     def reset(self, round_number: int = 0) -> None:
         self._episode_stats[0] = 0
         for slot in self.slots:
-            slot.reward, slot.terminated, slot.truncated = 0.0, False, False
+            slot.outcome = None
             slot.live = True  # so that the record of a latecomer is wiped
         self._begin(round_number)
 
@@ -81,7 +88,8 @@ class World:
         """Take the live agents' actions. If that ends the round, begin the next."""
         acting = [slot for slot in self.slots if slot.live]
         self._instance.log.actions += b"".join([slot.action.tobytes() for slot in acting])
-        result = self._instance.step({slot.agent: slot.decode_action() for slot in acting})
+        self.length += 1
+        result = self._play({slot.agent: slot.decode_action() for slot in acting})
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise not_five_values(result)
         if not _all_by_agent(result):
@@ -92,33 +100,40 @@ class World:
             for agent in self._present()
             if not (terminations.get(agent) or truncations.get(agent))
         }
-        self.length += 1
         self._episode_stats[0] = 0
-        for slot in self.slots:
-            slot.reward, slot.terminated, slot.truncated = 0.0, False, False
         for slot in acting:
-            if slot.agent not in staying:  # one that just vanishes has died
-                is_cut = truncations.get(slot.agent) and not terminations.get(slot.agent)
-                slot.terminated, slot.truncated = not is_cut, bool(is_cut)
-        is_watched = staying or any(slot.truncated for slot in acting)
-        state = self._state() if self._with_state and is_watched else None
-        for slot in acting:
-            try:
-                slot.reward = checked_reward(rewards.get(slot.agent, 0.0))
-                if slot.truncated:
-                    slot.show_final(observations.get(slot.agent), state)
-            except BadValue as problem:
-                raise BadAgent(slot.agent, problem) from None
-            slot.score += slot.reward
+            slot.outcome = Outcome()
             slot.steps += 1
-            if self._sums_infos:
-                self._totals[slot].add(infos.get(slot.agent))
-            if slot.agent not in staying:
-                self._ended[slot] = self._totals[slot].values(infos.get(slot.agent))
+        movers = self._movers(staying)
+        state = (
+            self._state() if self._with_state and (staying or any(truncations.values())) else None
+        )
+        survivors = set()
+        for slot in self.slots:
+            agent, outcome = slot.agent, slot.outcome
+            try:
+                reward = checked_reward(rewards.get(agent, 0.0))
+                slot.score += reward
+                if outcome is None:  # it has not acted yet
+                    continue
+                outcome.reward += reward
+                if outcome.has_ended or (agent in staying and agent not in movers):
+                    continue
+                self._read_info(slot, outcome, infos.get(agent), is_last=agent not in staying)
+                if agent in staying:
+                    continue
+                if truncations.get(agent) and not terminations.get(agent):
+                    outcome.truncated = True
+                    slot.show_final(observations.get(agent), state)
+                    survivors.add(slot)
+                else:  # one that just vanishes has died too
+                    outcome.terminated = True
+            except BadValue as problem:
+                raise BadAgent(agent, problem) from None
         if staying:
-            self._show(staying, observations, infos, state, all_first=False)
+            self._show(movers, observations, infos, state)
         else:
-            self._count_round()
+            self._count_round(survivors)
             self._begin(self._round + 1)
 
     def save(self) -> State:
@@ -126,11 +141,16 @@ class World:
             "round": self._round,
             "length": self.length,
             "seats": [[s.live, s.score, s.steps, s.record.tobytes()] for s in self.slots],
+            "outcomes": [
+                s.outcome
+                and [*astuple(s.outcome), s.final_record.tobytes() if s.outcome.truncated else None]
+                for s in self.slots
+            ],
             "infos": [self._save_infos(slot) for slot in self.slots],
         }
 
     def restore(self, state: State, calls: Calls, on_step: Callable[[], None]) -> str | None:
-        """``on_step`` is told of each step of the replay, which may outlast the time-out."""
+        """Restore the round, or return why not. ``on_step`` keeps a long replay from timing out."""
         if len(state["seats"]) != len(self.slots):
             return f"had {len(state['seats'])} possible agents, and now has {len(self.slots)}"
         self._instance.prepare(state, calls, self._round_seed(0), is_later=state["round"] > 0)
@@ -142,6 +162,10 @@ class World:
         for slot, (live, score, steps, record) in zip(self.slots, state["seats"], strict=True):
             slot.live, slot.score, slot.steps = live, score, steps
             slot.record[:] = np.frombuffer(record, np.uint8)
+        for slot, saved in zip(self.slots, state["outcomes"], strict=True):
+            slot.outcome = saved and Outcome(*saved[:-1])
+            if saved and saved[-1]:
+                slot.final_record[:] = np.frombuffer(saved[-1], np.uint8)
         for slot, saved in zip(self.slots, state.get("infos", ()), strict=False):
             self._load_infos(slot, saved)
         return None
@@ -158,12 +182,14 @@ class World:
     def _begin(self, round_number: int) -> None:
         self._round, self.length, self._instance.log = round_number, 0, GameLog()
         observations, infos = begin_round(self._instance, self._round_seed(round_number))
+        if self._in_turns:
+            observations, *_, infos = self._play({})
         for slot in self.slots:
             slot.score, slot.steps = 0.0, 0
             self._totals[slot].clear()
         self._ended.clear()
         state = self._state() if self._with_state else None
-        self._show(self._present(), observations, infos, state, all_first=True)
+        self._show(self._movers(self._present()), observations, infos, state)
 
     def _round_seed(self, round_number: int) -> int:
         return derive_seed(self.seed, Stream.ENVIRONMENT, round_number)
@@ -177,30 +203,43 @@ class World:
             raise BadAgent(min(strangers, key=str), "has no place in possible_agents. Add it there")
         return present
 
-    def _show(
-        self, live: set[Hashable], views: _ByAgent, infos: _ByAgent, state: Any, all_first: bool
-    ) -> None:
+    def _movers(self, in_play: set[Hashable]) -> set[Hashable]:
+        """Return those of the agents in play that act next."""
+        return {self._env.agent_selection} if self._in_turns and in_play else in_play
+
+    def _read_info(self, slot: AgentSlot, outcome: Outcome, info: Any, is_last: bool) -> None:
+        """Take in the info that came with the end of an agent's step."""
+        if self._step_info:
+            outcome.step_info = step_numbers(info, self._step_info)
+        if self._sums_infos:
+            self._totals[slot].add(info)
+        if is_last:
+            self._ended[slot] = self._totals[slot].values(info)
+
+    def _show(self, movers: set[Hashable], views: _ByAgent, infos: _ByAgent, state: Any) -> None:
+        """Write every slot's record."""
+        if not movers:
+            raise BadValue("ended its round before anybody had moved")
         for slot in self.slots:
-            if slot.agent not in live:
-                slot.vacate()
+            if slot.agent not in movers:
+                slot.wait(round_is_new=not self.length)
             elif slot.agent not in views:
                 raise BadAgent(slot.agent, "returned no observation, though it is in play")
             else:
-                first = all_first or not slot.live
                 try:
-                    slot.show(views[slot.agent], infos.get(slot.agent), state, first)
+                    slot.show(views[slot.agent], infos.get(slot.agent), state)
                 except BadValue as problem:
                     raise BadAgent(slot.agent, problem) from None
 
-    def _count_round(self) -> None:
+    def _count_round(self, survivors: set[AgentSlot]) -> None:
         self._episode_stats[0] = self.length
         _, by_group, infos = np.split(self._episode_stats, [1, stats_width(len(self._groups), 0)])
         infos[:] = mean_over_agents(self._ended[s] for s in self.slots if s in self._ended)
         for figures, group in zip(by_group.reshape(-1, 3), self._groups, strict=True):
-            scores = [slot.score for slot in group if slot.steps]
+            scores = [slot.score for slot in group if slot.steps or slot.score]
             figures[:] = (
                 math.fsum(scores) / max(len(scores), 1),
-                sum(slot.truncated for slot in group),
+                len(survivors.intersection(group)),
                 sum(slot.steps for slot in group),
             )
 
@@ -221,8 +260,8 @@ class World:
                 return Replay()
         pairs = list(zip(self.slots, state["seats"], strict=True))
         same_view = all(
-            (slot.live, slot.steps, slot.record[HEADER.size :].tobytes())
-            == (live, steps, record[HEADER.size :])
+            (slot.live, slot.steps, slot.view(slot.record.tobytes()))
+            == (live, steps, slot.view(record))
             for slot, (live, _, steps, record) in pairs
         )
         return Replay(same_view, all(slot.score == saved[1] for slot, saved in pairs))

@@ -13,7 +13,7 @@ from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.pettingzoo import factory
-from tests.support.games import GAMES, ROUND
+from tests.support.games import GAMES, ROUND, TIC_TAC_TOE
 
 TAG = "mpe2.simple_tag_v4:parallel_env"
 
@@ -63,32 +63,37 @@ def flags(packet, row):
 def test_lives_follow_the_script():
     expected = {  # at the reset, and after each step of two rounds
         ("fox", 0): "FL L L L L L CFL L L L L L CFL",
-        ("fox", 1): "FL L T - FL L CFL L T - FL L CFL",
-        ("hen", 0): "FL L L T - - FL L L T - - FL",
-        ("hen", 1): "- FL L L C - - FL L L C - -",
+        ("fox", 1): "FL L - - TFL L CFL L - - TFL L CFL",
+        ("hen", 0): "FL L L - - - TFL L L - - - TFL",
+        ("hen", 1): "- FL L L - - C FL L L - - C",
         ("hen", 2): "- - FL L L L T - FL L L L T",
     }
     numbers = dict(zip(expected, (0, 2, 1, 3, 4), strict=True))
     with closing(game().open(0, 1)) as envs:
         assert {name: spec.slots for name, spec in envs.groups.items()} == {"fox": 4, "hen": 6}
         assert all(spec.sparse_live and spec.still_action is None for spec in envs.groups.values())
-        packets = envs.reset()[0]
+        packets, acted_at = envs.reset()[0], {}
         for clock in range(2 * ROUND + 1):
-            time = (clock - 1) % ROUND + 1
             for (name, index), story in expected.items():
-                packet, number, story = packets[name], numbers[name, index], story.split()
+                packet, number, now = packets[name], numbers[name, index], story.split()[clock]
+                reward = 0
+                if now not in ("-", "FL"):
+                    time = acted_at[number] % ROUND + 1
+                    reward = number + time / 8 + 1 / 64
+                    if (number, time) == (2, 2):  # fox_1 is also paid when it comes back
+                        reward += number + 4 / 8
                 for row in (index, index + len(packet.live) // 2):
-                    assert flags(packet, row) == story[clock]
-                    acted = clock > 0 and "L" in story[clock - 1]
-                    assert packet.reward[row] == acted * (number + time / 8 + 1 / 64)
+                    assert (flags(packet, row), packet.reward[row]) == (now, reward)
                     view = packet.obs["vector"][row, :2].tolist()
                     assert view == ([number, clock % ROUND] if packet.live[row] else [0, 0])
                     if packet.truncated[row]:
                         final = packet.final_obs["vector"][row]
                         assert final[[0, 1, 3]].tolist() == [number, time, 1]
+                if "L" in now:
+                    acted_at[number] = clock
             packets = step(envs)
-        # Foxes: (21/8 + 6/64 + 8 + 14/8 + 4/64) / 2. Hens: (3 + 9 + 16 + 33/8 + 10/64) / 3.
-        figures = ({"fox": 6.265625, "hen": 32.28125 / 3}, {"fox": 2, "hen": 0})
+        # Foxes: (21/8 + 6/64 + 10 + 18/8 + 4/64) / 2. Hens: (3 + 12 + 20 + 36/8 + 10/64) / 3.
+        figures = ({"fox": 7.515625, "hen": 39.65625 / 3}, {"fox": 2, "hen": 0})
         rounds = [MultiAgentEpisode(w, 6, *figures, {"fox": 10, "hen": 10}, "hen") for w in (0, 1)]
         assert envs.finished_rounds() == 2 * rounds and envs.finished_rounds() == []
 
@@ -105,7 +110,7 @@ def test_equal_returns_are_a_draw_and_an_absent_group_cannot_win():
         assert flags(step(envs)["fox"], 0) == "TFL"
         returns, nobody = {"fox": 9 / 64, "hen": 0}, {"fox": 0, "hen": 0}
         assert envs.finished_rounds() == [
-            MultiAgentEpisode(0, 1, returns, nobody, {"fox": 1, "hen": 0}, "fox")
+            MultiAgentEpisode(0, 1, returns, nobody, {"fox": 1, "hen": 0}, None)
         ]
 
 
@@ -195,6 +200,8 @@ def test_workers_and_lanes_change_no_bit():
     [
         ("Farm", {"masks": "info"}, 1),
         ("Seasons", {}, 0),
+        ("Cards", {}, 0),
+        (TIC_TAC_TOE, {}, 0),
         (TAG, {"max_cycles": 6, "continuous_actions": True}, 0),
         ("pettingzoo.sisl.pursuit_v6:parallel_env", {"max_cycles": 6, "n_pursuers": 2}, 0),
     ],
@@ -221,14 +228,14 @@ def test_a_restore_that_would_be_wrong_is_refused():
 
 
 def test_a_game_may_leave_out_an_agents_last_words():
-    def fourth_step(fault):
+    def last_step(fault):
         with closing(game(kwargs={"fault": fault}).open(0, 1)) as envs:
             envs.reset()
-            return [step(envs)["hen"] for _ in range(4)][-1]
+            return [step(envs)["hen"] for _ in range(ROUND)][-1]
 
-    hens = fourth_step("no-final")
+    hens = last_step("no-final")
     assert flags(hens, 1) == "C" and hens.final_obs["vector"][1, :2].tolist() == [3, 3]
-    hens = fourth_step("vanish")
+    hens = last_step("vanish")
     assert flags(hens, 1) == "T" and hens.reward[1] == 0
 
 
@@ -254,7 +261,7 @@ def test_a_fault_names_the_world_and_the_agent(fault, workers, phrases):
     with closing(game(kwargs=kwargs, num_workers=workers, env_timeout=timeout).open(0, 1)) as envs:
         envs.reset()
         with pytest.raises(EnvError) as caught:
-            play(envs, 4)
+            play(envs, ROUND)
     message = str(caught.value)
     assert message.startswith(f"World 0 ({GAMES}:Farm)")
     assert [phrase for phrase in phrases if phrase not in message] == []
@@ -278,7 +285,6 @@ def test_a_mask_that_appears_late_is_not_ignored():
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("mpe2.simple_v3:env", {}, "AEC environment.*parallel_env"),
         ("mpe2.simple_v3:parallel", {}, "Did you mean parallel_env"),
         ("gymnasium.envs.classic_control:CartPoleEnv", {}, "leave out --env-backend pettingzoo"),
         ("Stateless", {"critic_state": True}, r"needs a state\(\) method"),
@@ -287,7 +293,7 @@ def test_a_mask_that_appears_late_is_not_ignored():
         ("Farm", {"critic_keys": ("secret",)}, "no key 'secret'"),
     ],
 )
-def test_what_is_no_parallel_game_is_refused(name, settings, message):
+def test_what_is_no_game_is_refused(name, settings, message):
     with pytest.raises(UsageError, match=message):
         game(name, **settings)
 
