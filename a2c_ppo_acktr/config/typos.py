@@ -8,7 +8,8 @@ from a2c_ppo_acktr.core.errors import UsageError
 
 # A string, a comment, or a character beyond ASCII that stands outside both.
 _TOKEN = re.compile(r'''(?s)""".*?"""|'{3}.*?'{3}|"(?:\\.|[^"])*"|'[^']*'|#[^\n]*|[^\0-\x7f]''')
-_LONE_BACKSLASH = re.compile(r'"(?:[^\\"]|\\[\\"]|\\u[0-9a-fA-F]{4})*+\\')
+# A string whose backslashes stand alone. Whoever doubles one, after a server's name, means escapes.
+_HAS_ESCAPES = re.compile(r'"(\\\\)?[^\\]*(\\(?!["\\]|u[0-9a-fA-F]{4})[^\\]*)+"')
 _PATH = re.compile(r'"([A-Za-z]:|\.\.?)\\.*|.*\.[A-Za-z]\w{1,4}"')
 _KEY_OF_A_PATH = re.compile(r"(dir|folder|file|path|from|experts|policy)\W*$")
 
@@ -21,7 +22,7 @@ def refuse_typos(path: Path, text: str) -> None:
         if len(token) == 1 and not token.isprintable():
             name = unicodedata.name(token, f"character U+{ord(token):04X}").lower()
             problem = f"it has an invisible {name}, as copied text often has. Type it again"
-        elif _LONE_BACKSLASH.match(token) and (
+        elif _HAS_ESCAPES.fullmatch(token) and (
             _PATH.fullmatch(token) or _KEY_OF_A_PATH.search(before)
         ):
             problem = (

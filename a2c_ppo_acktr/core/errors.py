@@ -19,6 +19,10 @@ class RunError(RuntimeError):
     """A run that had started could not go on. Exit status 1."""
 
 
+class DivergenceError(RunError):
+    """The loss or the weights became NaN or infinite, so these settings would fail again."""
+
+
 class EnvError(RunError):
     """An environment raised, died, hung or returned something unusable."""
 

@@ -57,6 +57,8 @@ def load_plain(path: Path) -> State:
         data = io.BytesIO(path.read_bytes())
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if zipfile.is_zipfile(data) and b"policy.pth" in data.getvalue()[-1024:]:  # among its names
+        raise Damaged(f"{path} is a model of Stable-Baselines3. Convert it with `a2c-ppo import`.")
     try:
         # Torch does not look at the checksums. Its files from before 1.6 have none.
         if zipfile.is_zipfile(data) and (member := zipfile.ZipFile(data).testzip()):

@@ -283,7 +283,10 @@ def saved_evaluator(
     trained = stored_config(state, str(run))
     matchup.require_sides(trained, run)
     policies = _saved_policies(state, str(run), matchup)
-    is_chosen = best or Path(run).expanduser().is_file() or state.get("stopped", False)
+    if "trainer" in state:  # a checkpoint, unless it is simply the one that the run ended with
+        is_chosen = best or Path(run).expanduser().is_file() or state["stopped"]
+    else:
+        is_chosen = bool(trained.stop_at or trained.callback)
     with evaluating(trained, policies, settings, matchup, is_chosen, **options) as evaluator:
         for group, then in state.get("trainer", {}).get("opponents", {}).items():
             now = evaluator.players[group].weights_sha256

@@ -13,7 +13,7 @@ from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.plugin import load_part, naming_hidden_methods, save_part
 from a2c_ppo_acktr.algo.rewards import Transform, apply_transform
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
+from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, RolloutStats, State, UpdateResult
 from a2c_ppo_acktr.envs.base import EnvBatch
@@ -284,7 +284,7 @@ def _by_group(learners: list[Learner], learned: list[dict[str, float]]) -> dict[
 def _require_finite(metrics: dict[str, float], update: int) -> None:
     if not math.isfinite(sum(metrics.values())):
         found = ", ".join(f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x))
-        raise RunError(
+        raise DivergenceError(
             f"The loss became NaN or infinite in update {update}: {found}. Nothing was saved "
             "from it. Try a lower --lr, and check the scale of the rewards and observations."
         )

@@ -1,12 +1,12 @@
-"""``--init-from``: a new run that starts from another's weights and statistics."""
+"""Starts a new run from another's weights and statistics, for ``--init-from``."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, Transform
 from a2c_ppo_acktr.config.fields import flag, names_of
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.files import override
+from a2c_ppo_acktr.config.schema import Config, with_given
 from a2c_ppo_acktr.config.sections import NetworkSettings
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import State
@@ -15,10 +15,12 @@ from a2c_ppo_acktr.runs.manifest import stored_config
 from a2c_ppo_acktr.runs.policies import read_policies, saved_policy
 
 _OF_TRAINING = {"log_std_init", "actor_gain", "chunk_length", "sde_sample_freq"}
-_OF_THE_NETWORK = sorted(
-    names_of(NetworkSettings) - _OF_TRAINING | {"frame_stack", "normalize_obs"}
+# The settings that decide what the weights mean: the network, its inputs and the critic's units.
+OF_THE_WEIGHTS = sorted(
+    names_of(NetworkSettings) - _OF_TRAINING
+    | {"frame_stack", "normalize_obs", "critic_keys", "critic_state"}
+    | {"normalize_reward", "clip_rewards"}
 )
-_SAME_SHAPES = ("activation", "distribution", "network", "encoder")  # another function all the same
 
 
 def read_source(config: Config) -> State:
@@ -39,33 +41,27 @@ def require_source_kept(config: Config, removed: Sequence[Path]) -> None:
 
 
 def with_network_of(config: Config, source: Config) -> Config:
-    """Take the network's settings that ``config`` leaves at their defaults."""
-    default = Config()
-    taken = {
-        name: getattr(source, name)
-        for name in _OF_THE_NETWORK
-        if getattr(config, name) == getattr(default, name)
-    }
-    return dataclasses.replace(config, **taken)
+    """Take from ``source`` each setting of the weights that the user did not give."""
+    taken = {name: getattr(source, name) for name in OF_THE_WEIGHTS if name not in config.given}
+    return with_given(override(config, taken), config.given)
 
 
 def inherit_network(config: Config) -> Config:
+    """Take those settings from ``--init-from``, and say which differ from what was asked for."""
     source = stored_config(read_source(config), str(config.init_from))
+    if given := _other_settings(config, source):
+        warn(f"--init-from was trained with {given}. Your flags give its weights another meaning.")
     inherited = with_network_of(config, source)
-    for name in _OF_THE_NETWORK:
-        given, then = getattr(config, name), getattr(source, name)
-        if given != getattr(inherited, name) and (given is not None or name in _SAME_SHAPES):
-            warn(f"Taking {flag(name)} {then} from --init-from.")
-        elif name in _SAME_SHAPES and getattr(inherited, name) != then:
-            warn(
-                f"--init-from was trained with {flag(name)} {then}, so it will act otherwise here."
-            )
+    for name in OF_THE_WEIGHTS:
+        if getattr(config, name) not in (None, getattr(inherited, name)):
+            warn(f"Taking {_as_flag(name, source)} from --init-from.")
     return inherited
 
 
 def initialise(
     config: Config, group: str, policy: ActorCritic, rewards: Sequence[Transform]
 ) -> None:
+    """Load the source's weights and statistics, or list the layers that do not fit."""
     state = read_source(config)
     group = next(iter(state["policies"])) if len(state["policies"]) == 1 else group
     weights, own = saved_policy(state, "--init-from", group).weights, policy.state_dict()
@@ -76,7 +72,8 @@ def initialise(
         if shapes[0].get(name) != shapes[1].get(name)
     ]
     if lines:
-        advice = "Give a task with the same spaces, and leave out the network's flags."
+        given = _other_settings(config, stored_config(state, str(config.init_from)))
+        advice = f"It has {given}: leave yours out." if given else "Give a task with its spaces."
         raise UsageError(
             "\n".join([f"--init-from {config.init_from} does not fit:", *lines, advice])
         )
@@ -87,6 +84,20 @@ def initialise(
     for transform in rewards:
         if isinstance(transform, ReturnScaling) and (moments := _return_statistics(state, group)):
             transform.moments.load_state_dict(moments)
+
+
+def _other_settings(config: Config, source: Config) -> str:
+    """Return the source's flags for which the user gave another value."""
+    given = (name for name in OF_THE_WEIGHTS if name in config.given)
+    differing = (name for name in given if getattr(config, name) != getattr(source, name))
+    return ", ".join(_as_flag(name, source) for name in differing)
+
+
+def _as_flag(name: str, config: Config) -> str:
+    value = getattr(config, name)
+    if isinstance(value, bool) or value in (None, ()):
+        return flag(name) if value else f"no {flag(name)}"
+    return f"{flag(name)} {' '.join(map(str, value)) if isinstance(value, tuple) else value}"
 
 
 def _return_statistics(state: State, group: str) -> State | None:

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from stable_baselines3 import PPO
 
+from a2c_ppo_acktr import load_config, train
 from a2c_ppo_acktr.runs.policies import read_policies, read_policy
 from a2c_ppo_acktr.training.run import train_until
-from tests.support.runs import read_json, tiny_config, tiny_flags, tiny_run
+from tests.support.runs import ENVS, TINY, read_json, tiny_config, tiny_flags, tiny_run
 
 TASK = {"env_name": "Pendulum-v1"}
 
@@ -22,6 +24,36 @@ def test_it_starts_from_the_weights_statistics_and_network(engine, caplog):
     assert "Taking --activation relu" in caplog.text
     (scaling,) = read_policies("run")["trainer"]["learners"]["agent"]["rewards"]
     assert scaling["moments"]["count"].item() == pytest.approx(512)
+
+
+def test_a_typed_flag_wins_even_if_it_is_the_default(cli):
+    tiny_run("source", activation="relu", engine="torch")
+    flags = tiny_flags(log_dir="run", init_from="source", activation="tanh", engine="torch")
+    assert "was trained with --activation relu" in cli("train", *flags)[2]
+    assert read_policy("run").config.activation == "tanh"
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"normalize_reward": False, "clip_rewards": True},
+        {"env_name": f"{ENVS}:nested", "critic_keys": ("secret",)},
+        {"hidden_sizes": (8,), "activation": "tanh", "layer_norm": False},
+    ],
+    ids=str,
+)
+def test_what_belongs_to_the_weights_beats_the_preset(own):
+    tiny_run("source", engine="torch", **own)
+    task = TINY | {"env_name": own.get("env_name", "CartPole-v1"), "engine": "torch"}
+    train(load_config(**task | {"preset": "control"}, log_dir="run", init_from="source"))
+    assert {name: getattr(read_policy("run").config, name) for name in own} == own
+
+
+@pytest.mark.parametrize("command", ["train --init-from", "eval"])
+def test_a_model_of_stable_baselines3_is_sent_to_import(cli, command):
+    PPO("MlpPolicy", "CartPole-v1").save("model.zip")
+    status, _, err = cli(*command.split(), "model.zip")
+    assert status == 2 and "a2c-ppo import" in err
 
 
 def test_statistics_move_on_and_exploration_can_start_again():
@@ -56,6 +88,7 @@ def test_it_resumes_without_its_source():
     ("settings", "said"),
     [
         ({"hidden_sizes": "64,32"}, "actor.2.weight: (64, 64) there, (32, 64) here"),
+        ({"hidden_sizes": "8"}, "It has --hidden-sizes 64 64: leave yours out"),
         ({"env_name": "Acrobot-v1"}, "critic.0.weight: (64, 4) there, (64, 6) here"),
         ({"init_from": "nowhere"}, "--init-from: There is no run folder"),
     ],
