@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 from a2c_ppo_acktr import load_config
+from a2c_ppo_acktr.config.files import override
 from a2c_ppo_acktr.config.schema import stored_settings
 
-BASE = {"env_name": "Task-v0", "algo": "ppo", "preset": "upstream"}
+BASE = load_config(preset="upstream", env_name="Task-v0", algo="ppo")
 
 
 def monitor(path, returns, env="Task-v0", length=10, start=100.0, times=None):
@@ -20,7 +21,7 @@ def monitor(path, returns, env="Task-v0", length=10, start=100.0, times=None):
 
 def run_folder(folder, returns, status="finished", progress=None, **settings):
     folder = Path(folder)
-    config = stored_settings(load_config(**BASE | settings))
+    config = stored_settings(override(BASE, settings))
     monitor(folder / "0.monitor.csv", returns, config["env_name"])
     (folder / "run.json").write_text(json.dumps({"format_version": 1, "config": config}))
     if status:
