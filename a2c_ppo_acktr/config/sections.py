@@ -281,11 +281,13 @@ class OutputSettings:
     log_dir: str | None = setting(None, "the run folder; automatic: a new one under runs/")
     overwrite: bool = setting(False, "replace the run that --log-dir holds")
     resume: bool = setting(False, "go on with the run that --log-dir holds, if there is one")
+    drop_callbacks: bool = setting(False, "resume without the callbacks that a script gave the run")
     log_interval: int = setting(10, "updates between rows of progress.csv", at_least=1)
     save_interval: int = setting(100, "updates between checkpoints", at_least=1)
     keep_checkpoints: int = setting(3, "recent checkpoints to keep, beside the best", at_least=1)
     save_dir: str = setting(
-        "./trained_models/", "the latest policy goes to DIR/<algo>/<env>.pt; empty for nowhere"
+        "./trained_models/",
+        "the policy goes to DIR/<algo>/<env>.pt, or beside a file of that name; empty for nowhere",
     )
     eval_interval: int | None = setting(None, "updates between evaluations", at_least=1)
     eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1)

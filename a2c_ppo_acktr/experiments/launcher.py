@@ -25,7 +25,7 @@ from a2c_ppo_acktr.experiments.jobs import (
     stop_all,
     wait_for,
 )
-from a2c_ppo_acktr.runs.folder import require_writable
+from a2c_ppo_acktr.runs.folder import file_lock, require_writable
 
 Stretch = tuple[Trial, int | None]  # and the steps at which it pauses, if before its end
 
@@ -121,7 +121,7 @@ def _locked(out: Path) -> Iterator[Path]:
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
     path = out / ".suite.lock"
-    lock = filelock.FileLock(path, timeout=0)
+    lock = file_lock(path)
     try:
         lock.acquire()
     except filelock.Timeout:

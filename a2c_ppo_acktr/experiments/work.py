@@ -80,6 +80,7 @@ def _run(settings: dict[str, Any], until: int | None, episodes: int | None) -> N
         elif summary.get("status") != "interrupted" or summary["env_steps"] < until:
             train_until(config, until)
     if episodes:
+        folder.make_way(EVALUATION)
         write_json(folder.path / EVALUATION, _evaluation(config, folder, episodes))
 
 

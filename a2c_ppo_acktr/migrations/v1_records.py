@@ -11,6 +11,8 @@ def _complete_run(run: dict[str, Any]) -> None:
     """Add the keys that the earliest runs did not record."""
     run["resumes"] = run.get("resumes") or []
     run.setdefault("unused_settings", [])
+    run.setdefault("driven_by_script", False)
+    run |= {"id": str(run.get("started")), "final_updates": []}
     for process in (run, *run["resumes"]):
         process.setdefault("ranks", 1)
         process.setdefault("callbacks", [])

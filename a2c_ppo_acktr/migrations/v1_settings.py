@@ -15,6 +15,7 @@ _ADDED: dict[str, Any] = {
     "cuda_graphs": True,
     "desired_kl": 0.01,
     "distribution": "gaussian",
+    "drop_callbacks": False,
     "env_index_kwarg": None,
     "eval_env_kwargs": {},
     "freeze_obs_stats": False,

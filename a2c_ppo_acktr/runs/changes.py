@@ -6,9 +6,10 @@ from typing import Any
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import OBJECT, Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.runs.manifest import CONSENTS
 
 # These say how to start, or were folded into another setting when the run was resolved.
-_NOT_COMPARED = {"log_dir", "resume", "overwrite", "cuda", "use_linear_lr_decay"}
+_NOT_COMPARED = {"log_dir", "resume", "overwrite", "cuda", "use_linear_lr_decay", *CONSENTS}
 _HARMLESS = {
     *("gail_experts", "gail_experts_dir"),  # the checkpoint knows their contents
     *("num_workers", "env_timeout", "log_interval", "log_info", "tensorboard", "tracker"),
@@ -20,6 +21,7 @@ _CHANGE_ROUNDING = {
     *("device", "engine", "num_threads", "num_lanes"),
     *("cuda_deterministic", "cuda_graphs", "precision"),
 }
+_OF_EVALUATION = ("eval_env_kwargs", "eval_episodes", "eval_deterministic", "eval_max_steps")
 _OF_CALLBACKS = {"callback", "callback_kwargs"}
 CHANGE_METRICS = {"log_info", *(name for name in _HARMLESS if name.startswith("eval_"))}
 
@@ -65,6 +67,12 @@ def announce_changes(stored: Config, config: Config, changes: dict[str, list[Any
     if extended:
         warn(f"Extending the run to {config.total_steps:,} steps; schedules follow the new total.")
     return not (extended or felt)
+
+
+def measure_of_best(config: Config) -> list[Any]:
+    """Return the settings on which the scores that choose ``best.pt`` depend."""
+    names = ["best_by", *(_OF_EVALUATION if config.eval_interval else ())]
+    return [stored_settings(config)[name] for name in names]
 
 
 def _line(name: str, changes: dict[str, list[Any]]) -> str:

@@ -4,6 +4,7 @@ import dataclasses
 import platform
 import subprocess
 import sys
+import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib import metadata
@@ -22,6 +23,7 @@ from a2c_ppo_acktr.migrations import FORMAT_VERSION, migrate
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
 
+CONSENTS = ("drop_callbacks",)  # they hold for one command, so no file can give them
 _PACKAGES = (
     *("torch", "numpy", "scipy", "llvmlite", "gymnasium", "mujoco", "ale-py", "envpool"),
     *("motrixsim-core", "magent2", "pettingzoo"),
@@ -31,9 +33,12 @@ _PACKAGES = (
 def new_manifest(config: Config, requested_env_name: str, workers: int) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
+        "id": uuid.uuid4().hex,
         "config": stored_settings(config),
         "requested_env_name": requested_env_name,
         **describe_process(config, workers),
+        "driven_by_script": False,
+        "final_updates": [],
         "resumes": [],
     }
 
@@ -65,7 +70,7 @@ def record_repeatability(folder: RunFolder, manifest: dict[str, Any], reason: st
 
 def record_own_loop(folder: RunFolder, manifest: dict[str, Any]) -> None:
     """What a script does to the environments is in no setting, so only it can repeat the run."""
-    if not manifest.get("driven_by_script"):
+    if not manifest["driven_by_script"]:
         manifest["driven_by_script"] = True
         write_json(folder.manifest, manifest)
 
@@ -87,7 +92,7 @@ def stored_config(data: dict[str, Any], source: str) -> Config:
             "Please upgrade a2c-ppo-acktr."
         )
     try:
-        return Config(**settings)
+        return Config(**settings | dict.fromkeys(CONSENTS, False))
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
 
@@ -125,7 +130,7 @@ def lasting_resumes(manifest: dict[str, Any], env_steps: int) -> list[dict[str, 
 
 
 def machine_facts(process: dict[str, Any]) -> dict[str, Any]:
-    return {**process.get("versions", {}), **process.get("hardware", {})}
+    return {**process["versions"], **process["hardware"]}
 
 
 def machine_changes(manifest: dict[str, Any], env_steps: int, now: dict[str, Any]) -> list[str]:

@@ -16,7 +16,7 @@ from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import space_from_data, space_to_data
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
-from a2c_ppo_acktr.runs.checkpoints import BEST, Checkpoints, read_checkpoint
+from a2c_ppo_acktr.runs.checkpoints import BEST, LAST, Checkpoints, read_checkpoint
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.manifest import read_manifest, stored_config
 
@@ -104,6 +104,8 @@ def read_policies(run: str | os.PathLike[str], best: bool = False) -> State:
     read_manifest(folder)
     if best:
         return read_policies(folder.checkpoints / BEST)
+    if (folder.checkpoints / LAST).exists():
+        return read_checkpoint(folder.checkpoints / LAST)
     state = Checkpoints(folder.checkpoints).latest()
     if state is None:
         raise UsageError(f"{path} has no checkpoint yet. Let it train, or resume it.")

@@ -1,44 +1,44 @@
 """Writes the checkpoints, and chooses the best one."""
 
 import math
+import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 from a2c_ppo_acktr.config.goals import Goal, goals
-from a2c_ppo_acktr.core.errors import RunError, warn
+from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.types import State, UpdateResult
-from a2c_ppo_acktr.runs.checkpoints import Checkpoints, serialise
+from a2c_ppo_acktr.runs.checkpoints import BEST, LAST, Checkpoints, serialise
 from a2c_ppo_acktr.runs.files import write_atomically
-from a2c_ppo_acktr.runs.folder import RunFolder, latest_policy_path
+from a2c_ppo_acktr.runs.folder import latest_policy_path
+from a2c_ppo_acktr.runs.outputs import write_to_first_free
 from a2c_ppo_acktr.runs.policies import policies_state
 from a2c_ppo_acktr.training.logger import Logger
-from a2c_ppo_acktr.training.trainer import Trainer
+from a2c_ppo_acktr.training.start import Opened
 
 _STORED_AS = {"eval_return": "evaluation", "mean_return": "training"}
 
 
 class Checkpointer:
-    """``more`` gives what is saved beside the trainer. ``stack`` closes what it opens."""
+    """``more`` returns what is saved beside the trainer. ``stack`` closes what this opens."""
 
     def __init__(
-        self,
-        trainer: Trainer,
-        folder: RunFolder,
-        logger: Logger,
-        more: Callable[[], State],
-        saved: State | None,
-        stack: ExitStack,
+        self, opened: Opened, logger: Logger, more: Callable[[], State], stack: ExitStack
     ) -> None:
-        self._trainer, self._logger, self._more = trainer, logger, more
-        config = self._config = trainer.config
+        self._trainer, self._folder, self._manifest = opened.trainer, opened.folder, opened.manifest
+        self._logger, self._more = logger, more
+        config = self._config = opened.trainer.config
+        saved = opened.saved["records"] if opened.saved else {"best": {}, "metrics": []}
         # The first that has had a value decides, since they are not comparable.
         chosen = goals(config).get("best_by")
         self._goals = [chosen] if chosen else [Goal("eval_return")] * bool(config.eval_interval)
         self._goals.append(Goal("mean_return"))
-        self._best: dict[str, float] = dict(saved["best"]) if saved else {}
-        self._previous: list[str] = saved.get("metrics", []) if saved else []  # of the last update
-        self._checkpoints = Checkpoints(folder.checkpoints)
+        self._best: dict[str, float] = dict(saved["best"])
+        self._previous: list[str] = saved["metrics"]  # of the last update
+        self._checkpoints = Checkpoints(self._folder.checkpoints)
+        self._policy_path: Path | None = None  # under --save-dir
         self._disk = stack.enter_context(ThreadPoolExecutor(1))  # training does not wait for syncs
         self._saving: Future[None] | None = None
 
@@ -75,23 +75,46 @@ class Checkpointer:
                 return False
         return due and not self._best
 
+    def save_last_policy(self) -> None:
+        """Save the policy alone: after a failure, the environments are past its update."""
+        policy, path = serialise(self._playable()), self._folder.checkpoints / LAST
+        self._folder.make_way(f"checkpoints/{LAST}")
+        write_atomically(path, policy)
+        self._copy_to_save_dir(policy)
+        warn(f"The policy of update {self._trainer.updates:,} is saved as {path}.")
+
+    def _playable(self) -> State:
+        trainer = self._trainer
+        return policies_state(self._config, trainer.collector.envs.groups, trainer.policies)
+
     def _save(self, best: bool) -> None:
-        trainer, config = self._trainer, self._config
-        playable = policies_state(config, trainer.collector.envs.groups, trainer.policies)
+        trainer, config, playable = self._trainer, self._config, self._playable()
         records = self._logger.state_dict() | {"best": self._best, "metrics": self._previous}
         training = {"trainer": trainer.state_dict(), "records": records} | self._more()
-        checkpoint = serialise(playable | training)
-        policy_path, update = latest_policy_path(config), trainer.updates
-        policy = serialise(playable) if policy_path else b""
+        checkpoint, update = serialise(playable | training), trainer.updates
+        policy = serialise(playable) if config.save_dir else b""
+        keep, finals = config.keep_checkpoints, self._manifest["final_updates"]
 
         def write() -> None:
             self._logger.sync()  # the checkpoint counts on what it has written
-            self._checkpoints.write(update, checkpoint, keep=config.keep_checkpoints, best=best)
-            if policy_path:
-                try:
-                    write_atomically(policy_path, policy)
-                except RunError:  # only a copy, so no reason to stop
-                    warn(f"Warning: cannot write {policy_path}. The run folder has the policy.")
+            self._folder.make_way(f"checkpoints/{BEST}", f"checkpoints/{LAST}")
+            self._checkpoints.write(update, checkpoint, keep=keep, best=best, finals=finals)
+            (self._folder.checkpoints / LAST).unlink(missing_ok=True)
+            self._copy_to_save_dir(policy)
 
         self.wait()
         self._saving = self._disk.submit(write)
+
+    def _copy_to_save_dir(self, policy: bytes) -> None:
+        if (path := latest_policy_path(self._config)) is None:
+            return
+        # A copy of the run folder is another run, though it has the same id.
+        owner = f"run {self._manifest['id']} {zlib.crc32(bytes(self._folder.path.resolve()))}"
+        try:
+            written = write_to_first_free(path, owner, policy)
+        except (RunError, UsageError, OSError):  # only a copy, so no reason to stop
+            warn(f"Cannot write {path}. The run folder has the policy.")
+            return
+        if written not in (path, self._policy_path):
+            warn(f"{path} is not this run's, so it stays. This run's policy goes to {written}.")
+        self._policy_path = written

@@ -12,6 +12,7 @@ from a2c_ppo_acktr.runs.manifest import record_repeatability
 from a2c_ppo_acktr.training.callbacks import Goals, TimeLimitHint, UserCallbacks, evaluation_metrics
 from a2c_ppo_acktr.training.checkpointer import Checkpointer
 from a2c_ppo_acktr.training.logger import Logger
+from a2c_ppo_acktr.training.rollback import Rollback
 from a2c_ppo_acktr.training.start import Opened
 from a2c_ppo_acktr.training.summary import Summary, conclude
 
@@ -25,6 +26,7 @@ class Loop:
         self.history, self.outputs = History(), ExitStack()
         self.metrics: dict[str, float] = {}  # where ``run.log`` writes
         self.has_stopped = opened.has_stopped  # for good, by ``run.stop`` or ``--stop-at``
+        self._updates_at_start = self.trainer.updates
         self.is_leaving = False  # the user has left the ``with`` block; the run can be resumed
 
     def updates(self, run: Any) -> Generator[UpdateResult, None, None]:
@@ -34,10 +36,11 @@ class Loop:
             self.opened.evaluator,
             self.config.eval_interval,
         )
-        is_ending = self._must_end()
+        rollback, is_ending = Rollback(trainer.policies.values()), self._must_end()
         while not is_ending:
             rollout = trainer.collect()
-            update = trainer.learn(rollout)
+            with rollback:
+                update = trainer.learn(rollout)
             self._add_totals(update)
 
             if evaluator and interval and (update.update % interval == 0 or update.is_last):
@@ -64,9 +67,7 @@ class Loop:
             self.history.load_state_dict(saved["history"])
         record_repeatability(folder, opened.manifest, trainer.why_unrepeatable())
         self._logger = Logger(opened, self.history, stack)
-        self._checkpointer = Checkpointer(
-            trainer, folder, self._logger, self._state, saved and saved["records"], stack
-        )
+        self._checkpointer = Checkpointer(opened, self._logger, self._state, stack)
         self._goals, self._time_limit_hint = Goals(config), TimeLimitHint(config)
         title = (
             f"{config.algo_name} on {config.num_processes} x {config.env_name}: {config.engine} "
@@ -92,9 +93,12 @@ class Loop:
         return conclude(trainer, folder, self.history, self._logger.status)
 
     def fail(self, error: Exception) -> Summary | None:
-        """Close the outputs and record the error, as far as the disk allows."""
+        """Save the last whole update's policy and record the error, as far as the disk allows."""
         with suppress(RunError):
             self.outputs.close()
+        if self.trainer.updates > self._updates_at_start:
+            with suppress(RuntimeError):  # also torch's, since the device may be what failed
+                self._checkpointer.save_last_policy()
         with suppress(RunError):
             return conclude(self.trainer, self.opened.folder, self.history, "failed", str(error))
         return None

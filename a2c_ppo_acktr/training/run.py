@@ -191,7 +191,7 @@ def train(config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] 
     if not callbacks:
         require_known_goals(config)
     with Run(config, env, callbacks) as run:
-        if run._loop and run._loop.opened.manifest.get("driven_by_script"):
+        if run._loop and run._loop.opened.manifest["driven_by_script"]:
             warn(
                 "A script's own loop drove this run. What it has set in the environments holds, "
                 "but only that loop, with resume=True, goes on changing them."

@@ -1,8 +1,9 @@
 """Opens a run in its folder: new, or from where it stopped."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple
 
 from a2c_ppo_acktr.config.fields import flag
@@ -17,9 +18,10 @@ from a2c_ppo_acktr.runs.changes import (
     announce_changes,
     keep_machine_choices,
     list_changes,
+    measure_of_best,
 )
-from a2c_ppo_acktr.runs.checkpoints import Checkpoints
-from a2c_ppo_acktr.runs.files import write_json
+from a2c_ppo_acktr.runs.checkpoints import LAST, Checkpoints
+from a2c_ppo_acktr.runs.files import set_aside, write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable_folders
 from a2c_ppo_acktr.runs.manifest import (
     describe_process,
@@ -88,16 +90,28 @@ def _start(
     folder = folder or RunFolder.create_new(config)
     if not is_locked:
         session.stack.enter_context(folder.locked())
+    inherited = _id_to_inherit(config, folder)
     if config.overwrite:
         folder.remove_run()
     folder.require_no_run()
     trainer.config = dataclasses.replace(config, log_dir=str(folder.path))
     manifest = new_manifest(trainer.config, str(requested.env_name), trainer.collector.envs.workers)
-    manifest |= {"unused_settings": sorted(planned.unused)} | _own_code(config, session)
+    manifest |= {"unused_settings": sorted(planned.unused)} | _own_code(config, session) | inherited
     if config.init_from:
         manifest["init_from_sha256"] = checkpoint_sha256(read_source(config))
     write_json(folder.manifest, manifest)
     return Opened(trainer, evaluator, folder, stop, manifest)
+
+
+def _id_to_inherit(config: Config, folder: RunFolder) -> dict[str, str]:
+    """Return the id of the run that ``--overwrite`` replaces, which owns a file in ``--save-dir``.
+
+    A run that reads other policies gets a new id, since that file may be one of them.
+    """
+    if config.overwrite and not (config.init_from or config.group_policy):
+        with suppress(UsageError):
+            return {"id": read_manifest(folder)[0]["id"]}
+    return {}
 
 
 def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | Summary:
@@ -116,12 +130,15 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     changes = list_changes(trained, config)
     latest = (manifest["resumes"] or [manifest])[-1]
     ends_alike = not changes.keys() & {"stop_at", "num_env_steps", "callback_kwargs"}
-    ends_alike &= latest.get("callbacks", []) == session.callbacks.names
+    ends_alike &= latest["callbacks"] == session.callbacks.names
     is_finished = summary is not None and summary.status == "finished"
     if summary and is_finished and (summary.env_steps >= config.total_steps or ends_alike):
         warn("This run has finished. To extend it, give a larger --num-env-steps.")
         return summary
+    folder.require_resumable()
     _require_checkpoint(saved, summary, folder)
+    if not config.drop_callbacks:
+        _require_callbacks(latest["callbacks"][len(stored.callback) :], session)
     trainer, evaluator = _assemble(planned, session)
     config, changes = trainer.config, list_changes(trained, trainer.config)
     exact, restarted, reasons = announce_changes(trained, config, changes), None, []
@@ -129,10 +146,10 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     process = describe_process(config, trainer.collector.envs.workers)
     if saved:
         restarted = _restore(trainer, saved, planned.source)
-        reasons = [*session.callbacks.load_state_dict(saved.get("callbacks", []))]
-        reasons += [*_edits(saved.get("code", {}), code["code"]), *trainer.why_inexact()]
+        reasons = [*session.callbacks.load_state_dict(saved["callbacks"])]
+        reasons += [*_edits(saved["code"], code["code"]), *trainer.why_inexact()]
         reasons += machine_changes(manifest, trainer.env_steps, process)
-        if session.callbacks.objects or manifest.get("driven_by_script"):
+        if session.callbacks.objects or manifest["driven_by_script"]:
             reasons += [
                 f"{flag(name)} changes the metrics, which your loop or callback may act on"
                 for name in sorted(changes.keys() & CHANGE_METRICS)
@@ -143,7 +160,9 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     for reason in reasons:
         warn(f"The result may differ from an unbroken run's: {reason}.")
     stop = session.stack.enter_context(StopRequest())
-    folder.summary.unlink(missing_ok=True)
+    _keep_earlier_results(folder, saved, measure_of_best(config) != measure_of_best(trained))
+    if saved and is_finished:
+        manifest["final_updates"].append(trainer.updates)
     manifest["config"] = stored_settings(config)
     manifest["resumes"].append(
         {"env_steps": trainer.env_steps, "exact": exact and not restarted and not reasons}
@@ -152,13 +171,15 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
         | code
     )
     write_json(folder.manifest, manifest)
-    has_stopped = bool(saved and saved.get("stopped") and ends_alike)
+    folder.summary.unlink(missing_ok=True)
+    has_stopped = bool(saved and saved["stopped"] and ends_alike)
     return Opened(trainer, evaluator, folder, stop, manifest, saved, has_stopped)
 
 
 def _require_checkpoint(saved: State | None, summary: Summary | None, folder: RunFolder) -> None:
-    """Going on cuts the logs back to the checkpoint, or to nothing."""
-    if saved is None and summary and summary.env_steps and summary.status != "failed":
+    """Refuse a run whose checkpoints have been removed, or that needs other ranks."""
+    is_lost = saved is None and not (folder.checkpoints / LAST).exists()
+    if is_lost and summary and summary.env_steps and summary.has_saved:
         raise UsageError(
             f"{folder.path} trained for {summary.env_steps:,} steps, but its checkpoints are gone. "
             "Its logs were left as they are. Put a checkpoint back, or train again in another "
@@ -170,6 +191,27 @@ def _require_checkpoint(saved: State | None, summary: Summary | None, folder: Ru
             f"This run has {count} rank(s), each with its own environments, and {launched} "
             f"were launched. Go on with {count}" + (", under torchrun." if count > 1 else ".")
         )
+
+
+def _require_callbacks(given: list[str], session: Session) -> None:
+    """Refuse to go on without the callbacks that a script had ``given`` to the run."""
+    if missing := Counter(given) - Counter(session.callbacks.names):
+        raise UsageError(
+            f"A script gave this run callbacks that are now missing: {', '.join(missing)}. It "
+            "would go on as another method. Give them again with callbacks=, or say that this is "
+            "meant with --drop-callbacks."
+        )
+
+
+def _keep_earlier_results(folder: RunFolder, saved: State | None, has_new_measure: bool) -> None:
+    """Keep the logs of a run that starts again, and the best checkpoint by an earlier measure."""
+    if saved is None:
+        for log, header_lines in ((folder.monitor, 2), (folder.progress, 1)):
+            if log.exists() and len(log.read_bytes().splitlines()) > header_lines:
+                set_aside(log, "is of training that no checkpoint holds")
+    elif has_new_measure:
+        Checkpoints(folder.checkpoints).copy_best()
+        saved["records"]["best"] = {}
 
 
 def _own_code(config: Config, session: Session) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class Summary:
     device: str
     error: str | None = None
     warmup_env_steps: int | None = None
+    has_saved: bool = True  # false if it failed before it could save any policy
 
 
 def conclude(
@@ -47,7 +48,9 @@ def conclude(
         "device": config.device,
         "error": error,
         "warmup_env_steps": trainer.warmup_env_steps,
+        "has_saved": any(folder.checkpoints.glob("*.pt")),
     }
+    folder.make_way(folder.summary.name, folder.curve.name)
     if status != "failed":
         with writing(folder.curve):
             title = f"{config.algo_name} on {config.env_name}"

@@ -265,7 +265,8 @@ def test_a_full_disk_stops_the_run_and_spares_the_earlier_checkpoint(monkeypatch
         patch.setattr(os, "fsync", sync_until_full)
         with pytest.raises(RunError, match="The disk is full"):
             tiny_run("run", **LONG)
-    assert {path.name for path in NEWEST.parent.iterdir()} == {"best.pt", "update-000000000002.pt"}
+    names = {path.name for path in NEWEST.parent.iterdir()}
+    assert names == {"best.pt", "last.pt", "update-000000000002.pt"}
     resume("run")
     assert outcome("run") == outcome("whole")
 

@@ -128,7 +128,7 @@ def test_a_resume_says_when_a_callback_is_missing_or_forgets(caplog):
             self.count += 1
 
     leave_after(2, tiny_config(log_dir="run"), callbacks=[Heavier(), Counts()])
-    a2c.resume("run", callbacks=[Counts()])
+    a2c.resume("run", callbacks=[Counts()], drop_callbacks=True)
     assert "Heavier was not given again" in caplog.text and "no state_dict" in caplog.text
     assert not last_resume()["exact"]
 
@@ -141,7 +141,7 @@ def test_a_stopped_run_has_finished_until_its_reason_is_gone():
     assert a2c.resume("run", callbacks=[StopsAt(2)]) == summary
     Path("run/summary.json").unlink()  # as if it had crashed just before
     assert a2c.resume("run", callbacks=[StopsAt(2)]).weights_sha256 == summary.weights_sha256
-    assert a2c.resume("run").weights_sha256 == tiny_run("whole").weights_sha256
+    assert a2c.resume("run", drop_callbacks=True).weights_sha256 == tiny_run("whole").weights_sha256
 
 
 class Priced(gymnasium.Wrapper):
