@@ -14,13 +14,16 @@ from a2c_ppo_acktr.core.plugins import load_reference
 
 _OF_OPTIMISERS = frozenset({"optimiser", "weight_decay", "eps", "max_grad_norm"})
 _OF_PASSES = frozenset({"ppo_epoch", "num_mini_batch", "minibatch_size"})
+_OF_ADVANTAGES = frozenset({"advantage_norm", "entropy_coef", "value_loss_coef"})
 
 
 class Traits:
     family: ClassVar[str | None] = None  # the table that it reads in a preset
     optimiser_kind: ClassVar[str] = "adam"
     defaults: ClassVar[Mapping[str, Any]] = {"lr": 7e-4, "advantage_norm": "none"}
-    own_settings: ClassVar[frozenset[str]] = _OF_OPTIMISERS | _OF_PASSES  # that not all read
+    # The settings that it reads, of those that some algorithms do not.
+    own_settings: ClassVar[frozenset[str]] = _OF_ADVANTAGES | _OF_OPTIMISERS | _OF_PASSES
+    has_keywords: ClassVar[bool] = False  # whether a built-in one takes --algo-kwargs
 
     @classmethod
     def epochs(cls, config: PPOSettings) -> int:
@@ -39,20 +42,20 @@ class Traits:
 class PPOTraits(Traits):
     family = "ppo"
     defaults: ClassVar[Mapping[str, Any]] = {**Traits.defaults, "advantage_norm": "rollout"}
-    own_settings = _OF_OPTIMISERS | names_of(PPOSettings)
+    own_settings = _OF_ADVANTAGES | _OF_OPTIMISERS | names_of(PPOSettings)
 
 
 class A2CTraits(Traits):
     family = "a2c"
     optimiser_kind = "rmsprop"
-    own_settings = _OF_OPTIMISERS | {"alpha"}
+    own_settings = _OF_ADVANTAGES | _OF_OPTIMISERS | {"alpha"}
 
 
 class ACKTRTraits(A2CTraits):
     family = "acktr"
     optimiser_kind = "kfac"
     defaults: ClassVar[Mapping[str, Any]] = {**Traits.defaults, "lr": 0.25}
-    own_settings = names_of(ACKTRSettings)
+    own_settings = _OF_ADVANTAGES | names_of(ACKTRSettings)
 
     @classmethod
     def refusals(cls, config: Settings) -> Iterator[str]:
@@ -70,7 +73,26 @@ class ACKTRTraits(A2CTraits):
             yield "--algo acktr needs more digits for its curvature than --precision bf16 has."
 
 
-TRAITS: dict[str, type[Traits]] = {"a2c": A2CTraits, "ppo": PPOTraits, "acktr": ACKTRTraits}
+class REPPOTraits(Traits):
+    family = "reppo"
+    has_keywords = True
+    own_settings = _OF_OPTIMISERS | _OF_PASSES
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **{"num_processes": 16, "num_steps": 128, "ppo_epoch": 8, "num_mini_batch": 8},
+        **{"lr": 2e-3, "lr_schedule": "linear", "eps": 1e-8, "use_gae": True, "gae_lambda": 0.8},
+        **{"advantage_norm": "none", "normalize_reward": False},  # it scales the rewards itself
+        **{"network": "a2c_ppo_acktr.algo.reppo:Network", "hidden_sizes": (128, 128)},
+        **{"activation": "silu", "layer_norm": True, "actor_gain": 0.01},
+        **{"distribution": "state-std", "log_std_init": -1.0},
+    }
+
+
+TRAITS: dict[str, type[Traits]] = {
+    "a2c": A2CTraits,
+    "ppo": PPOTraits,
+    "acktr": ACKTRTraits,
+    "reppo": REPPOTraits,
+}
 ALL_OWN_SETTINGS = frozenset().union(*(each.own_settings for each in TRAITS.values()))
 
 

@@ -34,9 +34,15 @@ _BY_TASK: dict[tuple[str, TaskKind], dict[str, Any]] = {
     ("acktr", "vectors"): _ACKTR,
 }
 _WITH_GAIL = {"gail_subsample": 1, "gail_epoch": 1, "gail_warmup_epoch": 1}
+_BY_ALGORITHM = {
+    name
+    for traits in TRAITS.values()
+    for name in traits.defaults
+    if getattr(Settings, name) is not None
+}
 
 BY_TASK = frozenset({"num_processes", "num_steps", "use_linear_lr_decay"}).union(
-    _WITH_GAIL, *_BY_TASK.values()
+    _WITH_GAIL, *_BY_TASK.values(), _BY_ALGORITHM
 )
 # A stored run keeps its own value of each of these, unless another is asked for.
 AUTOMATIC = BY_TASK

@@ -115,6 +115,10 @@ class Config(Settings):
         return self.algo.upper() if self.algo in TRAITS else re.split("[:.]", self.algo)[-1]
 
     @property
+    def takes_algo_kwargs(self) -> bool:
+        return self.algo not in TRAITS or TRAITS[self.algo].has_keywords
+
+    @property
     def _knows_algorithm(self) -> bool:
         return self.algo in TRAITS or given_object(self.algo) is not None
 

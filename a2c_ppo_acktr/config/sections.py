@@ -113,8 +113,10 @@ class EnvironmentSettings:
 class AlgorithmSettings:
     """Algorithm"""
 
-    algo: str = setting("ppo", "ppo, a2c, acktr, or your own as module:Class", objects=True)
-    algo_kwargs: dict[str, Any] = setting({}, "keywords for your own algorithm", objects=True)
+    algo: str = setting("ppo", "ppo, a2c, acktr, reppo, or your own as module:Class", objects=True)
+    algo_kwargs: dict[str, Any] = setting(
+        {}, "keywords for reppo, or for your own algorithm", objects=True
+    )
     seed: int = setting(1, "seed of every random choice", at_least=0)
     num_env_steps: int = setting(
         10_000_000, "steps to train for, rounded down to whole rollouts", at_least=1

@@ -45,7 +45,7 @@ def _by_settings(c: Config) -> Iterator[_Rule]:
     others = ALL_OWN_SETTINGS - c.traits.own_settings - {"alpha"} - ({"eps"} if c.gail else set())
     others -= _names_in_own_code(c.traits)
     yield others, False, f"with --algo {c.algo}. Choose another, or leave that out"
-    yield ["algo_kwargs"], ":" in c.algo, "without --algo module:Class"
+    yield ["algo_kwargs"], c.takes_algo_kwargs, f"with --algo {c.algo}, which takes no keywords"
     yield ["target_kl", "recompute_advantages"], c.ppo_epoch > 1, "with one --ppo-epoch. Raise it"
     yield ["gae_lambda"], c.use_gae, "without --use-gae. Add it"
     yield ["desired_kl"], c.lr_schedule == "adaptive", "without --lr-schedule adaptive. Add it"

@@ -150,7 +150,7 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
 
     is_own = ":" in config.algo
     algorithm = build_plugin(
-        algorithm_class(config), "--algo", config.algo_kwargs if is_own else {}, 0
+        algorithm_class(config), "--algo", config.algo_kwargs if config.takes_algo_kwargs else {}, 0
     )
     rewards: list[Transform] = [RewardSign(player.storage)] if config.clip_rewards else []
     for index, (kind, keywords) in enumerate(transform_classes(config), 1):

@@ -74,8 +74,8 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
         "normalize_reward": config.gail or not (spec.has_screens or spec.atari),
         "clip_rewards": spec.atari and not config.gail,
         "lr_schedule": "linear" if config.use_linear_lr_decay else "constant",
-        **config.traits.defaults,
         "hidden_sizes": () if spec.has_images else (64, 64),
+        **config.traits.defaults,
         "num_lanes": 2 if device.type == "cuda" and has_lanes else 1,
         "num_threads": min(usable_cores(), _MOST_THREADS) if spec.has_screens else 1,
     }

@@ -14,6 +14,7 @@ from a2c_ppo_acktr.algo.a2c import A2C
 from a2c_ppo_acktr.algo.acktr import ACKTR
 from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.ppo import PPO
+from a2c_ppo_acktr.algo.reppo import REPPO
 from a2c_ppo_acktr.algo.rewards import RewardTransform
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import OBJECT, Config, settings_of, stored_settings
@@ -37,7 +38,7 @@ from a2c_ppo_acktr.core.plugins import (
 )
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 
-_BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR}
+_BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR, "reppo": REPPO}
 _GLOBAL_GENERATORS = threading.RLock()  # groups update on several threads
 
 
@@ -51,10 +52,11 @@ def with_classes(config: Config) -> Config:
     require_objects(config)
     transform_classes(config)
     callback_classes(config)
+    kind = algorithm_class(config)
+    if config.takes_algo_kwargs:
+        check_keywords(kind, config.algo_kwargs, "--algo-kwargs", Algorithm)
     if config.algo in _BUILT_IN:
         return config
-    kind = algorithm_class(config)
-    check_keywords(kind, config.algo_kwargs, "--algo-kwargs", Algorithm)
     return dataclasses.replace(config, algo=Reference.to(kind, str(config.algo)))
 
 
