@@ -13,8 +13,11 @@ from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import UpdateResult
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.runs.checkpoints import serialise
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.manifest import read_manifest, record_own_loop
+from a2c_ppo_acktr.runs.outputs import named_output
+from a2c_ppo_acktr.runs.policies import policies_state
 from a2c_ppo_acktr.runs.trackers import require_trackers
 from a2c_ppo_acktr.training import data_parallel
 from a2c_ppo_acktr.training.build import assemble
@@ -83,6 +86,17 @@ class Run:
             warn(f"The run has ended, so {', '.join(numbers)} cannot be logged.")
         elif not self._summary:
             self._require_open().metrics.update(numbers)
+
+    def save_policy(self, path: str | os.PathLike[str]) -> None:
+        """Write the present policy to a file, which ``load_policy`` and ``--init-from`` read.
+
+        It replaces only a file that ``save_policy`` wrote. Under torchrun, only rank 0 writes.
+        """
+        if distributed.launched()[0] == 0:
+            trainer = self._require_open().trainer
+            state = policies_state(self.config, trainer.collector.envs.groups, trainer.policies)
+            output = named_output(path, "save_policy", (".pt", ".pth"), owner="save_policy")
+            output.write(serialise(state))
 
     def stop(self) -> None:
         """Finish early, after this update."""
