@@ -1,4 +1,5 @@
 import os
+import tempfile
 from importlib.util import find_spec
 
 import pytest
@@ -11,6 +12,9 @@ from tests.support.runs import ROOT
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# The key that signs this user's runs is made here, and not in the real home folder.
+_HOME = tempfile.TemporaryDirectory(prefix="a2c-ppo-tests-")
+os.environ["XDG_CONFIG_HOME"] = _HOME.name
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -14,6 +14,7 @@ from a2c_ppo_acktr.analysis.monitors import Episodes, read_monitors
 from a2c_ppo_acktr.config.sections import MULTI_AGENT_BACKENDS, RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.migrations import migrate
 
 TRIAL = "cell.json"
@@ -185,6 +186,8 @@ def read_run(folder: Path) -> Run | None:
     manifest = migrate(manifest, "run", folder / "run.json") if is_ours else {}
     trial = read_json(folder / TRIAL, missing_ok=True)
     trial = migrate(trial, "trial", folder / TRIAL) if trial else {}
+    for record in filter(None, (manifest, trial)):
+        record["config"] = hide_secrets(record["config"])
     if manifest or trial:
         monitors = [path for path in _monitors_in(folder) if path.name[0].isdigit()]
         return Run(

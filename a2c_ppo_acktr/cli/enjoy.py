@@ -30,7 +30,7 @@ def add_arguments(parser: Parser) -> None:
         elif name != "sample":
             parser.add_argument(flag(name), action="store_true", help=text)
     add_sampling_arguments(parser)
-    add_settings(parser, ("env_name", "env_kwargs", "wrapper", "seed"), defaults=False)
+    add_settings(parser, ("env_name", "env_kwargs", "wrapper", "seed", "trust"), defaults=False)
     add_side_arguments(parser)
 
 

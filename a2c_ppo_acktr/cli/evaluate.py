@@ -25,7 +25,7 @@ def add_playing_arguments(parser: Parser) -> None:
     add_sampling_arguments(parser)
     parser.add_argument("--best", action="store_true", help="the best checkpoint, not the latest")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    overridable = ("env_name", "env_kwargs", "env_backend", "wrapper", "seed", "device")
+    overridable = ("env_name", "env_kwargs", "env_backend", "wrapper", "seed", "device", "trust")
     more = ("num_workers", "env_timeout", "eval_max_steps", "eval_env_kwargs", "log_info", "quiet")
     add_settings(parser, (*overridable, *more), defaults=False)
 

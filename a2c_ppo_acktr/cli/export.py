@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from a2c_ppo_acktr.cli.flags import Parser
+from a2c_ppo_acktr.cli.flags import Parser, add_settings, given_settings
 
 
 def add_arguments(parser: Parser) -> None:
@@ -12,12 +12,15 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.add_argument("--best", action="store_true", help="the best checkpoint, not the latest")
     parser.add_argument("--group", help="whose policy, if the run trained several")
+    add_settings(parser, ("trust",), defaults=False)
 
 
 def run(arguments: Namespace) -> int:
     from a2c_ppo_acktr.deploy.export import export_policy
 
-    inputs, outputs = export_policy(arguments.run, arguments.out, arguments.best, arguments.group)
+    inputs, outputs = export_policy(
+        arguments.run, arguments.out, arguments.best, arguments.group, **given_settings(arguments)
+    )
     print(f"Wrote {arguments.out}")
     width = max(map(len, inputs | outputs))
     for role, tensors in (("input", inputs), ("output", outputs)):

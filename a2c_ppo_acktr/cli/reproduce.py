@@ -11,7 +11,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder; it is only read")
     parser.add_argument("--out", metavar="DIR", help="keep the new run in this folder")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    add_settings(parser, ("device", "num_workers", "gail_experts"), defaults=False)
+    add_settings(parser, ("device", "num_workers", "gail_experts", "trust"), defaults=False)
 
 
 def run(arguments: Namespace) -> int:

@@ -17,7 +17,8 @@ from a2c_ppo_acktr.config.goals import goals
 from a2c_ppo_acktr.config.sections import Settings, split_info_key
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.fingerprints import data_fingerprint
-from a2c_ppo_acktr.core.plugins import given_object
+from a2c_ppo_acktr.core.plugins import given_object, trusted
+from a2c_ppo_acktr.core.secrets import find_secrets, hide_secrets
 
 OBJECT = "<object>"  # the key that marks what a file could not hold
 _WITH_WORKERS = ("gymnasium", "pettingzoo", "mujoco-batch")
@@ -54,6 +55,9 @@ class Config(Settings):
         is_copy = isinstance(original, Config)
         self._note_choices(original if is_copy else None)
         check_fields(self)
+        find_secrets(settings_of(self))  # so that no message shows them
+        if self.trust:
+            vars(self).update({name: trusted(value) for name, value in settings_of(self).items()})
         module, _, name = self.algo.partition(":")
         if module.partition(".")[0] == "a2c_ppo_acktr" and name.lower() in TRAITS:
             object.__setattr__(self, "algo", name.lower())
@@ -156,6 +160,8 @@ class Config(Settings):
             yield f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}."
         if self.device.startswith("cuda") and not self.cuda:
             yield f"--no-cuda contradicts --device {self.device}. Drop one."
+        if hide_secrets(self.env_name) != self.env_name:
+            yield "--env-name is shown in titles and file names. Give its secret in --env-kwargs."
         if self.resume and self.overwrite:
             yield "--resume contradicts --overwrite. Drop one."
         if self.resume and not self.log_dir:
@@ -234,8 +240,11 @@ def with_given(config: Config, names: Iterable[str]) -> Config:
 
 
 def stored_settings(config: Config) -> dict[str, Any]:
-    """As files hold them: a class by its name, and other objects by their kind and a digest."""
-    return {name: _stored(value) for name, value in settings_of(config).items()}
+    """Return the settings as files hold them, with a placeholder for each secret.
+
+    A class is stored by its name, and any other object by its kind and a digest.
+    """
+    return {name: hide_secrets(_stored(value)) for name, value in settings_of(config).items()}
 
 
 def _stored(value: Any) -> Any:

@@ -284,6 +284,9 @@ class OutputSettings:
     overwrite: bool = setting(False, "replace the run that --log-dir holds")
     resume: bool = setting(False, "go on with the run that --log-dir holds, if there is one")
     drop_callbacks: bool = setting(False, "resume without the callbacks that a script gave the run")
+    trust: bool = setting(
+        False, "import and call the code that a stored run names, though you did not train it"
+    )
     log_interval: int = setting(10, "updates between rows of progress.csv", at_least=1)
     save_interval: int = setting(100, "updates between checkpoints", at_least=1)
     keep_checkpoints: int = setting(3, "recent checkpoints to keep, beside the best", at_least=1)

@@ -1,10 +1,14 @@
 """The settings that each part is handed. ``view`` cuts one out of a ``Config``."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from a2c_ppo_acktr.config import sections
-from a2c_ppo_acktr.config.fields import names_of
+from a2c_ppo_acktr.config.fields import flag, names_of
+from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.plugins import require_trusted
+from a2c_ppo_acktr.core.secrets import HIDDEN, find_secrets
 
 _View = TypeVar("_View")
 
@@ -43,8 +47,21 @@ def view(config: sections.Settings, kind: type[_View], **changes: Any) -> _View:
     return kind(**{name: getattr(config, name) for name in names} | changes)
 
 
+def require_secrets(config: sections.Settings, names: Iterable[str]) -> None:
+    """Refuse these settings if a secret in them is only the placeholder that files hold."""
+    for path, secret in find_secrets({name: getattr(config, name) for name in names}).items():
+        if secret == HIDDEN:
+            _, setting, *keys = path.split("/")
+            raise UsageError(
+                f"{keys[-1]} is a secret, which only the run folder's secrets.json holds. Give it "
+                f"again in {flag(setting)}."
+            )
+
+
 def env_view(config: sections.Settings, count: int | None = None, **changes: Any) -> EnvConfig:
     """For ``count`` of the run's environments, or for all."""
+    require_trusted(config.env_name)
+    require_secrets(config, ("env_kwargs", "wrapper"))
     count = count or config.num_processes
     workers = config.num_workers and min(config.num_workers, count)
     return view(config, EnvConfig, **{"num_processes": count, "num_workers": workers} | changes)

@@ -8,14 +8,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
-warn = logging.getLogger("a2c_ppo_acktr").warning
+from a2c_ppo_acktr.core.secrets import without_secrets
 
 
-class UsageError(ValueError):
+class _Discreet(Exception):
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
+
+
+class UsageError(_Discreet, ValueError):
     """A bad setting, file or environment id, found before any work. Exit status 2."""
 
 
-class RunError(RuntimeError):
+class RunError(_Discreet, RuntimeError):
     """A run that had started could not go on. Exit status 1."""
 
 
@@ -27,10 +32,15 @@ class EnvError(RunError):
     """An environment raised, died, hung or returned something unusable."""
 
 
+def warn(text: str) -> None:
+    """Log a notice, which the command line shows once."""
+    logging.getLogger("a2c_ppo_acktr").warning(without_secrets(text))
+
+
 def eprint(text: str) -> None:
     """Write a line to stderr, if anyone still reads it: Ctrl-C ends ``tee`` before it ends us."""
     try:
-        print(text, file=sys.stderr, flush=True)
+        print(without_secrets(text), file=sys.stderr, flush=True)
     except OSError:
         silence(sys.stderr)
 

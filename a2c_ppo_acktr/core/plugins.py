@@ -32,6 +32,30 @@ class Reference(str):
         return self
 
 
+class Untrusted(Reference):
+    """A name that a stranger's file holds. Looking it up raises ``refusal``."""
+
+    refusal: UsageError
+
+    @classmethod
+    def of(cls, name: object, refusal: UsageError) -> Self:
+        untrusted = cls(name)
+        untrusted.target, untrusted.refusal = None, refusal
+        return untrusted
+
+
+def require_trusted(name: str) -> None:
+    if isinstance(name, Untrusted):
+        raise name.refusal
+
+
+def trusted(value: Any) -> Any:
+    """Return a setting's value with its untrusted names as plain ones."""
+    if isinstance(value, tuple) and any(isinstance(each, Untrusted) for each in value):
+        return tuple(map(trusted, value))
+    return str(value) if isinstance(value, Untrusted) else value
+
+
 def name_of(target: Any) -> str:
     """A name with ``<`` in it cannot be imported."""
     if isinstance(target, partial):
@@ -74,6 +98,7 @@ def import_user_module(name: str, flag: str) -> ModuleType:
 
 def load_reference(reference: str, flag: str) -> Any:
     """Return the class or function that ``module:name`` names. JSON keywords may follow it."""
+    require_trusted(reference)
     if (given := given_object(reference)) is not None:
         return given
     path, brace, keywords = reference.partition("{")

@@ -60,7 +60,7 @@ def enjoy(
     if config.multi_agent:
         games = _rounds(run, config, options, settings, matchup, video)
     else:
-        games = _episodes(saved_policy(state, str(run)), config, options, video)
+        games = _episodes(saved_policy(state, str(run), trust=config.trust), config, options, video)
     with closing(games):
         for number, episode in enumerate(games, 1):
             report(number, episode)

@@ -36,12 +36,13 @@ def export_policy(
     out: str | os.PathLike[str],
     best: bool = False,
     group: str | None = None,
+    trust: bool = False,
 ) -> Signature:
     output = named_output(out, "--out", (".onnx", ".pt2"), "export")
     as_onnx = output.path.suffix.lower() == ".onnx"
     if as_onnx and not (find_spec("onnx") and find_spec("onnxscript")):
         raise missing_extra("Exporting to ONNX", "onnx")
-    saved = read_policy(run, best, group)
+    saved = read_policy(run, best, group, trust=trust)
     graph = PolicyGraph(saved)
     inputs = graph.blank_inputs(_TRACED_ROWS)
     signature = Signature(inputs, graph(**inputs))

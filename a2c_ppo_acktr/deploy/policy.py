@@ -230,6 +230,7 @@ def load_policy(
     deterministic: bool = True,
     seed: int | None = None,
     group: str | None = None,
+    trust: bool = False,
     network: type[ActorCritic] | None = None,
     network_kwargs: dict[str, Any] | None = None,
     encoder: type[nn.Module] | None = None,
@@ -238,9 +239,10 @@ def load_policy(
 
     It takes the deterministic action. With ``deterministic=False`` it samples, from ``seed``.
     If the run trained several groups of agents, ``group`` names one.
+    With ``trust`` it imports a network or an encoder that somebody else's run names.
     The last three give again what the run could not store: a local class, or objects.
     """
-    saved = read_policy(run, best, group)
+    saved = read_policy(run, best, group, trust=trust)
     given: dict[str, Any] = {
         "network": network,
         "network_kwargs": network_kwargs,

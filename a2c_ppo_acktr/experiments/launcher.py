@@ -10,9 +10,10 @@ from typing import Any
 
 import filelock
 
-from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.config.schema import Config, settings_of
 from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
 from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.core.secrets import find_secrets, replace_secrets
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Trial
 from a2c_ppo_acktr.experiments.jobs import (
@@ -141,6 +142,7 @@ def _locked(out: Path) -> Iterator[Path]:
 
 def _job_settings(config: Config, **changes: Any) -> dict[str, Any]:
     chosen = {k: v for k, v in grid.as_asked(config).items() if k not in config.automatic}
+    chosen = replace_secrets(chosen, find_secrets(settings_of(config)).get)  # they go by a pipe
     return chosen | changes | {"given": sorted(config.given)}
 
 

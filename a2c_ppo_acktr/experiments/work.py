@@ -99,6 +99,7 @@ def _evaluation(config: Config, folder: RunFolder, episodes: int) -> dict[str, A
 
     how = {"eval_episodes": episodes, "eval_deterministic": config.eval_deterministic}
     how |= {"eval_max_steps": config.eval_max_steps, "num_workers": 0}
+    how |= {"env_name": config.env_name, "wrapper": config.wrapper, "trust": config.trust}
     with saved_evaluator(folder.path, False, how) as evaluator:
         played = evaluator.run()
     return {
@@ -131,7 +132,7 @@ def _main() -> int:
         eprint(f"{ERROR_MARK}{error}")
         return 2 if isinstance(error, UsageError) else 1
     except Exception as error:
-        traceback.print_exc()
+        eprint(traceback.format_exc())
         eprint(f"{ERROR_MARK}{type(error).__name__}: {error}")
         return 1
     return 0

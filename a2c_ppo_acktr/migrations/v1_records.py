@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.migrations.v1_settings import convert_config, convert_settings
 
 _REPLACED_ENGINES = {"fused": "fused", "compiled": "Inductor"}
@@ -12,7 +13,7 @@ def _complete_run(run: dict[str, Any]) -> None:
     run["resumes"] = run.get("resumes") or []
     run.setdefault("unused_settings", [])
     run.setdefault("driven_by_script", False)
-    run |= {"id": str(run.get("started")), "final_updates": []}
+    run |= {"id": str(run.get("started")), "final_updates": [], "signatures": []}
     for process in (run, *run["resumes"]):
         process.setdefault("ranks", 1)
         process.setdefault("callbacks", [])
@@ -39,9 +40,16 @@ def _convert_changes(run: dict[str, Any]) -> None:
         resume["changes"] = {name: [old[name], new[name]] for name in old}
 
 
+def _hide_recorded_secrets(run: dict[str, Any]) -> None:
+    """Hide the secrets in the run's history. Those in ``config`` stay, for a resume to use."""
+    for process in (run, *run["resumes"]):
+        for name in process.keys() & {"command", "changes"}:
+            process[name] = hide_secrets(process[name])
+
+
 def _convert_plan(search: dict[str, Any]) -> None:
     """Convert the settings of the suite file that a search began with."""
-    plan = search["plan"]
+    plan = search["plan"] = hide_secrets(search["plan"])
     for settings in (plan["settings"], *plan["overrides"].values()):
         convert_settings(settings)
 
@@ -51,6 +59,12 @@ def _mark_former_defaults(trial: dict[str, Any]) -> None:
     trial["has_former_defaults"] = True
 
 
-RUN = [_complete_run, _name_replaced_engines, _convert_changes, convert_config]
+RUN = [
+    _complete_run,
+    _name_replaced_engines,
+    _convert_changes,
+    _hide_recorded_secrets,
+    convert_config,
+]
 TRIAL = [_mark_former_defaults, convert_config]
 SEARCH = [_convert_plan]

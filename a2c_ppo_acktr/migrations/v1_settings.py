@@ -41,6 +41,7 @@ _ADDED: dict[str, Any] = {
     "surrogate": "clip",
     "tracker": [],
     "train_groups": [],
+    "trust": False,
     "weight_decay": 0.0,
 }
 

@@ -31,6 +31,7 @@ class RunFolder:
         self.monitor = self.path / "0.monitor.csv"
         self.curve = self.path / "curve.png"
         self.checkpoints = self.path / "checkpoints"
+        self.secrets = self.path / "secrets.json"
         self.trackers = self.path / "trackers.json"
 
     @classmethod

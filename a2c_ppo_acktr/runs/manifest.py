@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -19,11 +20,14 @@ from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.machine import processor_model, processor_name, usable_cores
+from a2c_ppo_acktr.core.secrets import HIDDEN, hide_secrets, replace_secrets
 from a2c_ppo_acktr.migrations import FORMAT_VERSION, migrate
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
+from a2c_ppo_acktr.runs.secrets import secrets_beside
+from a2c_ppo_acktr.runs.trust import mark_untrusted, signatures
 
-CONSENTS = ("drop_callbacks",)  # they hold for one command, so no file can give them
+CONSENTS = ("drop_callbacks", "trust")  # they hold for one command, so no file can give them
 _PACKAGES = (
     *("torch", "numpy", "scipy", "llvmlite", "gymnasium", "mujoco", "ale-py", "envpool"),
     *("motrixsim-core", "magent2", "pettingzoo"),
@@ -35,6 +39,7 @@ def new_manifest(config: Config, requested_env_name: str, workers: int) -> dict[
         "format_version": FORMAT_VERSION,
         "id": uuid.uuid4().hex,
         "config": stored_settings(config),
+        "signatures": signatures(config),
         "requested_env_name": requested_env_name,
         **describe_process(config, workers),
         "driven_by_script": False,
@@ -46,7 +51,7 @@ def new_manifest(config: Config, requested_env_name: str, workers: int) -> dict[
 def describe_process(config: Config, workers: int) -> dict[str, Any]:
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": sys.argv,
+        "command": hide_secrets(sys.argv),
         "versions": package_versions(),
         "git_commit": _git_commit(),
         "hardware": describe_hardware(config.device),
@@ -85,12 +90,19 @@ def read_manifest(folder: RunFolder) -> tuple[dict[str, Any], Config]:
 
 
 def stored_config(data: dict[str, Any], source: str) -> Config:
+    """Return the settings that were read from ``source``, with the run's secrets put back.
+
+    Unless this user signed them, the names of code in them cannot be looked up without ``trust``.
+    """
     settings = data["config"]
     if unknown := settings.keys() - {field.name for field in dataclasses.fields(Config)}:
         raise UsageError(
             f"{source} has settings that this version does not know: {', '.join(sorted(unknown))}. "
             "Please upgrade a2c-ppo-acktr."
         )
+    secrets = secrets_beside(Path(source)) if HIDDEN in str(settings) else {}
+    settings = replace_secrets(settings, secrets.get)
+    settings = mark_untrusted(settings, data.get("signatures"), source)
     try:
         return Config(**settings | dict.fromkeys(CONSENTS, False))
     except UsageError as error:

@@ -18,7 +18,7 @@ from a2c_ppo_acktr.core.files import WRITER, read_json, read_text
 from a2c_ppo_acktr.migrations.v1_files import is_unsigned_run_file
 from a2c_ppo_acktr.runs.files import PARTIAL_SUFFIX
 
-SIGNATURE = {"writer": WRITER}  # in the Monitor file's first line, and in trackers.json
+SIGNATURE = {"writer": WRITER}  # in the Monitor file's first line, and in some JSON files
 EVENTS, EVENTS_SUFFIX = "events.out.tfevents.*", f".{WRITER}"
 NUMBERED = "update-" + "[0-9]" * 12
 
@@ -68,6 +68,7 @@ _PROOFS: dict[str, Callable[[Path, _Manifest], bool]] = {
     "progress.csv": _is_progress,
     "evaluation.json": partial(_has_keys, {"returns", "weights_sha256"}),
     "trackers.json": _is_signed,
+    "secrets.json": _is_signed,
     "[0-9]*.monitor.csv": _is_monitor,
     "monitor.csv": _is_monitor,
     "curve.png": _is_curve,

@@ -1,5 +1,6 @@
 """A policy as it is saved: its weights and statistics, its settings and its spaces."""
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from a2c_ppo_acktr.config.schema import OBJECT, Config, stored_settings
-from a2c_ppo_acktr.config.views import PolicyConfig, view
+from a2c_ppo_acktr.config.views import PolicyConfig, require_secrets, view
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
@@ -19,6 +20,7 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
 from a2c_ppo_acktr.runs.checkpoints import BEST, LAST, Checkpoints, read_checkpoint
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.manifest import read_manifest, stored_config
+from a2c_ppo_acktr.runs.trust import signatures
 
 
 class SavedPolicy(NamedTuple):
@@ -47,17 +49,19 @@ def policies_state(
             "atari": specs[group].atari,
             "weights": weights,
         }
-    return {"config": stored_settings(config), "policies": saved}
+    return {"config": stored_settings(config), "signatures": signatures(config), "policies": saved}
 
 
-def saved_policy(state: State, source: str, group: str | None = None) -> SavedPolicy:
-    """``group`` may be left out if there is only one."""
+def saved_policy(
+    state: State, source: str, group: str | None = None, trust: bool = False
+) -> SavedPolicy:
+    """Return the policy of ``group``, which may be left out if there is only one."""
     groups = ", ".join(state["policies"])
     if group is None and len(state["policies"]) > 1:
         raise UsageError(f"{source} has a policy for each of {groups}. Name one with --group.")
     if group is not None and group not in state["policies"]:
         raise UsageError(f"{source} has no policy for the group {group!r}, only for {groups}.")
-    config = stored_config(state, source)
+    config = dataclasses.replace(stored_config(state, source), trust=trust)
     saved = state["policies"][group or next(iter(state["policies"]))]
     observations, actions = (
         space_from_data(saved[f"{k}_space"]) for k in ("observation", "action")
@@ -75,6 +79,7 @@ def rebuild_policy(saved: SavedPolicy) -> ActorCritic:
                 f"The network's keyword {name!r} was a {value[OBJECT]}, which a run does not "
                 "store. Give it again, with load_policy(run, network_kwargs=...)."
             )
+    require_secrets(saved.config, ("network_kwargs", "encoder"))
     policy = build_policy(view(saved.config, PolicyConfig, precision="float32"), saved.spec)
     try:
         policy.load_state_dict(saved.weights)
@@ -84,11 +89,16 @@ def rebuild_policy(saved: SavedPolicy) -> ActorCritic:
 
 
 def read_policy(
-    run: str | os.PathLike[str], best: bool = False, group: str | None = None, or_only: bool = False
+    run: str | os.PathLike[str],
+    best: bool = False,
+    group: str | None = None,
+    or_only: bool = False,
+    trust: bool = False,
 ) -> SavedPolicy:
     """With ``or_only``, a run that trained one group lends its policy to any other."""
     state = read_policies(run, best)
-    return saved_policy(state, str(run), None if or_only and len(state["policies"]) == 1 else group)
+    group = None if or_only and len(state["policies"]) == 1 else group
+    return saved_policy(state, str(run), group, trust)
 
 
 def read_policies(run: str | os.PathLike[str], best: bool = False) -> State:

@@ -65,7 +65,13 @@ def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) 
     config = dataclasses.replace(config, engine=share.engine)
     opponents = {
         name: build_opponent(
-            name, source, how, config.group_epsilon, seeds[name], _device(config, index)
+            name,
+            source,
+            how,
+            config.group_epsilon,
+            seeds[name],
+            _device(config, index),
+            config.trust,
         )
         for index, (name, how) in enumerate(mapping.opponents.items(), len(learners))
     }

@@ -233,7 +233,9 @@ class Evaluator:
             if name in policies and name not in replaced:
                 players[name] = frozen_opponent(policies[name], source.groups[name], greedy, seed)
             else:
-                players[name] = build_opponent(name, source, how, epsilon, seed, self._device)
+                players[name] = build_opponent(
+                    name, source, how, epsilon, seed, self._device, config.trust
+                )
         self.as_trained = as_trained.keys() - replaced.keys() - policies.keys()
         return players
 
@@ -282,7 +284,7 @@ def saved_evaluator(
     state = read_policies(run, best)
     trained = stored_config(state, str(run))
     matchup.require_sides(trained, run)
-    policies = _saved_policies(state, str(run), matchup)
+    policies = _saved_policies(state, str(run), matchup, settings.get("trust", False))
     if "trainer" in state:  # a checkpoint, unless it is simply the one that the run ended with
         is_chosen = best or Path(run).expanduser().is_file() or state["stopped"]
     else:
@@ -295,11 +297,14 @@ def saved_evaluator(
         yield evaluator
 
 
-def _saved_policies(state: State, run: str, matchup: Matchup) -> dict[str, ActorCritic]:
-    saved = {group: saved_policy(state, run, group) for group in state["policies"]}
+def _saved_policies(
+    state: State, run: str, matchup: Matchup, trust: bool
+) -> dict[str, ActorCritic]:
+    saved = {group: saved_policy(state, run, group, trust) for group in state["policies"]}
     is_replaced = any(entry.startswith(f"{matchup.group}=") for entry in matchup.policies)
     if matchup.group and not is_replaced and matchup.group not in saved:  # RUN changes sides
-        saved[matchup.group] = saved_policy(state, run, None if len(saved) == 1 else matchup.group)
+        lender = None if len(saved) == 1 else matchup.group
+        saved[matchup.group] = saved_policy(state, run, lender, trust)
     return {group: rebuild_policy(each) for group, each in saved.items()}
 
 

@@ -54,14 +54,20 @@ def build_player(
 
 
 def build_opponent(
-    group: str, source: EnvSource, how: str, epsilon: float | None, seed: int, device: torch.device
+    group: str,
+    source: EnvSource,
+    how: str,
+    epsilon: float | None,
+    seed: int,
+    device: torch.device,
+    trust: bool = False,
 ) -> Opponent:
     """``how`` is random, still, or a run that holds a policy for the group."""
     spec = source.groups[group]
     if how in (RANDOM, STILL):
         return Opponent(spec, float(how == RANDOM), seed)
     try:
-        saved = read_policy(how, group=group, or_only=True)
+        saved = read_policy(how, group=group, or_only=True, trust=trust)
         policy = _fitted(saved, spec, f"{source.name}'s {group}")
     except UsageError as error:
         raise UsageError(f"{group} cannot be played by {how}: {error}") from None

@@ -18,6 +18,7 @@ from a2c_ppo_acktr.algo.reppo import REPPO
 from a2c_ppo_acktr.algo.rewards import RewardTransform
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import OBJECT, Config, settings_of, stored_settings
+from a2c_ppo_acktr.config.views import require_secrets
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.fingerprints import (
     code_fingerprint,
@@ -50,6 +51,7 @@ def algorithm_class(config: Config) -> type[Algorithm]:
 def with_classes(config: Config) -> Config:
     """Import the user's classes, and refuse those that do not fit, before anything is opened."""
     require_objects(config)
+    require_secrets(config, settings_of(config))
     transform_classes(config)
     callback_classes(config)
     kind = algorithm_class(config)

@@ -31,7 +31,9 @@ from a2c_ppo_acktr.runs.manifest import (
     stored_config,
 )
 from a2c_ppo_acktr.runs.policies import checkpoint_sha256, saved_policy
+from a2c_ppo_acktr.runs.secrets import revealed, store_secrets
 from a2c_ppo_acktr.runs.stopping import StopRequest
+from a2c_ppo_acktr.runs.trust import require_own_calls, signatures
 from a2c_ppo_acktr.training.callbacks import UserCallbacks
 from a2c_ppo_acktr.training.evaluation import Evaluator
 from a2c_ppo_acktr.training.plan import RunPlan, plan
@@ -100,6 +102,7 @@ def _start(
     if config.init_from:
         manifest["init_from_sha256"] = checkpoint_sha256(read_source(config))
     write_json(folder.manifest, manifest)
+    store_secrets(folder, config)
     return Opened(trainer, evaluator, folder, stop, manifest)
 
 
@@ -137,6 +140,9 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
         return summary
     folder.require_resumable()
     _require_checkpoint(saved, summary, folder)
+    if saved and not config.trust:
+        require_own_calls(saved, folder.path)
+    saved = saved and revealed(saved, config)
     if not config.drop_callbacks:
         _require_callbacks(latest["callbacks"][len(stored.callback) :], session)
     trainer, evaluator = _assemble(planned, session)
@@ -163,7 +169,9 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     _keep_earlier_results(folder, saved, measure_of_best(config) != measure_of_best(trained))
     if saved and is_finished:
         manifest["final_updates"].append(trainer.updates)
+    store_secrets(folder, config)
     manifest["config"] = stored_settings(config)
+    manifest["signatures"] = sorted({*manifest["signatures"], *signatures(config)})
     manifest["resumes"].append(
         {"env_steps": trainer.env_steps, "exact": exact and not restarted and not reasons}
         | {"changes": changes, "episodes_restarted": restarted, "inexact_because": reasons}

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from a2c_ppo_acktr.analysis.curve import draw_learning_curve
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.secrets import without_secrets
 from a2c_ppo_acktr.runs.files import write_json, writing
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.history import History
@@ -46,7 +47,7 @@ def conclude(
         "weights_sha256": None if status == "failed" else weights_sha256(trainer.policies),
         "engine": config.engine,
         "device": config.device,
-        "error": error,
+        "error": error and without_secrets(error),
         "warmup_env_steps": trainer.warmup_env_steps,
         "has_saved": any(folder.checkpoints.glob("*.pt")),
     }

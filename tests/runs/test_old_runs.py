@@ -31,11 +31,13 @@ def observation(stored):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_its_policy_acts_and_scores_as_it_did(name, cli):
-    policy, expected = load_policy(name), EXPECTED[name]
+    policy, expected = load_policy(name, trust=True), EXPECTED[name]
     actions = [policy(observation(each)) for each in expected["observations"]]
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
-    np.testing.assert_allclose(evaluate(name, 3)["returns"], expected["returns"], rtol=1e-4)
-    assert cli("eval", name, "--best", "--episodes", "1")[0] == 0
+    np.testing.assert_allclose(
+        evaluate(name, 3, trust=True)["returns"], expected["returns"], rtol=1e-4
+    )
+    assert cli("eval", name, "--best", "--episodes", "1", "--trust")[0] == 0
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -43,7 +45,7 @@ def test_it_resumes_to_where_it_went_then(name):
     """To within rounding, since it was written on another machine."""
     before, rows = episodes(name), progress(name)
     assert read_json(Path(name, "summary.json"))["status"] == "interrupted"
-    assert resume(name).status == "finished"
+    assert resume(name, trust=True).status == "finished"
     assert episodes(name)[: len(before)] == before
     assert all(old.items() <= new.items() for old, new in zip(rows, progress(name), strict=False))
     np.testing.assert_allclose(episodes(name), EXPECTED[name]["episodes"], rtol=1e-4)
@@ -58,7 +60,7 @@ def test_it_resumes_to_where_it_went_then(name):
 
 
 def test_a_policy_file_scores_as_its_run():
-    returns = evaluate("v1-trained-models/ppo/kept_Slider.pt", 3)["returns"]
+    returns = evaluate("v1-trained-models/ppo/kept_Slider.pt", 3, trust=True)["returns"]
     np.testing.assert_allclose(returns, EXPECTED["v1-fused"]["returns"], rtol=1e-4)
 
 
