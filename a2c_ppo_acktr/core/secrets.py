@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -66,6 +67,11 @@ def without_secrets(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN).replace(repr(secret)[1:-1], HIDDEN)
     return text
+
+
+def recorded_command() -> list[str]:
+    """Return this process's command line, with its secrets hidden."""
+    return [without_secrets(each) for each in hide_secrets(sys.argv)]
 
 
 def _is_secret(name: object) -> bool:

@@ -3,19 +3,24 @@
 import json
 import os
 import re
+import sys
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from a2c_ppo_acktr.core.secrets import recorded_command
 from a2c_ppo_acktr.runs.ownership import EVENTS, EVENTS_SUFFIX
 
 Row = Mapping[str, float]
 Batch = Sequence[tuple[float, Row]]  # with the time of each
 
+SECONDS_TO_FINISH = 60.0
+SUPERSEDED = "superseded"  # the status of a tracker's run that another has replaced
 _EXPERIMENT = "a2c-ppo-acktr"
-_MLFLOW_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
+_MLFLOW_STATUS = {"finished": "FINISHED", "failed": "FAILED"}
 
 
 class TrackedRun(NamedTuple):
@@ -72,19 +77,30 @@ class _WeightsAndBiases(Client):
     def __init__(self, run: TrackedRun) -> None:
         import wandb
 
-        self._run = wandb.init(
-            id=run.run_id,
-            resume="allow" if run.run_id else None,
+        start = partial(
+            wandb.init,
             name=os.environ.get("WANDB_NAME", str(run.folder)),
             dir=os.environ.get("WANDB_DIR", run.folder),
             config=dict(run.settings),
             allow_val_change=True,
             reinit="create_new",  # the user's script may have a run of its own
-            settings=wandb.Settings(console="off"),  # or it would replace stdout and stderr
+            settings=wandb.Settings(
+                console="off",  # or it would replace stdout and stderr
+                finish_timeout=0.9 * SECONDS_TO_FINISH,  # or its exit hook would wait for ever
+                finish_timeout_raises=True,
+                x_disable_meta=recorded_command() != sys.argv,  # it holds the command line
+            ),
         )
+        try:
+            self._run = start(id=run.run_id, resume="allow" if run.run_id else None)
+        except wandb.errors.CommError:
+            if not run.run_id:
+                raise
+            self._run = start()  # the server refuses the id of a run that was deleted there
         self.run_id = self._run.id
         # The server knows best, since an upload may not have outlived the crash.
-        self.sent = (run.sent or 0) if self._run.offline else self._run.step - 1
+        offline_sent = (run.sent or 0) if self.run_id == run.run_id else 0
+        self.sent = offline_sent if self._run.offline else self._run.step - 1
 
     def send(self, batch: Batch) -> None:
         for _, row in batch:
@@ -101,7 +117,9 @@ class _MLflow(Client):
         from mlflow.entities import Param, RunTag
 
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it is for results
-        self._client = client = mlflow.MlflowClient()  # not the active run, which is the user's
+        # Beside an old mlruns folder, MLflow would choose its file store and then refuse it.
+        uri = None if mlflow.is_tracking_uri_set() else f"sqlite:///{Path('mlflow.db').absolute()}"
+        self._client = client = mlflow.MlflowClient(uri)  # not the active run, which is the user's
         found = self._find(run.run_id) or client.create_run(
             self._experiment(), run_name=str(run.folder)
         )
@@ -158,7 +176,9 @@ class _MLflow(Client):
         self._client.log_batch(self._id, metrics, synchronous=True)
 
     def close(self, status: str) -> None:
-        self._client.set_terminated(self._id, _MLFLOW_STATUS[status])
+        self._client.set_terminated(self._id, _MLFLOW_STATUS.get(status, "KILLED"))
+        if status == SUPERSEDED:
+            self._client.delete_run(self._id)  # MLflow keeps it among its deleted runs
 
 
 def _as_parameter(value: Any) -> str:

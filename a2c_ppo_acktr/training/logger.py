@@ -18,9 +18,9 @@ class Logger:
     def __init__(self, opened: Opened, history: History, stack: ExitStack) -> None:
         self._trainer = trainer = opened.trainer
         config, folder, envs = trainer.config, opened.folder, trainer.collector.envs
-        saved = opened.saved["records"] if opened.saved else {}
+        saved = opened.saved["records"] if opened.saved else {"unwritten": {}}
         self.status: Status = "failed"
-        self._unwritten: dict[str, float] = dict(saved.get("unwritten", {}))  # since the last row
+        self._unwritten: dict[str, float] = dict(saved["unwritten"])  # since the last row
         self._monitor = stack.enter_context(
             closing(MonitorFile(folder.monitor, config.env_name, history.at_checkpoint))
         )

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from a2c_ppo_acktr import Run, UsageError, resume
@@ -46,7 +47,7 @@ class Gain:
             run.log({ODD: update.update})
 
 
-def crash_and_resume(tracker, **changes):
+def crash_and_resume(tracker, rescale=False, **changes):
     """The checkpoint is of update 2, and update 3 is logged twice."""
     callback = Gain()
     callback.fatal = 4
@@ -54,6 +55,11 @@ def crash_and_resume(tracker, **changes):
     with pytest.raises(Exception, match="ZeroDivision|^$"), Run(config, None, [callback]) as run:
         list(run)
     assert len(progress("run")) == 3
+    if rescale:  # so that update 3 comes out otherwise
+        state = torch.load(path := "run/checkpoints/update-000000000002.pt")
+        for name, weight in state["policies"]["agent"]["weights"].items():
+            weight *= 2 if name.startswith("critic") else 1
+        torch.save(state, path)
     resume("run", callbacks=[Gain()], **changes)
 
 
@@ -118,6 +124,56 @@ def test_wandb_has_one_run_with_each_step_once():
     assert [row["value_loss"] for row in rows] == losses() and rows[-1][ODD] == 6
 
 
+def mlflow_histories():
+    """The losses of each MLflow run that is not deleted."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient()
+    runs = client.search_runs([client.get_experiment_by_name("a2c-ppo-acktr").experiment_id])
+    histories = (client.get_metric_history(run.info.run_id, "value_loss") for run in runs)
+    return [[m.value for m in sorted(each, key=lambda m: m.step)] for each in histories]
+
+
+def wandb_histories():
+    """The losses of the W&B run that the folder now names."""
+    files = Path("run/wandb").glob(
+        f"offline-run-*-{read_json('run/trackers.json')['wandb']['id']}/*.wandb"
+    )
+    items = [item for path in sorted(files) for r in wandb_records(path) for item in r.history.item]
+    return [[json.loads(i.value_json) for i in items if "value_loss" in (i.key, *i.nested_key)]]
+
+
+@pytest.mark.parametrize(
+    ("tracker", "histories"), [("mlflow", mlflow_histories), ("wandb", wandb_histories)]
+)
+def test_after_an_inexact_resume_the_tracker_agrees_with_the_log(tracker, histories):
+    crash_and_resume(tracker, rescale=True)
+    assert histories() == [losses()]
+
+
+def test_mlflow_logs_to_its_database_beside_an_old_file_store(monkeypatch):
+    Path("mlruns/0").mkdir(parents=True)
+    Path("mlruns/0/meta.yaml").write_text("name: Default")
+    with monkeypatch.context() as patch:
+        patch.delenv("MLFLOW_TRACKING_URI")
+        tiny_run("run", tracker=["mlflow"], **LONG)
+    assert mlflow_histories() == [losses()]
+
+
+def test_wandb_gets_a_new_run_with_all_rows_when_the_server_has_deleted_the_old(monkeypatch):
+    import wandb
+
+    def init(real=wandb.init, **options):
+        assert 0 < options["settings"].finish_timeout < trackers.SECONDS_TO_FINISH
+        if options.get("id"):
+            raise wandb.errors.CommError("409: the run was created and deleted")
+        return real(**options)
+
+    monkeypatch.setattr(wandb, "init", init)
+    crash_and_resume("wandb")
+    assert wandb_histories() == [losses()]
+
+
 def test_a_missing_library_is_refused_before_any_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     with pytest.raises(UsageError, match=r"--tracker mlflow needs the 'mlflow' extra"):
@@ -142,7 +198,7 @@ def test_a_tracker_that_fails_later_gets_the_rest_from_a_resume(hangs, monkeypat
 
     with monkeypatch.context() as patch:
         patch.setattr(CLIENTS["tensorboard"], "send", send)
-        patch.setattr(trackers, "_SECONDS_TO_FINISH", 0.1 if hangs else 60)
+        patch.setattr(trackers, "SECONDS_TO_FINISH", 0.1 if hangs else 60)
         assert tiny_run("run", tensorboard=True, log_interval=1).status == "finished"
         released.set()
     resume("run", num_env_steps=384)
