@@ -18,15 +18,16 @@ def add_arguments(parser: Parser) -> None:
     add("--environments", nargs="+", metavar="ID", help="run only these of the suite's")
     add("--variants", nargs="+", metavar="NAME", help="run only these of the suite's")
     add("--seeds", nargs="+", metavar="N", help="run only these of the suite's")
-    add("--overwrite", action="store_true", help="replace the runs whose settings have changed")
+    add("--overwrite", action="store_true", help="replace the runs whose settings or code changed")
 
 
 def add_place_arguments(parser: Parser) -> None:
-    """Those that ``tune`` has too."""
+    """Add the arguments that ``bench run`` shares with ``tune``."""
     add = parser.add_argument
     add("--out", type=Path, metavar="DIR", help="for runs and results (default: runs/SUITE)")
     add("--jobs", type=count, metavar="N", help="runs at a time (default: one per core)")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster: HOST:PORT or auto")
+    add("--same-code", action="store_true", help="your edits change no result, so keep the runs")
 
 
 def run(arguments: Namespace) -> int:
@@ -36,7 +37,9 @@ def run(arguments: Namespace) -> int:
     out = (arguments.out or Path("runs", arguments.suite.stem)).expanduser()
     suite = read_suite(arguments.suite, out)
     chosen = _chosen(suite.trials, arguments)
-    report, failed = run_suite(suite, chosen, arguments.jobs, arguments.ray, arguments.overwrite)
+    report, failed = run_suite(
+        suite, chosen, arguments.jobs, arguments.ray, arguments.overwrite, arguments.same_code
+    )
     print(report, end="")
     if failed:
         eprint(f"error: {failed} run(s) failed. The same command tries them again.")

@@ -54,5 +54,6 @@ def run(arguments: Namespace) -> int:
     file = read_suite_file(arguments.suite, out)
     plan = SearchPlan(file, arguments.metric, sorted(set(arguments.prune_at)), arguments.seed)
     sizes = (arguments.trials, arguments.finalists, arguments.final_seeds)
-    print(tune(plan, arguments.suite, out, *sizes, arguments.jobs, arguments.ray), end="")
+    how = (arguments.jobs, arguments.ray, arguments.same_code)
+    print(tune(plan, arguments.suite, out, *sizes, *how), end="")
     return 0

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ from a2c_ppo_acktr.analysis.runs import EVALUATION, TRIAL, Run, read_run
 from a2c_ppo_acktr.analysis.settings import DEFAULTS, learning_settings, show_setting
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.fingerprints import helper_fingerprints
 from a2c_ppo_acktr.experiments.suite_file import Settings, SuiteFile, naming, read_suite_file
 from a2c_ppo_acktr.migrations import FORMAT_VERSION
-from a2c_ppo_acktr.runs.files import write_json
+from a2c_ppo_acktr.runs.files import set_aside, write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name
 
 OUTPUT = "output.log"
@@ -30,6 +32,7 @@ class Trial:
     variant: str
     config: Config
     folder: Path
+    code: dict[str, str]  # a fingerprint of each of the user's modules that it would run
     has_former_defaults: bool = False
 
     def __str__(self) -> str:
@@ -44,7 +47,7 @@ class Suite:
 
 
 def read_suite(path: Path, out: Path) -> Suite:
-    """The trials come seed by seed, so that a suite that is cut short has tried everything."""
+    """Read a suite. Its runs come seed by seed, so even a part of it tries every variant."""
     file = read_suite_file(path, out)
     if file.search is not None:
         warn(f"{path}: [search] is for `a2c-ppo tune`, and has no effect here.")
@@ -65,9 +68,19 @@ def trials_of(
                 variant = name or config.algo_name
                 folder = out / folder_name(env_name) / folder_name(variant)
                 folder /= f"seed-{config.seed}"
-                trials.append(Trial(variant, config, folder, file.has_former_defaults))
+                trials.append(
+                    Trial(variant, config, folder, _code_of(config), file.has_former_defaults)
+                )
     _require_own_folders(trials)
     return trials
+
+
+def _code_of(config: Config) -> dict[str, str]:
+    named = [config.env_name, config.algo, config.network, config.encoder]
+    named += [*config.wrapper, *config.reward_transform, *config.callback]
+    if str(Path.cwd()) not in sys.path:  # where the runs will look for them
+        sys.path.append(str(Path.cwd()))
+    return helper_fingerprints(each.partition(":")[0] for each in named if each and ":" in each)
 
 
 def folder_name(name: str) -> str:
@@ -88,15 +101,15 @@ def _require_own_folders(trials: list[Trial]) -> None:
 
 
 def differences(trial: Trial) -> list[str]:
-    """Empty if the folder is free, or holds this very trial."""
+    """Return how the settings of the run in the folder, if there is one, differ from these."""
     run = read_run(trial.folder)
     if run is None:
         return []
     if not run.trial:
         return ["no suite started the run that is there"]
     now, ran = _compared(as_asked(trial.config)), learning_settings(run.config)
-    if trial.config.init_from:  # which fills in the network's settings
-        ran = {name: value for name, value in ran.items() if now.get(name) != DEFAULTS.get(name)}
+    if trial.config.init_from:  # which fills in settings that were not given
+        ran = {name: value for name, value in ran.items() if name in trial.config.given}
     # The second finds a run that was extended or replaced by hand.
     for before in (_compared(run.trial["config"]), now | ran):
         if changed := [name for name in now if name in before and before[name] != now[name]]:
@@ -107,9 +120,23 @@ def differences(trial: Trial) -> list[str]:
     return []
 
 
+def edits(trial: Trial) -> list[str]:
+    """Return which of the user's modules have changed since the run in the folder began."""
+    run = read_run(trial.folder)
+    before = run.trial["code"] if run and run.trial else {}
+    changed = (name for name, digest in trial.code.items() if before.get(name, digest) != digest)
+    return [f"the code of {name} has changed" for name in changed]
+
+
+def accept_edits(trial: Trial) -> None:
+    """Record the present code as the run's own, since the edits do not change its result."""
+    if edits(trial) and (run := read_run(trial.folder)):
+        write_json(trial.folder / TRIAL, run.trial | {"code": trial.code})
+
+
 def is_done(trial: Trial, evaluation_episodes: int | None) -> bool:
     run = read_run(trial.folder)
-    if run is None or run.status != "finished":
+    if run is None or run.status != "finished" or edits(trial):
         return False
     return evaluation_episodes is None or is_evaluated(run, trial, evaluation_episodes)
 
@@ -121,8 +148,14 @@ def is_evaluated(run: Run, trial: Trial, episodes: int) -> bool:
 
 
 def record(trial: Trial, error: str | None = None) -> None:
-    """Also for a run that died before it could write anything."""
-    facts = {"variant": trial.variant, "config": as_asked(trial.config), "error": error}
+    """Write ``cell.json``, which describes even a run that dies before it writes anything.
+
+    A run of other code is moved away first, so that no run is trained by two versions.
+    """
+    if edits(trial):
+        set_aside(trial.folder, "was begun before your code changed")
+    facts: dict[str, Any] = {"variant": trial.variant, "config": as_asked(trial.config)}
+    facts |= {"code": trial.code, "error": error}
     facts |= {"has_former_defaults": True} if trial.has_former_defaults else {}
     write_json(trial.folder / TRIAL, {"format_version": FORMAT_VERSION} | facts)
 

@@ -21,6 +21,8 @@ from a2c_ppo_acktr.core.errors import UsageError, missing_extra, warn
 GRACE_SECONDS = 60.0  # for a run to end its update and leave a checkpoint
 POLL_SECONDS = 0.1
 ERROR_MARK = "\nerror: "
+# Exit statuses of a job. Success is not 0, which an environment may exit with halfway.
+DONE, REFUSED, DIVERGED = 100, 2, 101
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _TAIL_BYTES = 20_000
 _CONNECT_SECONDS = 10
@@ -44,7 +46,7 @@ class Outcome(NamedTuple):
 
 class Job(Protocol):
     def poll(self) -> Outcome | None:
-        """None while it runs."""
+        """Return how the job ended, or None while it runs."""
 
     def stop(self) -> None:
         """Ask it to leave a checkpoint and end."""
@@ -91,7 +93,7 @@ class LocalJob:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             status = self._process.wait()
-            self._outcome = Outcome(status, self._explain(status) if status else None)
+            self._outcome = Outcome(status, None if status == DONE else self._explain(status))
             self._input.close()
             self._log.close()
 
@@ -102,7 +104,7 @@ class LocalJob:
             return message.strip()
         if status < 0:
             return f"Its process was ended by signal {-status} ({signal.strsignal(-status)})."
-        return f"Its process exited with status {status}."
+        return f"Its process exited with status {status} before its work was done."
 
 
 def wait_for(job: Job) -> Outcome:
@@ -115,7 +117,7 @@ def wait_for(job: Job) -> Outcome:
 
 
 def stop_all(jobs: Collection[Job]) -> None:
-    """Those that outstay the grace period, or another Ctrl-C, are killed."""
+    """Stop the jobs. Kill those that are left after the grace period, or another Ctrl-C."""
     deadline = time.monotonic() + GRACE_SECONDS
     try:
         for job in jobs:
@@ -149,7 +151,7 @@ def ray_jobs(address: str) -> Iterator[Callable[[JobSpec], Job]]:
 
 
 def ray_capacity(cores: int, gpus: int) -> int:
-    """How many such jobs the cluster can run at once."""
+    """Return how many jobs of this size the cluster can run at once."""
     import ray
 
     has = ray.cluster_resources()
@@ -202,7 +204,7 @@ def _on_node(spec: JobSpec) -> Outcome:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself would keep trying for many minutes."""
+    """Refuse an address where nothing answers, which Ray would keep trying for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):

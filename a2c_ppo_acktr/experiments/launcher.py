@@ -18,9 +18,11 @@ from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Trial
 from a2c_ppo_acktr.experiments.jobs import (
     POLL_SECONDS,
+    REFUSED,
     Job,
     JobSpec,
     LocalJob,
+    Outcome,
     ray_capacity,
     ray_jobs,
     stop_all,
@@ -39,7 +41,7 @@ class Launcher:
     evaluation_episodes: int | None
 
     def capacity(self, trials: Sequence[Trial]) -> int:
-        """How many runs like these fill the cores."""
+        """Return how many runs like these fill the cores."""
         cores = max(_cores(trial.config) for trial in trials)
         gpus = max(_gpus(trial.config) for trial in trials)
         return max(usable_cores() // cores if self.is_local else ray_capacity(cores, gpus), 1)
@@ -58,16 +60,16 @@ class Launcher:
         arguments = {"configs": settings, "marker": str(self.marker.absolute())}
         gpus = max(_gpus(config) for alternatives in configs.values() for config in alternatives)
         outcome = wait_for(self.start(_spec("check", arguments, gpus=gpus)))
-        if outcome.status == 2:
+        if outcome.status == REFUSED:
             raise UsageError(outcome.error)
 
     def run(
         self,
         next_stretch: Callable[[], Stretch | None],
-        conclude: Callable[[Trial, str | None], None],
+        conclude: Callable[[Trial, Outcome], None],
         jobs: int,
     ) -> None:
-        """Until nothing runs and nothing is next. ``conclude`` is given each job's error."""
+        """Keep ``jobs`` running until nothing is next, and tell ``conclude`` how each ends."""
         running: dict[Job, Trial] = {}
         is_alone = jobs == 1 and self.is_local  # then its workers may have the other cores
         try:
@@ -82,7 +84,7 @@ class Launcher:
                     trial = running.pop(job)
                     if outcome.error is not None:
                         grid.record(trial, outcome.error)
-                    conclude(trial, outcome.error)
+                    conclude(trial, outcome)
                 if not ended:
                     time.sleep(POLL_SECONDS)
         except KeyboardInterrupt:
@@ -118,7 +120,7 @@ def launching(out: Path, ray: str | None, evaluation_episodes: int | None) -> It
 
 @contextmanager
 def _locked(out: Path) -> Iterator[Path]:
-    """A suite that is refused leaves no folder."""
+    """Lock the folder, and remove it afterwards if it is new and nothing was written."""
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
     path = out / ".suite.lock"

@@ -1,4 +1,4 @@
-"""What a suite ends with: the table of its runs, the report and the plots."""
+"""Writes a suite's results: the table of its runs, the report and the plots."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,8 +30,10 @@ def require_free_results(out: Path, names: Iterable[str], owner: str) -> None:
 
 
 def write_results(suite: Suite) -> str:
-    """Of every trial that has run with its present settings, now or before. Returns the report."""
-    found = [None if grid.differences(trial) else read_run(trial.folder) for trial in suite.trials]
+    """Write the results of every run that fits the present suite, and return the report."""
+    found = [
+        None if grid.differences(t) or grid.edits(t) else read_run(t.folder) for t in suite.trials
+    ]
     for trial, run in zip(suite.trials, found, strict=True):
         if run and not grid.is_evaluated(run, trial, suite.evaluation_episodes or 0):
             run.evaluation = {}  # by an earlier form of the suite
@@ -65,7 +67,8 @@ def _report(suite: Suite, groups: list[Group], missing: int) -> Report:
 def _row(trial: Trial, run: Run | None, infos: Iterable[str]) -> dict[str, Any]:
     summary = run.summary if run else {}
     kinds = ("training", "evaluation")
-    scores = {f"{kind}_return": run.score(kind) if run else None for kind in kinds}
+    scored = run if run and run.status != "failed" else None
+    scores = {f"{kind}_return": scored and scored.score(kind) for kind in kinds}
     return {
         "env_name": trial.config.env_name,
         "variant": trial.variant,
@@ -74,7 +77,7 @@ def _row(trial: Trial, run: Run | None, infos: Iterable[str]) -> dict[str, Any]:
         "env_steps": run.steps if run else None,
         **{name: None if score is None else round(score, 4) for name, score in scores.items()},
         "weights_sha256": summary.get("weights_sha256"),
-        **{name: run.score(name) if run else None for name in infos},
+        **{name: scored and scored.score(name) for name in infos},
     }
 
 

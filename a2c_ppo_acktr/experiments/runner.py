@@ -1,13 +1,14 @@
-"""Takes a suite from where it stands to its end."""
+"""Runs whatever a suite still lacks, and refuses runs that no longer fit it."""
 
 from collections import deque
 from collections.abc import Sequence
 
-from a2c_ppo_acktr.analysis.runs import TRIAL, read_run
+from a2c_ppo_acktr.analysis.runs import read_run
 from a2c_ppo_acktr.analysis.scores import gist
 from a2c_ppo_acktr.core.errors import UsageError, eprint
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Suite, Trial
+from a2c_ppo_acktr.experiments.jobs import Outcome
 from a2c_ppo_acktr.experiments.launcher import Launcher, launching
 from a2c_ppo_acktr.experiments.results import (
     SUITE_FILES,
@@ -25,11 +26,16 @@ def run_suite(
     jobs: int | None = None,
     ray: str | None = None,
     overwrite: bool = False,
+    same_code: bool = False,
 ) -> tuple[str, int]:
-    """Run the chosen trials. Returns the report of the whole suite, and how many of them failed."""
+    """Run the chosen trials. Return the report of the whole suite, and how many failed."""
     with launching(suite.out, ray, suite.evaluation_episodes) as launcher:
         require_free_results(suite.out, SUITE_FILES, SUITE_OWNER)
-        stale = stale_trials(chosen, overwrite)
+        for trial in chosen if same_code else ():
+            grid.accept_edits(trial)
+        stale = [trial for trial in chosen if why_stale(trial)]
+        if not overwrite:
+            refuse_stale(stale, "choose another --out, or replace those with --overwrite")
         due = [t for t in chosen if t in stale or not grid.is_done(t, suite.evaluation_episodes)]
         failed = 0
         if due:
@@ -46,33 +52,36 @@ def run_suite(
 
 
 def run_trials(trials: Sequence[Trial], launcher: Launcher, jobs: int) -> int:
-    """Take each to its end. Returns how many failed."""
+    """Take each to its end, and return how many failed."""
     waiting = deque((trial, None) for trial in trials)
     errors: list[str | None] = []
 
-    def conclude(trial: Trial, error: str | None) -> None:
-        errors.append(error)
-        eprint(f"[{len(errors)}/{len(trials)}] {trial}: {_outcome(trial, error)}")
+    def conclude(trial: Trial, outcome: Outcome) -> None:
+        errors.append(outcome.error)
+        eprint(f"[{len(errors)}/{len(trials)}] {trial}: {_describe(trial, outcome.error)}")
 
     launcher.run(lambda: waiting.popleft() if waiting else None, conclude, jobs)
     return len(errors) - errors.count(None)
 
 
-def stale_trials(trials: Sequence[Trial], overwrite: bool) -> list[Trial]:
-    for trial in trials:
-        if (log := trial.folder / grid.OUTPUT).exists() and not (trial.folder / TRIAL).exists():
-            raise UsageError(f"{log} is in the way, and no suite wrote it. Move it away.")
-    stale = [(trial, found) for trial in trials if (found := grid.differences(trial))]
-    if stale and not overwrite:
-        listed = [f"  {trial.folder}: {'; '.join(found)}" for trial, found in stale[:_MOST_LISTED]]
-        listed += ["  ..."] * (len(stale) > _MOST_LISTED)
-        advice = "Put the settings back, choose another --out, or replace those with --overwrite."
-        top = f"{len(stale)} run(s) there had other settings than the suite has now:"
-        raise UsageError("\n".join([top, *listed, advice]))
-    return [trial for trial, _ in stale]
+def why_stale(trial: Trial) -> list[str]:
+    """Return what has changed since the run began. An edit may have mended a run that failed."""
+    run = read_run(trial.folder)
+    return grid.differences(trial) + (grid.edits(trial) if run and run.status != "failed" else [])
 
 
-def _outcome(trial: Trial, error: str | None) -> str:
+def refuse_stale(trials: Sequence[Trial], remedy: str) -> None:
+    if stale := [trial for trial in trials if why_stale(trial)]:
+        lines = [f"{len(stale)} run(s) there do not fit the suite as it is now:"]
+        lines += [f"  {t.folder}: {'; '.join(why_stale(t))}" for t in stale[:_MOST_LISTED]]
+        lines += ["  ..."] * (len(stale) > _MOST_LISTED)
+        lines += [f"Undo the change, {remedy}."]
+        if any(map(grid.edits, stale)):
+            lines += ["If your edits cannot change those runs' results, add --same-code."]
+        raise UsageError("\n".join(lines))
+
+
+def _describe(trial: Trial, error: str | None) -> str:
     if error is not None:
         return f"failed. {gist(error)} See {trial.folder / grid.OUTPUT}"
     run = read_run(trial.folder)

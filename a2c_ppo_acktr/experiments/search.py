@@ -16,7 +16,9 @@ from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Trial
+from a2c_ppo_acktr.experiments.jobs import DIVERGED, Outcome
 from a2c_ppo_acktr.experiments.launcher import Stretch
+from a2c_ppo_acktr.experiments.runner import refuse_stale
 from a2c_ppo_acktr.experiments.space import Space
 from a2c_ppo_acktr.experiments.study import Candidate, Scores, Study
 from a2c_ppo_acktr.experiments.suite_file import SuiteFile
@@ -43,7 +45,7 @@ class SearchPlan:
 
 
 class Search:
-    """The launcher calls ``next_stretch`` and ``conclude``."""
+    """Tells the launcher which run is next, and scores or prunes a trial when its runs pause."""
 
     def __init__(self, plan: SearchPlan, space: Space, out: Path, count: int) -> None:
         self.plan, self.out, self._count = plan, out, count
@@ -62,6 +64,23 @@ class Search:
         variant = [(candidate.name, candidate.settings)]
         return grid.trials_of(self.plan.file, variant, self.plan.file.seeds, self.out / "trials")
 
+    def reopen(self, same_code: bool) -> None:
+        """Put the trials that crashed back in line, and refuse scores of code that has changed.
+
+        After a crash, an edit is taken for its mend. The finalists still run on the present code.
+        """
+        crashed = [each for each in self.study.candidates if each.has_crashed]
+        kept = [each for each in self.study.candidates if each.state != "failed"]
+        runs = [trial for each in kept for trial in self.runs_of(each)]
+        if same_code or crashed:
+            for trial in runs:
+                grid.accept_edits(trial)
+        refuse_stale([trial for trial in runs if grid.edits(trial)], "or choose another --out")
+        for each in crashed:
+            each.state, each.error = "running", None
+            if any(map(grid.edits, self.runs_of(each))):
+                each.stages = []
+
     def next_stretch(self) -> Stretch | None:
         candidates = self.study.candidates
         while not self._waiting:
@@ -78,19 +97,22 @@ class Search:
                 self._save()
         return self._waiting.popleft()
 
-    def conclude(self, trial: Trial, error: str | None) -> None:
+    def conclude(self, trial: Trial, outcome: Outcome) -> None:
         candidate = next(each for each in self.study.candidates if each.name == trial.variant)
         if candidate.state != "running":  # another of its runs has failed
             return
-        if error is not None:
-            self._end(candidate, "failed", f"{gist(error)} See {trial.folder / grid.OUTPUT}")
+        if outcome.error is not None:
+            candidate.is_unviable = outcome.status == DIVERGED
+            self._end(
+                candidate, "failed", f"{gist(outcome.error)} See {trial.folder / grid.OUTPUT}"
+            )
             return
         self._owed[candidate.name].remove(trial.folder)
         if not self._owed[candidate.name]:
             self._end_stage(candidate)
 
     def scores_of(self, trials: Sequence[Trial]) -> Scores | None:
-        """None unless every run has one."""
+        """Return the runs' scores by environment, or None if one has no score."""
         scores: Scores = {}
         for trial in trials:
             run = read_run(trial.folder)
@@ -104,6 +126,7 @@ class Search:
         try:
             trials = self.runs_of(candidate)
         except UsageError as error:  # the sampled settings contradict each other
+            candidate.is_unviable = True
             self._end(candidate, "failed", " ".join(str(error).split()))
             return
         share = [*self.plan.prune_at, None][len(candidate.stages)]
@@ -146,7 +169,7 @@ class Search:
         eprint(f"[{ended}/{total}] {candidate.name} ({settings}): {state}. {error or means}")
 
     def _refuse_metric(self, runs: Sequence[Run]) -> None:
-        """A plug-in's metrics are known only once it has run. Every trial would be lost."""
+        """Refuse a metric that the first trial lacks. A plug-in's are not known before that."""
         require_metric(runs, self.metric)
         if all(run.score(self.metric) is None for run in runs):
             raise UsageError(
@@ -163,7 +186,7 @@ class Search:
     def _stored(self) -> list[Candidate]:
         path = self.out / STATE
         if not (state := read_json(path, missing_ok=True)):
-            for name in ("best.toml", "trials", "final", "report.md", "trials.csv"):
+            for name in ("best.toml", "trials", "final", "winner", "report.md", "trials.csv"):
                 if (self.out / name).exists():
                     raise UsageError(f"{self.out} has {name}, but no search. Choose another --out.")
             return []

@@ -1,4 +1,4 @@
-"""What a search ends with: the best settings, its tables, and a plot of what mattered."""
+"""Writes a search's results: the best settings, its tables, and a plot of what mattered."""
 
 import json
 import statistics
@@ -38,13 +38,20 @@ class Finalist(NamedTuple):
     scaled: float | None
 
 
+class Final(NamedTuple):
+    """Trials that have run again on fresh seeds, best first."""
+
+    seeds: list[int]
+    finalists: list[Finalist]
+
+
 def search_files(file: SuiteFile) -> list[str]:
     """Return the names of the results that a search of this file writes."""
     return [*_best_names(file), "trials.csv", "report.md", "importance.png", "importance.pdf"]
 
 
 def write_trials(search: Search) -> None:
-    """Best first. A pruned trial has the scores that it was pruned with."""
+    """Write ``trials.csv``, best first. A pruned trial has the scores that it was pruned with."""
     shares, study, rows = [*search.plan.prune_at, 1.0], search.study, []
     scaled = [study.scaled_at(stage) for stage in range(len(shares))]
     for each in study.ranked():
@@ -59,10 +66,10 @@ def write_trials(search: Search) -> None:
     Output(search.out / "trials.csv", SEARCH_OWNER).write(to_csv(rows).encode())
 
 
-def write_search_results(search: Search, finalists: Sequence[Finalist], seeds: list[int]) -> str:
-    """Returns the report."""
-    best, importances = finalists[0].candidate, search.study.importances()
-    report = _report(search, finalists, seeds, importances)
+def write_search_results(search: Search, finals: Sequence[Final]) -> str:
+    """Write the results, and return the report. The first of ``finals`` has the winner alone."""
+    best, importances = finals[0].finalists[0].candidate, search.study.importances()
+    report = _report(search, finals, importances)
     figure = _draw(search.study, best, importances)
     files = _best_files(search, best) | {"report.md": render(report, "markdown").encode()}
     files |= {f"importance.{kind}": picture(figure, kind) for kind in ("png", "pdf")}
@@ -89,26 +96,23 @@ def _best_files(search: Search, best: Candidate) -> dict[str, bytes]:
     return files
 
 
-def _report(
-    search: Search,
-    finalists: Sequence[Finalist],
-    seeds: list[int],
-    importances: Mapping[str, float],
-) -> Report:
-    study, envs = search.study, search.plan.file.environments
+def _final_section(search: Search, final: Final) -> Section:
     rows = [
         {"trial": candidate.name, "score": scaled}
         | _means(search, scores)
         | {key: _shown(value) for key, value in candidate.settings.items()}
-        for candidate, scores, scaled in finalists
+        for candidate, scores, scaled in final.finalists
     ]
     columns = [Column("Trial", ("trial",), is_text=True), Column("Score", ("score",))]
-    columns += [Column(env, (env,)) for env in envs]
-    columns += [Column(key, (key,), is_text=True) for key in study.space]
-    title = (
-        f"The best trials on fresh seeds ({', '.join(map(str, seeds))}), by {search.plan.metric}"
-    )
-    sections = [Section(title, columns, rows)]
+    columns += [Column(env, (env,)) for env in search.plan.file.environments]
+    columns += [Column(key, (key,), is_text=True) for key in search.study.space]
+    what = "The winner on fresh seeds" if len(rows) == 1 else "The finalists on the deciding seeds"
+    title = f"{what} ({', '.join(map(str, final.seeds))}), by {search.plan.metric}"
+    return Section(title, columns, rows)
+
+
+def _report(search: Search, finals: Sequence[Final], importances: Mapping[str, float]) -> Report:
+    study, sections = search.study, [_final_section(search, final) for final in finals]
     states: Counter[str] = Counter(each.state for each in study.candidates)
     counts = ", ".join(f"{states[state]} {state}" for state in _MARKS if states[state])
     notes = [f"Of {len(study.candidates)} trial(s): {counts}."]
@@ -124,12 +128,12 @@ def _report(
         sections.append(Section("What mattered", columns, shares))
         if len(study.candidates) < _FEW_TRIALS:
             notes.append(f"With fewer than {_FEW_TRIALS} trials, the importances are mostly noise.")
-    for candidate, scores, _ in finalists:
+    for candidate, scores, _ in (each for final in finals for each in final.finalists):
         if scores is None:
             notes.append(
                 f"{candidate.name} has no score: a run on a fresh seed failed or had none."
             )
-    if finalists[0].scores is None:
+    if finals[-1].finalists[0].scores is None:
         notes.append("So best.toml rests on the search's own seeds alone.")
     return Report(sections, notes)
 
@@ -144,7 +148,7 @@ def _shown(value: Any) -> str:
 
 
 def _draw(study: Study, best: Candidate, importances: Mapping[str, float]) -> Figure:
-    """Ranks, since the scores of trials that stopped at different stages do not compare."""
+    """Draw each setting against the ranks, since scores from different stages do not compare."""
     ranked, keys = study.ranked(), list({**importances, **study.space})
     kinds = [next(iter(_MARKS)) if each is best else each.state for each in ranked]
     styles: dict[str, Style] = {

@@ -1,4 +1,4 @@
-"""What a search has learned so far, and what follows from it: whom to prune, and what to try.
+"""Holds a search's scores, and decides from them which trials to prune and what to try next.
 
 Scores are scaled by all the runs so far, so a candidate's value moves as the search goes on. The
 raw scores are therefore what is stored, and Optuna gets a new study for every question.
@@ -32,16 +32,22 @@ class Candidate:
     state: Literal["running", "pruned", "complete", "failed"] = "running"
     stages: list[Scores | None] = field(default_factory=list)  # None while the metric has no value
     error: str | None = None
+    is_unviable: bool = False  # it failed by its settings, which diverge or contradict each other
 
     @property
     def name(self) -> str:
         return f"trial-{self.number}"
 
+    @property
+    def has_crashed(self) -> bool:
+        """Whether it failed for a reason that says nothing about its settings."""
+        return self.state == "failed" and not self.is_unviable
+
 
 def scaled_scores(
     scores: Mapping[int, Scores], sign: int, others: Iterable[Scores] = ()
 ) -> dict[int, float]:
-    """Each one's mean over the tasks, on scales that all these runs and the ``others`` set.
+    """Return each trial's mean over the tasks, on scales that these runs and the ``others`` set.
 
     On a task, 0 is the lower quartile of the runs, and 1 the best run.
     """
@@ -63,7 +69,7 @@ class Study:
     candidates: list[Candidate]
 
     def scores_at(self, stage: int) -> dict[int, Scores]:
-        """By the candidate's number."""
+        """Return the scores of all that have passed this stage, by their numbers."""
         return {
             each.number: scores
             for each in self.candidates
@@ -76,7 +82,7 @@ class Study:
         return scaled_scores(self.scores_at(stage), self.sign)
 
     def should_prune(self, candidate: Candidate) -> bool:
-        """The median rule, at the stage that it has just passed."""
+        """Return whether it is below the median of the others, at the stage that it just passed."""
         others = self.scaled_at(len(candidate.stages) - 1)
         own = others.pop(candidate.number, None)
         if own is None or len(others) < _LEAST_RIVALS:
@@ -84,7 +90,7 @@ class Study:
         return bool(own < np.median(list(others.values())))
 
     def values(self) -> dict[int, float]:
-        """Of those that have ended: by how far each came, then how well. Failures are last."""
+        """Value those that have ended by how far they came, then how well. Failures are last."""
         stages = max((len(each.stages) for each in self.candidates), default=0)
         scaled = [self.scaled_at(stage) for stage in range(stages)]
         values = {}
@@ -102,7 +108,7 @@ class Study:
         return sorted(ended, key=lambda each: -values[each.number])
 
     def suggest(self) -> dict[str, Any] | None:
-        """A new point, since an old one would give the same runs; None if none is left."""
+        """Return settings that have not been tried, or None if none are left."""
         tried = [each.settings for each in self.candidates]
         study = self._for_optuna()
         for attempt in range(sum(_ATTEMPTS)):
@@ -120,14 +126,14 @@ class Study:
         return None
 
     def importances(self) -> Mapping[str, float]:
-        """Each setting's share in a random forest's account of the candidates' ranks.
+        """Return each setting's importance in a random forest that predicts the ranks.
 
         Optuna's default, PED-ANOVA, credits any setting on which the sampler happened to settle.
         """
-        if len(set(self.values().values())) < 2:
-            return {}
         study = self._for_optuna()
-        values = np.sort(list(self.values().values()))
+        values = np.sort([each.values[0] for each in study.trials if each.values])
+        if len(set(values)) < 2:
+            return {}
         return optuna.importance.get_param_importances(
             study,
             evaluator=optuna.importance.MeanDecreaseImpurityImportanceEvaluator(seed=0),
@@ -151,5 +157,6 @@ class Study:
                 distributions=self._distributions(),
             )
             for each in self.candidates
+            if not each.has_crashed
         )
         return study

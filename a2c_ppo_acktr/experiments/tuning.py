@@ -1,5 +1,6 @@
-"""``tune`` from start to end: the checks, the search, and the best few on fresh seeds."""
+"""Runs ``tune``: the checks, the search, the best few on fresh seeds, and the winner on others."""
 
+from functools import partial
 from pathlib import Path
 
 from a2c_ppo_acktr.analysis.runs import is_final
@@ -10,10 +11,11 @@ from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Trial
 from a2c_ppo_acktr.experiments.launcher import Launcher, launching
 from a2c_ppo_acktr.experiments.results import require_free_results
-from a2c_ppo_acktr.experiments.runner import run_trials, stale_trials
+from a2c_ppo_acktr.experiments.runner import refuse_stale, run_trials
 from a2c_ppo_acktr.experiments.search import Search, SearchPlan
 from a2c_ppo_acktr.experiments.search_results import (
     SEARCH_OWNER,
+    Final,
     Finalist,
     search_files,
     write_search_results,
@@ -37,8 +39,9 @@ def tune(
     final_seeds: int | None = None,
     jobs: int | None = None,
     ray: str | None = None,
+    same_code: bool = False,
 ) -> str:
-    """Take the search in ``out`` to this many trials. Returns its report."""
+    """Take the search in ``out`` to this many trials. Return its report."""
     file = plan.file
     with naming(source):
         space = read_space(file)
@@ -47,6 +50,7 @@ def tune(
     with launching(out, ray, file.evaluation_episodes) as launcher:
         search = Search(plan, space, out, trials)
         require_free_results(out, search_files(file), SEARCH_OWNER)
+        search.reopen(same_code)
         jobs = jobs or launcher.capacity(samples)
         if search.has_work:
             firsts = [
@@ -70,11 +74,16 @@ def tune(
         first = 1 + max(trial.config.seed for trial in samples)
         count = final_seeds or max(len(file.seeds), _LEAST_FINAL_SEEDS)
         seeds = list(range(first, first + count))
-        return write_search_results(search, _finals(search, best, seeds, launcher, jobs), seeds)
+        run = partial(_run_on_seeds, search, launcher, jobs, same_code)
+        finals = [run(best, seeds, "final")]
+        if len(best) > 1 and finals[0].finalists[0].scores:  # which flatter it, since they chose it
+            winner = finals[0].finalists[0].candidate
+            finals.insert(0, run([winner], [seed + count for seed in seeds], "winner"))
+        return write_search_results(search, finals)
 
 
 def _samples(plan: SearchPlan, space: Space, out: Path) -> list[Trial]:
-    """The runs of a few points. A fault that all of them have is the file's, and not a trial's."""
+    """Return the runs of a few points to check. A fault that all of them have is the file's."""
     study = Study(space, 1, plan.seed, [])
     refusals: list[UsageError] = []
     found: list[list[Trial]] = []
@@ -97,14 +106,22 @@ def _require_evaluations(plan: SearchPlan, samples: list[Trial]) -> None:
         raise UsageError(f"--metric {name} needs eval_interval under [settings]. Add it.")
 
 
-def _finals(
-    search: Search, best: list[Candidate], seeds: list[int], launcher: Launcher, jobs: int
-) -> list[Finalist]:
-    """Best first. The search's own scores flatter its winners, since they chose them."""
+def _run_on_seeds(
+    search: Search,
+    launcher: Launcher,
+    jobs: int,
+    same_code: bool,
+    best: list[Candidate],
+    seeds: list[int],
+    folder: str,
+) -> Final:
+    """Run these trials on seeds that took no part in choosing them, and rank them by those."""
     file, study = search.plan.file, search.study
     variants = [(each.name, each.settings) for each in best]
-    trials = grid.trials_of(file, variants, seeds, search.out / "final")
-    stale_trials(trials, overwrite=False)
+    trials = grid.trials_of(file, variants, seeds, search.out / folder)
+    for trial in trials if same_code else ():
+        grid.accept_edits(trial)
+    refuse_stale([trial for trial in trials if grid.differences(trial)], "or choose another --out")
     if due := [trial for trial in trials if not grid.is_done(trial, file.evaluation_episodes)]:
         eprint(f"Running the best {len(best)} on {len(seeds)} fresh seed(s)")
         run_trials(due, launcher, jobs)
@@ -116,4 +133,5 @@ def _finals(
     searched = study.scores_at(len(search.plan.prune_at)).values()
     scaled = scaled_scores(scores, study.sign, searched)
     finalists = [Finalist(each, scores.get(each.number), scaled.get(each.number)) for each in best]
-    return sorted(finalists, key=lambda each: (each.scaled is None, -(each.scaled or 0)))
+    finalists.sort(key=lambda each: (each.scaled is None, -(each.scaled or 0)))
+    return Final(seeds, finalists)

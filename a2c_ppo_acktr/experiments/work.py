@@ -8,7 +8,6 @@ import json
 import logging
 import os
 import signal
-import statistics
 import sys
 import threading
 import time
@@ -18,11 +17,18 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.analysis.runs import EVALUATION, INFO, TRIAL
+from a2c_ppo_acktr.analysis.runs import EVALUATION, TRIAL
 from a2c_ppo_acktr.config.schema import Config, with_given
-from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint
+from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, eprint
 from a2c_ppo_acktr.core.files import read_json
-from a2c_ppo_acktr.experiments.jobs import ERROR_MARK, GRACE_SECONDS, POLL_SECONDS
+from a2c_ppo_acktr.experiments.jobs import (
+    DIVERGED,
+    DONE,
+    ERROR_MARK,
+    GRACE_SECONDS,
+    POLL_SECONDS,
+    REFUSED,
+)
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
 
@@ -38,7 +44,7 @@ def _config(given: list[str], **settings: Any) -> Config:
 
 
 def _check(configs: dict[str, list[dict[str, Any]]], marker: str) -> None:
-    """Open each environment, and settle a configuration against it: any of those under a name."""
+    """Open each environment, and refuse a name if none of its configurations fits."""
     if not Path(marker).exists():
         raise UsageError(
             f"This node does not see {Path(marker).parent}. Choose an --out that all nodes share."
@@ -85,7 +91,7 @@ def _run(settings: dict[str, Any], until: int | None, episodes: int | None) -> N
 
 
 def _wait_until_free(folder: RunFolder) -> None:
-    """The job of a suite that was just killed may still be writing its checkpoint."""
+    """Wait for the job of a suite that was just killed, which may still be writing a checkpoint."""
     deadline = time.monotonic() + GRACE_SECONDS
     while time.monotonic() < deadline:
         with suppress(UsageError), folder.locked():
@@ -94,23 +100,16 @@ def _wait_until_free(folder: RunFolder) -> None:
 
 
 def _evaluation(config: Config, folder: RunFolder, episodes: int) -> dict[str, Any]:
-    """What ``a2c-ppo eval`` would give."""
-    from a2c_ppo_acktr.training.evaluation import info_means, saved_evaluator
+    """Return what ``a2c-ppo eval --json`` would print, and the hash of the weights that played."""
+    from a2c_ppo_acktr.training.evaluation import saved_evaluator
 
     how = {"eval_episodes": episodes, "eval_deterministic": config.eval_deterministic}
     how |= {"eval_max_steps": config.eval_max_steps, "num_workers": 0}
     how |= {"env_name": config.env_name, "wrapper": config.wrapper, "trust": config.trust}
     with saved_evaluator(folder.path, False, how) as evaluator:
-        played = evaluator.run()
-    return {
-        "mean_return": statistics.fmean(float(episode.score) for episode in played),
-        "returns": [float(episode.score) for episode in played],
-        "lengths": [int(episode.length) for episode in played],
-        **{INFO + key: mean for key, mean in info_means(played).items()},
-        "deterministic": config.eval_deterministic,
-        "max_steps": config.eval_max_steps,
-        "weights_sha256": read_json(folder.summary)["weights_sha256"],
-    }
+        results = evaluator.results(evaluator.run())
+    weights = read_json(folder.summary)["weights_sha256"]
+    return results | {"max_steps": config.eval_max_steps, "weights_sha256": weights}
 
 
 def _stop_when_input_closes() -> None:
@@ -119,6 +118,12 @@ def _stop_when_input_closes() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(GRACE_SECONDS)
     os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def exit_status(error: UsageError | RunError) -> int:
+    if isinstance(error, UsageError):
+        return REFUSED
+    return DIVERGED if isinstance(error, DivergenceError) else 1
 
 
 def _main() -> int:
@@ -130,12 +135,12 @@ def _main() -> int:
         perform(spec["task"], spec["arguments"])
     except (UsageError, RunError) as error:
         eprint(f"{ERROR_MARK}{error}")
-        return 2 if isinstance(error, UsageError) else 1
+        return exit_status(error)
     except Exception as error:
         eprint(traceback.format_exc())
         eprint(f"{ERROR_MARK}{type(error).__name__}: {error}")
         return 1
-    return 0
+    return DONE
 
 
 if __name__ == "__main__":

@@ -59,6 +59,11 @@ def _mark_former_defaults(trial: dict[str, Any]) -> None:
     trial["has_former_defaults"] = True
 
 
+def _add_code(cell: dict[str, Any]) -> None:
+    """Give a suite's run no fingerprints, since none were recorded. No edit makes it stale."""
+    cell.setdefault("code", {})
+
+
 RUN = [
     _complete_run,
     _name_replaced_engines,
@@ -66,5 +71,5 @@ RUN = [
     _hide_recorded_secrets,
     convert_config,
 ]
-TRIAL = [_mark_former_defaults, convert_config]
+TRIAL = [_mark_former_defaults, _add_code, convert_config]
 SEARCH = [_convert_plan]

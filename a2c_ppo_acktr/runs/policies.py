@@ -11,7 +11,7 @@ from torch import Tensor
 
 from a2c_ppo_acktr.config.schema import OBJECT, Config, stored_settings
 from a2c_ppo_acktr.config.views import PolicyConfig, require_secrets, view
-from a2c_ppo_acktr.core.errors import RunError, UsageError
+from a2c_ppo_acktr.core.errors import DivergenceError, UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import ObservationCodec
@@ -38,7 +38,7 @@ def policies_state(
         weights = {name: tensor.cpu() for name, tensor in policy.state_dict().items()}
         for name, tensor in weights.items():
             if not tensor.isfinite().all():
-                raise RunError(
+                raise DivergenceError(
                     f"The policy's {name} became NaN or infinite, so it was not saved. "
                     "Try a lower --lr."
                 )

@@ -5,10 +5,10 @@ import pytest
 
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.experiments import launcher, work
-from a2c_ppo_acktr.experiments.jobs import Outcome
+from a2c_ppo_acktr.experiments.jobs import DONE, Outcome
 
 OWN_METHOD = """
-import os
+import os, pathlib, signal
 import gymnasium
 import a2c_ppo_acktr as a2c
 
@@ -29,6 +29,24 @@ class Infos(gymnasium.Wrapper):
         *rest, info = self.env.step(action)
         return *rest, {"is_success": True, "gpus": os.environ.get("CUDA_VISIBLE_DEVICES") != ""}
 
+class Quits:
+    def on_update(self, run, update):
+        os._exit(0)
+
+class Holds:
+    def on_update(self, run, update):
+        if update.update == 2 and pathlib.Path("hold").exists():
+            woken, waker = os.pipe()
+            os.set_blocking(waker, False)
+            signal.set_wakeup_fd(waker)
+            pathlib.Path("hold").unlink()
+            os.read(woken, 1)  # until a signal comes, however long that takes
+
+class Spy:
+    def on_update(self, run, update):
+        if run.config.lr > 0.002:
+            run.log({"seen": update.updat})
+
 class Shrink:
     def on_update(self, run, update):
         if "eval_return" in update.metrics:
@@ -40,11 +58,11 @@ class InProcess:
     """A job without the seconds that a process takes to start."""
 
     def __init__(self, spec):
-        self.outcome = Outcome(0, None)
+        self.outcome = Outcome(DONE, None)
         try:
             work.perform(spec.task, spec.arguments)
         except (UsageError, RunError) as error:
-            self.outcome = Outcome(2 if isinstance(error, UsageError) else 1, str(error))
+            self.outcome = Outcome(work.exit_status(error), str(error))
 
     def poll(self):
         return self.outcome

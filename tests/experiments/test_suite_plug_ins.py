@@ -21,7 +21,9 @@ def write_suite(settings, **more):
 def test_a_dotted_key_sets_one_keyword_and_any_name_makes_a_folder():
     variants = {"": {}, "蛇" * 99: {"algo_kwargs": {"other": 1}}}
     grid = {"algo": ["a.b:Own"], "algo_kwargs": {"decay": [0.5]}}
-    write_suite({"algo_kwargs": {"k": 1}, "algo_kwargs.j": 2}, variants=variants, grid=grid)
+    settings = {"algo_kwargs": {"k": 1}, "algo_kwargs.j": 2}
+    suite = {"environments": ["CartPole-v1"], "seeds": [1], "settings": settings}
+    Path("s.toml").write_text(tomli_w.dumps(suite | {"variants": variants, "grid": grid}))
     plain, long = read_suite(Path("s.toml"), Path("out")).trials
     assert plain.config.algo_kwargs == {"k": 1, "j": 2, "decay": 0.5}
     assert long.config.algo_kwargs == {"other": 1, "decay": 0.5}
@@ -43,6 +45,21 @@ def test_a_suite_runs_a_plug_in_as_train_does_and_keeps_its_infos(cli, in_proces
     assert "finished already" in cli("bench", "run", "s.toml")[2]
     write_suite(OWN | {"algo_kwargs.decay": 0.2})
     assert 'is now algo_kwargs={"decay": 0.2}' in cli("bench", "run", "s.toml")[2]
+
+
+def test_runs_of_edited_code_are_listed_and_not_reported(cli, in_process, own_method):
+    Path("prices.py").write_text("BONUS = 1")
+    Path("mine.py").write_text(Path("mine.py").read_text() + "def unused():\n    import prices")
+    write_suite({"wrapper": ["mine:Infos"], "engine": "torch"})
+    assert cli("bench", "run", "s.toml")[0] == 0
+    Path("prices.py").write_text("BONUS = 1  # a comment is no edit")
+    assert "finished already" in cli("bench", "run", "s.toml")[2]
+    Path("prices.py").write_text("BONUS = 20")
+    status, out, err = cli("bench", "run", "s.toml")
+    assert (status, out) == (2, "") and "seed-1: the code of prices has changed" in err
+    assert "finished already" in cli("bench", "run", "s.toml", "--same-code")[2]
+    Path("prices.py").write_text("BONUS = 300")
+    assert "Running 1 of 1" in cli("bench", "run", "s.toml", "--overwrite")[2]
 
 
 def test_a_network_taken_from_init_from_is_no_change(cli, in_process):

@@ -1,14 +1,16 @@
 import csv
 import json
 import math
+import sys
 import tomllib
 from pathlib import Path
 
+import optuna
 import pytest
 import tomli_w
 
 from a2c_ppo_acktr import load_config, train
-from a2c_ppo_acktr.core.errors import RunError
+from a2c_ppo_acktr.core.errors import DivergenceError, RunError
 from a2c_ppo_acktr.experiments import search_results, work
 from a2c_ppo_acktr.experiments.study import scaled_scores
 from tests.analysis.folders import monitor
@@ -36,7 +38,9 @@ def landscape(monkeypatch, in_process):
         if len(jobs) == getattr(work, "interrupt_at", None):
             raise KeyboardInterrupt
         if settings["lr"] > 0.03:
-            raise RunError("The loss is nan.")
+            raise DivergenceError("The loss is nan.")
+        if len(jobs) in getattr(work, "disk_full_at", ()):
+            raise RunError("No space left on device.")
         scale = {"Small-v0": 1e-3, "Large-v0": 1e3}[settings["env_name"]]
         score = -scale * (abs(math.log10(settings["lr"]) + 3) + settings["seed"] / 100)
         folder = monitor(Path(settings["log_dir"], "0.monitor.csv"), [score]).parent
@@ -81,6 +85,14 @@ def test_the_search_finds_the_peak_past_failures_and_prunes_on_the_way(cli, land
         best.lr,
     ) and best.gamma > 0.5
     assert {path.name for path in Path("out/final").glob("*/*/*")} == {"seed-3", "seed-4", "seed-5"}
+    assert {path.name for path in Path("out/winner").glob("*/*/*")} == {
+        "seed-6",
+        "seed-7",
+        "seed-8",
+    }
+    title, *_, winner = out.partition("\n\nThe finalists")[0].splitlines()
+    assert title.startswith("The winner on fresh seeds (6, 7, 8)")
+    assert float(winner.split()[3]) == pytest.approx(-1e3 * abs(math.log10(best.lr) + 3) - 70, 0.01)
     assert out.partition("What mattered")[2].split()[5] == "lr"
 
 
@@ -99,6 +111,36 @@ def test_a_search_that_is_cut_or_extended_goes_on_as_if_unbroken(cli, landscape,
     assert status == 2 and "had other search" in err
 
 
+def test_trials_that_crashed_teach_nothing_and_run_again(cli, landscape, monkeypatch):
+    command = ("tune", "s.toml", "--jobs", 1, "--trials", 4, "--prune-at", "--out")
+    monkeypatch.setattr(work, "disk_full_at", range(6, 8), raising=False)
+    taught, add_trials = [], optuna.Study.add_trials
+    monkeypatch.setattr(
+        optuna.Study, "add_trials", lambda s, t: add_trials(s, t) or taught.append(len(s.trials))
+    )
+    assert cli(*command, "out")[0] == 0
+    assert sum("No space" in row["error"] for row in trials()) == 2 and taught[-1] == 2
+    assert cli(*command, "out")[0] == 0 and taught[-1] == 4
+    assert not any("No space" in row["error"] for row in trials())
+
+
+def test_a_mended_callback_runs_again_and_any_other_edit_is_refused(cli, in_process, own_method):
+    def edit(old, new):
+        Path("mine.py").write_text(Path("mine.py").read_text().replace(old, new))
+        del sys.modules["mine"]
+
+    settings = {k: v for k, v in TINY.items() if k != "env_name"} | {"callback": ["mine:Spy"]}
+    suite = {"environments": ["CartPole-v1"], "seeds": [1], "search": {"lr": [0.001, 0.003]}}
+    Path("s.toml").write_text(tomli_w.dumps(suite | {"settings": settings | {"engine": "torch"}}))
+    command = ("tune", "s.toml", "--out", "out", "--prune-at", "--finalists", 1, "--final-seeds", 1)
+    assert cli(*command)[0] == 0 and [row["state"] for row in trials()] == ["complete", "failed"]
+    edit("update.updat", "update.update")
+    assert cli(*command)[0] == 0 and [row["state"] for row in trials()] == ["complete"] * 2
+    edit("0.002", "0.004")
+    status, _, err = cli(*command)
+    assert status == 2 and "the code of mine has changed" in err and "--same-code" in err
+
+
 def test_a_small_space_is_tried_once_and_less_may_be_better(cli, landscape):
     Path("s.toml").write_text(TOP + "[search]\nlr = [1e-3, 1e-4, 1e-5]")
     status, _, err = cli("tune", "s.toml", "--out", "out", "--metric", "trainig:min")
@@ -109,12 +151,12 @@ def test_a_small_space_is_tried_once_and_less_may_be_better(cli, landscape):
 
 
 def test_contradictory_points_are_recorded_and_so_is_a_search_with_no_survivor(cli, landscape):
-    search = "[settings]\nalgo = 'ppo'\n[search]\nlr = [0.5]\nnum_mini_batch = [2, 999]"
+    search = "[settings]\nalgo = 'ppo'\n[search]\nlr = [0.5]\nnum_mini_batch = [2, 99999]"
     Path("s.toml").write_text(TOP + search)
     status, _, err = cli("tune", "s.toml", "--out", "out")
     assert status == 1 and "No trial came to its end" in err and not Path("out/best.toml").exists()
     errors = {row["num_mini_batch"]: row["error"] for row in trials()}
-    assert "is nan" in errors["2"] and "--num-mini-batch 999 is more than" in errors["999"]
+    assert "is nan" in errors["2"] and "--num-mini-batch 99999 is more" in errors["99999"]
 
 
 def test_each_task_counts_the_same_whatever_its_units_and_outliers():
