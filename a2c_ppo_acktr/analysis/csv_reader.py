@@ -30,7 +30,7 @@ _FORMULA = re.compile(r"[\s']*[-=+@\t\r]")
 
 
 @dataclass
-class Table:
+class CsvTable:
     """A file's column names, and where its rows begin. They are parsed when they are asked for."""
 
     path: Path
@@ -123,14 +123,14 @@ class Table:
         return np.asarray(values).reshape(-1, width or 1), first_texts
 
 
-def read_table(path: Path, needed: Collection[str] = (), growing: bool = False) -> Table:
+def read_table(path: Path, needed: Collection[str] = (), growing: bool = False) -> CsvTable:
     """Read from the first row that has the ``needed`` names. Without one, it has no columns.
 
     In a file that is ``growing``, a last line without a line break is left out.
     """
     text = read_log(path)
     text = text[: text.rfind("\n") + 1] if growing else text
-    return find_table(path, text, lambda cells: has_names(cells, needed)) or Table(path, [])
+    return find_table(path, text, lambda cells: has_names(cells, needed)) or CsvTable(path, [])
 
 
 def read_log(path: Path) -> str:
@@ -138,7 +138,7 @@ def read_log(path: Path) -> str:
     return read_text(path).rstrip("\0\x1a")
 
 
-def find_table(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> Table | None:
+def find_table(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> CsvTable | None:
     """Return the table under the first row that ``is_header`` accepts, with any delimiter."""
     lines = list(islice(_LINE.finditer(text), _MOST_TITLE_LINES))
     for first, delimiter in product(range(len(lines)), DELIMITERS):
@@ -148,7 +148,9 @@ def find_table(path: Path, text: str, is_header: Callable[[list[str]], bool]) ->
             if is_header(names := [name.strip() for name in next(reader)]):
                 while not names[-1]:
                     names.pop()
-                return Table(path, names, delimiter, text, lines[first + reader.line_num - 1].end())
+                return CsvTable(
+                    path, names, delimiter, text, lines[first + reader.line_num - 1].end()
+                )
     return None
 
 

@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.analysis.runs import Run
+from a2c_ppo_acktr.analysis.runs import StoredRun
 from a2c_ppo_acktr.analysis.settings import (
     algorithm_names,
     learning_settings,
@@ -35,7 +35,7 @@ class Group:
     env_name: str
     label: str
     settings: dict[str, Any]  # those that differ between the groups of some environment
-    runs: list[Run]
+    runs: list[StoredRun]
     recipe: str  # the same for groups that differ only in the version of the user's code
     place: int = 0  # in an order that the user has asked for
 
@@ -44,7 +44,7 @@ class Group:
         return f"{self.label} on {self.env_name}"
 
     @property
-    def distinct_runs(self) -> list[Run]:
+    def distinct_runs(self) -> list[StoredRun]:
         """One run for each seed: of those that did not fail, the latest that came furthest."""
         runs = [run for run in self.runs if run.status != "failed"]
         ranked = sorted(runs, key=lambda run: (run.steps, run.manifest.get("started", "")))
@@ -52,15 +52,15 @@ class Group:
         return [run for run in runs if run in by_seed.values()]
 
 
-def group_runs(runs: Sequence[Run]) -> list[Group]:
+def group_runs(runs: Sequence[StoredRun]) -> list[Group]:
     """Return the groups, sorted by environment and label."""
     families = _name_families([run for run in runs if not (run.config or run.label)])
     tasks, groups = _name_tasks(runs), dict[tuple[str, str, str | None], Group]()
     # A suite's run that never started has no run.json, so another seed's stands in for it.
-    started = {(run.env_name, run.trial.get("variant")): run for run in runs if run.manifest}
+    started = {(run.env_name, run.cell.get("variant")): run for run in runs if run.manifest}
     for run in runs:
-        name = run.label or run.trial.get("variant") or families.get(run.folder, "")
-        like = run if run.manifest else started.get((run.env_name, run.trial.get("variant")), run)
+        name = run.label or run.cell.get("variant") or families.get(run.folder, "")
+        like = run if run.manifest else started.get((run.env_name, run.cell.get("variant")), run)
         settings = _method(run, like) if run.config else {}
         recipe = json.dumps([run.env_name, name, settings | {"code": None}], sort_keys=True)
         key = (tasks[run], recipe, settings.get("code"))
@@ -95,7 +95,7 @@ def natural(text: str) -> list[Any]:
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _method(run: Run, started: Run) -> dict[str, Any]:
+def _method(run: StoredRun, started: StoredRun) -> dict[str, Any]:
     """Return all that decides what a run learns: its settings, and what a script added to them."""
     settings = learning_settings(run.config, started.unused_settings)
     if callbacks := [name for each in started.processes for name in each["callbacks"]]:
@@ -107,13 +107,13 @@ def _method(run: Run, started: Run) -> dict[str, Any]:
     }
 
 
-def _code_version(run: Run, is_wanted: Callable[[str], bool]) -> str:
+def _code_version(run: StoredRun, is_wanted: Callable[[str], bool]) -> str:
     """Return a short digest of the fingerprints of the user's code, over all of a run's resumes."""
     found = {pair for each in run.processes for pair in each["code"].items() if is_wanted(pair[0])}
     return hashlib.sha256(repr(sorted(found)).encode()).hexdigest()[:6] if found else "none"
 
 
-def _name_tasks(runs: Sequence[Run]) -> dict[Run, str]:
+def _name_tasks(runs: Sequence[StoredRun]) -> dict[StoredRun, str]:
     """Name each run's task. One closure may build several, which its fingerprint tells apart."""
     versions = {
         run: _code_version(run, name.__eq__) if is_local(name) else ""
@@ -127,8 +127,8 @@ def _name_tasks(runs: Sequence[Run]) -> dict[Run, str]:
     }
 
 
-def _origin(run: Run) -> str | None:
-    return "suite" if run.trial else None if run.config else "Monitor files"
+def _origin(run: StoredRun) -> str | None:
+    return "suite" if run.cell else None if run.config else "Monitor files"
 
 
 def _differing(groups: list[Group]) -> list[str]:
@@ -168,7 +168,7 @@ def _add_settings_to_labels(name: str, groups: list[Group]) -> None:
         group.label = ", ".join(parts)
 
 
-def _name_families(runs: list[Run]) -> dict[Path, str]:
+def _name_families(runs: list[StoredRun]) -> dict[Path, str]:
     """Name other programs' runs by their paths, without the seed and the environment."""
     paths = []
     for run in runs:

@@ -11,7 +11,7 @@ import numpy as np
 
 from a2c_ppo_acktr.analysis.csv_reader import (
     DELIMITERS,
-    Table,
+    CsvTable,
     find_table,
     has_names,
     read_log,
@@ -96,7 +96,7 @@ def read_monitor(path: Path) -> Episodes:
     return _in_order(path, episodes)
 
 
-def read_monitor_table(path: Path) -> tuple[dict[str, Any], Table]:
+def read_monitor_table(path: Path) -> tuple[dict[str, Any], CsvTable]:
     """Return what the ``#{json}`` line says, and the table under it."""
     text, about = read_log(path), {}
     if comment := _COMMENT.search(text):
@@ -113,11 +113,11 @@ def read_monitor_table(path: Path) -> tuple[dict[str, Any], Table]:
             table.names = [n.lower() if n.lower() in _COLUMNS else n for n in table.names]
         return about, table
     if "r,l,t".startswith(text.strip("# \n")):  # it has only just been opened
-        return about, Table(path, list(_COLUMNS))
+        return about, CsvTable(path, list(_COLUMNS))
     return about, _without_names(path, text)
 
 
-def _without_names(path: Path, text: str) -> Table:
+def _without_names(path: Path, text: str) -> CsvTable:
     """Read a file with no header, as Stable-Baselines3 writes when it appends to a new file."""
 
     def is_episode(cells: list[str]) -> bool:
@@ -131,7 +131,7 @@ def _without_names(path: Path, text: str) -> Table:
         )
     warn(f"{path}: no line names the columns. Taking the first three for return, length and time.")
     names = [*_COLUMNS, *(f"column {n}" for n in range(4, len(first.names) + 1))]
-    return Table(path, names, first.delimiter, text)
+    return CsvTable(path, names, first.delimiter, text)
 
 
 def _read_comment(comment: str) -> dict[str, Any]:
@@ -146,7 +146,7 @@ def _read_comment(comment: str) -> dict[str, Any]:
     return about
 
 
-def _ends_within_a_time(table: Table) -> bool:
+def _ends_within_a_time(table: CsvTable) -> bool:
     """Return whether the last row stops in its time, which is then empty or too early."""
     times = table.numbers("t")
     if not len(times) or table.text.endswith("\n") or table.names[-1] != "t":
@@ -154,7 +154,7 @@ def _ends_within_a_time(table: Table) -> bool:
     return bool(np.isnan(times[-1]) or (len(times) > 1 and times[-1] < times[-2] >= times[0]))
 
 
-def _require_numbers(table: Table, episodes: Episodes) -> None:
+def _require_numbers(table: CsvTable, episodes: Episodes) -> None:
     for name, values in zip(_COLUMNS, episodes[:3], strict=True):
         wrong, kind = ~np.isfinite(values), "a finite number"
         if name == "l":

@@ -8,7 +8,7 @@ import numpy as np
 
 from a2c_ppo_acktr.analysis.groups import group_runs
 from a2c_ppo_acktr.analysis.monitors import stacked
-from a2c_ppo_acktr.analysis.runs import Run, find_runs
+from a2c_ppo_acktr.analysis.runs import StoredRun, find_runs
 
 
 class Results(NamedTuple):
@@ -52,7 +52,7 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     )
 
 
-def _episodes(run: Run) -> dict[str, np.ndarray]:
+def _episodes(run: StoredRun) -> dict[str, np.ndarray]:
     episodes = run.episodes
     lengths = episodes.lengths.astype(np.int64)
     own = {"env_steps": lengths.cumsum(), "return": episodes.returns, "length": lengths}

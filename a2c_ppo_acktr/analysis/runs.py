@@ -1,4 +1,4 @@
-"""Finds runs: our folders, the trials of a suite, and folders of other people's Monitor files."""
+"""Finds runs: our folders, the cells of a suite, and folders of other people's Monitor files."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.analysis.csv_reader import Table, read_table, unescaped
+from a2c_ppo_acktr.analysis.csv_reader import CsvTable, read_table, unescaped
 from a2c_ppo_acktr.analysis.monitors import Episodes, read_monitors
 from a2c_ppo_acktr.config.sections import MULTI_AGENT_BACKENDS, RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, warn
@@ -17,7 +17,7 @@ from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.migrations import migrate
 
-TRIAL = "cell.json"
+CELL = "cell.json"
 EVALUATION = "evaluation.json"
 INFO = "info/"
 _MONITOR = "monitor.csv"
@@ -25,13 +25,13 @@ _MADE_ABSOLUTE = ("init_from", "group_policy")  # paths, which a run spells othe
 
 
 @dataclass(eq=False)
-class Run:
+class StoredRun:
     """A run as its folder holds it. A JSON file that it lacks is an empty dictionary."""
 
     folder: Path
     monitors: list[Path]
     manifest: dict[str, Any]
-    trial: dict[str, Any]
+    cell: dict[str, Any]
     summary: dict[str, Any]
     label: str | None = None
 
@@ -42,7 +42,7 @@ class Run:
         A suite's automatic settings stay automatic, so that a run that never started has the
         settings of the other seeds.
         """
-        ran, asked = self.manifest.get("config", {}), self.trial.get("config")
+        ran, asked = self.manifest.get("config", {}), self.cell.get("config")
         if not asked:
             return dict(ran)
         ran = {name: value for name, value in ran.items() if name not in _MADE_ABSOLUTE}
@@ -57,10 +57,10 @@ class Run:
         return read_monitors(self.monitors)
 
     @cached_property
-    def progress(self) -> Table:
+    def progress(self) -> CsvTable:
         paths = sorted(self.folder.glob("progress.[cC][sS][vV]"))
         if not paths:
-            return Table(self.folder / "progress.csv", [])
+            return CsvTable(self.folder / "progress.csv", [])
         table = read_table(paths[-1], growing=not self.summary)
         table.names = [unescaped(name) for name in table.names]
         return table
@@ -83,13 +83,13 @@ class Run:
     @property
     def status(self) -> str | None:
         """How the run ended, or ``unfinished``; None for another program's run."""
-        if self.trial.get("error"):
+        if self.cell.get("error"):
             return "failed"
         return self.summary.get("status", "unfinished") if self.config else None
 
     @property
     def error(self) -> str | None:
-        return self.trial.get("error") or self.summary.get("error")
+        return self.cell.get("error") or self.summary.get("error")
 
     @property
     def steps(self) -> int:
@@ -151,19 +151,19 @@ def is_final(metric: str) -> bool:
     return metric.partition("/")[0] == "evaluation"
 
 
-def find_runs(paths: Sequence[str | Path], labels: Sequence[str] | None = None) -> list[Run]:
+def find_runs(paths: Sequence[str | Path], labels: Sequence[str] | None = None) -> list[StoredRun]:
     """Return every run in or under these folders, once. ``labels`` names each path's runs."""
     if labels is not None and len(labels) != len(paths):
         raise UsageError(
             f"--labels has {len(labels)} names for {len(paths)} folders. Give one each."
         )
-    runs: dict[Path, Run] = {}
+    runs: dict[Path, StoredRun] = {}
     for index, given in enumerate(paths):
         path = Path(given).expanduser()
         if not path.exists():
             raise UsageError(f"There is no folder {path}.")
         if path.is_file():  # one Monitor file, under any name
-            found = [Run(path.parent, [path], {}, {}, {})]
+            found = [StoredRun(path.parent, [path], {}, {}, {})]
         else:
             found = list(_runs_under(path))
         if not found:
@@ -180,21 +180,21 @@ def find_runs(paths: Sequence[str | Path], labels: Sequence[str] | None = None) 
     return list(runs.values())
 
 
-def read_run(folder: Path) -> Run | None:
+def read_run(folder: Path) -> StoredRun | None:
     manifest = read_json(folder / "run.json", missing_ok=True)
     is_ours = "format_version" in manifest  # other tools write a run.json too
     manifest = migrate(manifest, "run", folder / "run.json") if is_ours else {}
-    trial = read_json(folder / TRIAL, missing_ok=True)
-    trial = migrate(trial, "trial", folder / TRIAL) if trial else {}
-    for record in filter(None, (manifest, trial)):
+    cell = read_json(folder / CELL, missing_ok=True)
+    cell = migrate(cell, "cell", folder / CELL) if cell else {}
+    for record in filter(None, (manifest, cell)):
         record["config"] = hide_secrets(record["config"])
-    if manifest or trial:
+    if manifest or cell:
         monitors = [path for path in _monitors_in(folder) if path.name[0].isdigit()]
-        return Run(
-            folder, monitors, manifest, trial, read_json(folder / "summary.json", missing_ok=True)
+        return StoredRun(
+            folder, monitors, manifest, cell, read_json(folder / "summary.json", missing_ok=True)
         )
     monitors = _monitors_in(folder)
-    return Run(folder, monitors, {}, {}, {}) if monitors else None
+    return StoredRun(folder, monitors, {}, {}, {}) if monitors else None
 
 
 def _monitors_in(folder: Path) -> list[Path]:
@@ -203,7 +203,7 @@ def _monitors_in(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def _runs_under(root: Path) -> Iterator[Run]:
+def _runs_under(root: Path) -> Iterator[StoredRun]:
     def skip(error: OSError) -> None:
         warn(f"Cannot look in {error.filename}: {error.strerror}.")
 
@@ -222,7 +222,7 @@ def _runs_under(root: Path) -> Iterator[Run]:
             yield run
 
 
-def _holds_upstreams_evaluation(run: Run) -> bool:
+def _holds_upstreams_evaluation(run: StoredRun) -> bool:
     """Return whether this is the folder that upstream names by adding ``_eval`` to its own."""
     name = run.folder.name
     trained = run.folder.parent / name.removesuffix("_eval")

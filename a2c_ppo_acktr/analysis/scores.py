@@ -9,7 +9,7 @@ import numpy as np
 
 from a2c_ppo_acktr.analysis.csv_reader import read_table
 from a2c_ppo_acktr.analysis.groups import Group, labels_in_order
-from a2c_ppo_acktr.analysis.runs import EVALUATION, INFO, Run, is_final
+from a2c_ppo_acktr.analysis.runs import EVALUATION, INFO, StoredRun, is_final
 from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 
@@ -22,7 +22,7 @@ _CUT_SHORT = 0.5  # of the longest in its group; for runs that do not say whethe
 
 class Scored(NamedTuple):
     group: Group
-    runs: list[Run]  # those that count
+    runs: list[StoredRun]  # those that count
     scores: np.ndarray
     sign: int  # -1 where less is better
 
@@ -59,7 +59,7 @@ def score_groups(groups: Sequence[Group], metric: str) -> list[Scored]:
     return scored
 
 
-def _is_whole(run: Run, group: Group, rivals: Sequence[Run]) -> bool:
+def _is_whole(run: StoredRun, group: Group, rivals: Sequence[StoredRun]) -> bool:
     """Return whether a run has come far enough to count, beside the others on its environment."""
     if run.status is None:
         return run.steps >= _CUT_SHORT * max(each.steps for each in group.runs)
@@ -68,7 +68,7 @@ def _is_whole(run: Run, group: Group, rivals: Sequence[Run]) -> bool:
     return run.steps >= SIMILAR_LENGTH * max(each.steps for each in rivals)
 
 
-def require_metric(runs: Sequence[Run], metric: str) -> None:
+def require_metric(runs: Sequence[StoredRun], metric: str) -> None:
     name, _ = split_metric(metric)
     if is_final(name) and not any(run.evaluation for run in runs):
         raise UsageError(

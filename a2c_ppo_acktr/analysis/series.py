@@ -8,7 +8,7 @@ import numpy as np
 from a2c_ppo_acktr.analysis import bootstrap
 from a2c_ppo_acktr.analysis.curve import trailing_mean
 from a2c_ppo_acktr.analysis.groups import Group
-from a2c_ppo_acktr.analysis.runs import INFO, Run
+from a2c_ppo_acktr.analysis.runs import INFO, StoredRun
 from a2c_ppo_acktr.analysis.scores import SIMILAR_LENGTH
 from a2c_ppo_acktr.config.sections import RECENT_EPISODES
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
@@ -23,7 +23,7 @@ _AXIS_COLUMNS = {
 _POINTS = 400
 
 
-class Line(NamedTuple):
+class Points(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
@@ -31,9 +31,9 @@ class Line(NamedTuple):
 class Curve(NamedTuple):
     """The mean where every run has data, and what single runs have beyond that."""
 
-    mean: Line
+    mean: Points
     band: np.ndarray | None
-    rest: list[Line]
+    rest: list[Points]
     runs: int
 
 
@@ -84,11 +84,11 @@ def group_curve(group: Group, x: str, y: str, window: int | None) -> Curve | Non
         for line in lines:
             beyond = _grid([line], max(line.x[0], end) if start <= end else line.x[0], line.x[-1])
             if start > end or line.x[-1] > end:
-                rest.append(Line(beyond, np.interp(beyond, *line)))
-    return Curve(Line(grid, values.mean(0)), bootstrap.band(values), rest, len(lines))
+                rest.append(Points(beyond, np.interp(beyond, *line)))
+    return Curve(Points(grid, values.mean(0)), bootstrap.band(values), rest, len(lines))
 
 
-def _run_line(run: Run, x: str, y: str, window: int | None) -> Line:
+def _run_line(run: StoredRun, x: str, y: str, window: int | None) -> Points:
     if y in _OF_EPISODES or (y.startswith(INFO) and y in run.episodes.infos):
         episodes = run.episodes
         values = {"return": episodes.returns, "length": episodes.lengths, **episodes.infos}[y]
@@ -97,19 +97,19 @@ def _run_line(run: Run, x: str, y: str, window: int | None) -> Line:
         else:
             positions = np.cumsum(episodes.lengths if x == "steps" else np.ones(len(values)))
         known = np.isfinite(values)
-        return Line(positions[known], trailing_mean(values[known], window or RECENT_EPISODES))
+        return Points(positions[known], trailing_mean(values[known], window or RECENT_EPISODES))
     table = run.progress
     if y not in table.names:
-        return Line(np.empty(0), np.empty(0))
+        return Points(np.empty(0), np.empty(0))
     axis = next((name for name in _AXIS_COLUMNS[x] if name in table.names), None)
     if axis is None:
         raise UsageError(f"{table.path} has no column {_AXIS_COLUMNS[x][0]} for --x {x}.")
     positions, values = table.numbers(axis), table.numbers(y)
     known = np.isfinite(positions) & np.isfinite(values)
-    return Line(positions[known], trailing_mean(values[known], window or 1))
+    return Points(positions[known], trailing_mean(values[known], window or 1))
 
 
-def _grid(lines: Sequence[Line], start: float, end: float) -> np.ndarray:
+def _grid(lines: Sequence[Points], start: float, end: float) -> np.ndarray:
     """Return where to draw: at the runs' own points if they are few, or else at even steps."""
     if start > end:
         return np.empty(0)

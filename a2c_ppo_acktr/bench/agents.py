@@ -33,13 +33,13 @@ _LONG_SECONDS = 10.0  # a first round of work this long needs no warming up, so 
 Work = Callable[[], int]  # takes some steps of every agent, and returns how many
 
 
-class Trial(NamedTuple):
+class Case(NamedTuple):
     mode: str
     agents: int
     gpus: int = 0
 
 
-class Result(NamedTuple):
+class AgentSpeed(NamedTuple):
     mode: str
     agents: int
     gpus: int
@@ -102,15 +102,15 @@ def _start_trainer(config: Config, stack: ExitStack) -> "Trainer":
 MODES = {mode.__name__: mode for mode in (simulator, acting, training)}
 
 
-def trial_config(trial: Trial) -> Config:
+def case_config(case: Case) -> Config:
     """One world of the preset, at its densities, with minibatches of the same size throughout."""
     density = sum(kind.density for kind in GAMES["pursuit"].kinds)
     config = load_config(
         preset="magent-pursuit",
         num_processes=1,
-        env_kwargs={"map_size": round(math.sqrt(trial.agents / density))},
+        env_kwargs={"map_size": round(math.sqrt(case.agents / density))},
         num_env_steps=10**12,
-        device="cuda" if trial.gpus else "cpu",
+        device="cuda" if case.gpus else "cpu",
     )
     slots = min(
         max(spec.slots for spec in make_magent(env_view(config)).groups.values()),
@@ -119,20 +119,20 @@ def trial_config(trial: Trial) -> Config:
     return override(config, {"num_mini_batch": -(-slots * config.num_steps // _MINIBATCH_ROWS)})
 
 
-def list_trials(sizes: Sequence[int], modes: Sequence[str], gpus: int) -> Iterator[Trial]:
+def list_cases(sizes: Sequence[int], modes: Sequence[str], gpus: int) -> Iterator[Case]:
     for count in range(gpus + 1):
         for agents in sizes:
             yield from (
-                Trial(mode, agents, count) for mode in modes if not count or mode != "simulator"
+                Case(mode, agents, count) for mode in modes if not count or mode != "simulator"
             )
 
 
-def measure(trial: Trial) -> Result:
+def measure(case: Case) -> AgentSpeed:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    devices = visible.split(",") if visible else [str(index) for index in range(trial.gpus)]
+    devices = visible.split(",") if visible else [str(index) for index in range(case.gpus)]
     process = subprocess.run(
-        [sys.executable, "-m", __name__, json.dumps(trial)],
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(devices[: trial.gpus])},
+        [sys.executable, "-m", __name__, json.dumps(case)],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(devices[: case.gpus])},
         capture_output=True,
         text=True,
     )
@@ -140,22 +140,22 @@ def measure(trial: Trial) -> Result:
         cause = process.stderr.strip().rpartition("\n")[2]
         if process.returncode < 0:
             cause = f"signal {-process.returncode} ended it, perhaps for lack of memory."
-        raise RunError(f"The {trial.mode} trial of {trial.agents:,} agents failed: {cause}")
-    return Result(*json.loads(process.stdout.splitlines()[-1]))
+        raise RunError(f"The {case.mode} trial of {case.agents:,} agents failed: {cause}")
+    return AgentSpeed(*json.loads(process.stdout.splitlines()[-1]))
 
 
-def _run_here(trial: Trial) -> Result:
+def _run_here(case: Case) -> AgentSpeed:
     with ExitStack() as stack:
-        work = MODES[trial.mode](trial_config(trial), stack)
+        work = MODES[case.mode](case_config(case), stack)
         steps, seconds = _repeat(work, 0)
         if seconds < _LONG_SECONDS:
             steps, seconds = _repeat(work, _SECONDS)
     on_gpus = 0
-    if trial.gpus:
+    if case.gpus:
         import torch
 
-        on_gpus = sum(torch.cuda.max_memory_allocated(index) for index in range(trial.gpus))
-    return Result(*trial, steps / seconds, _peak_bytes(), on_gpus)
+        on_gpus = sum(torch.cuda.max_memory_allocated(index) for index in range(case.gpus))
+    return AgentSpeed(*case, steps / seconds, _peak_bytes(), on_gpus)
 
 
 def _repeat(work: Work, at_least: float) -> tuple[int, float]:
@@ -176,6 +176,6 @@ def _peak_bytes() -> int:
 
 if __name__ == "__main__":
     try:
-        print(json.dumps(_run_here(Trial(*json.loads(sys.argv[1])))))
+        print(json.dumps(_run_here(Case(*json.loads(sys.argv[1])))))
     except UsageError as error:
         sys.exit(" ".join(str(error).split()))

@@ -42,7 +42,7 @@ class Options(NamedTuple):
     with_limit: bool
 
 
-class Trial(NamedTuple):
+class Timing(NamedTuple):
     rate: float  # steps per second
     engine: str | None
     memory: list[int]  # that its processes held, second by second
@@ -114,7 +114,7 @@ def peer_settings(config: Config) -> dict[str, Any]:
     return stored_settings(config) | settled | {"hidden_sizes": config.hidden_sizes or (64, 64)}
 
 
-def run_trial(kind: str, config: Config, seconds: float, python: str = sys.executable) -> Trial:
+def run_trial(kind: str, config: Config, seconds: float, python: str = sys.executable) -> Timing:
     """One timed run, in a fresh process."""
     variables = os.environ | {"JAX_TRACEBACK_FILTERING": "off"}  # so that an error comes last
     if kind in ("sb3", *JAX_PEERS):
@@ -141,7 +141,7 @@ def run_trial(kind: str, config: Config, seconds: float, python: str = sys.execu
         last_line = errors.strip().rpartition("\n")[2]
         raise RunError(f"The {kind} run on {config.env_name} failed: {last_line}")
     result = json.loads(output.splitlines()[-1])
-    return Trial(result["rate"], result.get("engine"), memory)
+    return Timing(result["rate"], result.get("engine"), memory)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from a2c_ppo_acktr.bench.agents import MODES, SIZES, Result, list_trials, measure, trial_config
+from a2c_ppo_acktr.bench.agents import MODES, SIZES, AgentSpeed, case_config, list_cases, measure
 from a2c_ppo_acktr.cli.bench import this_machine
 from a2c_ppo_acktr.cli.flags import Parser, count
 from a2c_ppo_acktr.core.errors import UsageError, eprint
@@ -24,26 +24,26 @@ def run(arguments: Namespace) -> int:
     if min(arguments.agents) < _FEWEST_AGENTS:
         raise UsageError(f"--agents must be at least {_FEWEST_AGENTS}, to fill both groups.")
     gpus = 0 if arguments.no_cuda or arguments.modes == ["simulator"] else _count_gpus()
-    trials = list(list_trials(arguments.agents, arguments.modes, gpus))
-    for trial in trials:  # a missing library, or too little memory, should not wait for its turn
+    cases = list(list_cases(arguments.agents, arguments.modes, gpus))
+    for case in cases:  # a missing library, or too little memory, should not wait for its turn
         try:
-            trial_config(trial)
+            case_config(case)
         except UsageError as error:
-            raise UsageError(f"Cannot time --agents {trial.agents}: {error}") from None
+            raise UsageError(f"Cannot time --agents {case.agents}: {error}") from None
     if arguments.json:
         results = []
-        for trial in trials:
-            eprint(f"{trial.mode}, {trial.agents:,} agents, {_device(trial.gpus)}")
-            results.append(measure(trial)._asdict())
+        for case in cases:
+            eprint(f"{case.mode}, {case.agents:,} agents, {_device(case.gpus)}")
+            results.append(measure(case)._asdict())
         print(json.dumps(results))
         return 0
     print(f"{this_machine()}. MAgent2's pursuit in one world.\n")
     print("| Agents | Mode | Device | Agent-steps/s | Cost per agent | Peak memory |")
     print("|---|---|---|---|---|---|", flush=True)
-    firsts: dict[tuple[str, int], Result] = {}
-    for trial in trials:
-        result = measure(trial)
-        print(_table_row(result, firsts.setdefault((trial.mode, trial.gpus), result)), flush=True)
+    firsts: dict[tuple[str, int], AgentSpeed] = {}
+    for case in cases:
+        result = measure(case)
+        print(_table_row(result, firsts.setdefault((case.mode, case.gpus), result)), flush=True)
     return 0
 
 
@@ -57,7 +57,7 @@ def _device(gpus: int) -> str:
     return f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else "CPU"
 
 
-def _table_row(result: Result, first: Result) -> str:
+def _table_row(result: AgentSpeed, first: AgentSpeed) -> str:
     """The cost is relative to that of the first size, in the same mode and on the same device."""
     on_gpus = f" + {format_bytes(result.peak_gpu_bytes)} on GPUs" if result.gpus else ""
     cells = [

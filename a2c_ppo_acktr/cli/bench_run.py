@@ -8,7 +8,7 @@ from a2c_ppo_acktr.cli.flags import Parser, count
 from a2c_ppo_acktr.core.errors import UsageError, eprint
 
 if TYPE_CHECKING:
-    from a2c_ppo_acktr.experiments.grid import Trial
+    from a2c_ppo_acktr.experiments.grid import Cell
 
 
 def add_arguments(parser: Parser) -> None:
@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> int:
 
     out = (arguments.out or Path("runs", arguments.suite.stem)).expanduser()
     suite = read_suite(arguments.suite, out)
-    chosen = _chosen(suite.trials, arguments)
+    chosen = _chosen(suite.cells, arguments)
     report, failed = run_suite(
         suite, chosen, arguments.jobs, arguments.ray, arguments.overwrite, arguments.same_code
     )
@@ -46,8 +46,8 @@ def run(arguments: Namespace) -> int:
     return 1 if failed else 0
 
 
-def _chosen(trials: list["Trial"], arguments: Namespace) -> list["Trial"]:
-    keys = [(trial.config.env_name, trial.variant, str(trial.config.seed)) for trial in trials]
+def _chosen(cells: list["Cell"], arguments: Namespace) -> list["Cell"]:
+    keys = [(cell.config.env_name, cell.variant, str(cell.config.seed)) for cell in cells]
     chosen = set(keys)
     for index, name in enumerate(("environments", "variants", "seeds")):
         known = dict.fromkeys(key[index] for key in keys)
@@ -57,4 +57,4 @@ def _chosen(trials: list["Trial"], arguments: Namespace) -> list["Trial"]:
                 f"--{name}: the suite has no {unknown[0]!r}, only {', '.join(map(repr, known))}."
             )
         chosen = {key for key in chosen if key[index] in wanted}
-    return [trial for trial, key in zip(trials, keys, strict=True) if key in chosen]
+    return [cell for cell, key in zip(cells, keys, strict=True) if key in chosen]

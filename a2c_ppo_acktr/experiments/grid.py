@@ -1,4 +1,4 @@
-"""The trials of a suite, one for each run: what its file asks for, and what their folders hold."""
+"""Lays a suite out as cells, and compares each with the run that its folder holds."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.analysis.runs import EVALUATION, TRIAL, Run, read_run
+from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION, StoredRun, read_run
 from a2c_ppo_acktr.analysis.settings import DEFAULTS, learning_settings, show_setting
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, warn
@@ -28,7 +28,9 @@ _LONGEST_NAME = 255  # bytes, on most file systems
 
 
 @dataclass(frozen=True)
-class Trial:
+class Cell:
+    """One run of a suite or a search: an environment, a variant and a seed."""
+
     variant: str
     config: Config
     folder: Path
@@ -42,7 +44,7 @@ class Trial:
 @dataclass(frozen=True)
 class Suite:
     out: Path
-    trials: list[Trial]
+    cells: list[Cell]
     evaluation_episodes: int | None
 
 
@@ -52,14 +54,14 @@ def read_suite(path: Path, out: Path) -> Suite:
     if file.search is not None:
         warn(f"{path}: [search] is for `a2c-ppo tune`, and has no effect here.")
     with naming(path):
-        trials = trials_of(file, file.variants or [("", {})], file.seeds, out)
-    return Suite(out, trials, file.evaluation_episodes)
+        cells = cells_of(file, file.variants or [("", {})], file.seeds, out)
+    return Suite(out, cells, file.evaluation_episodes)
 
 
-def trials_of(
+def cells_of(
     file: SuiteFile, variants: list[tuple[str, Settings]], seeds: list[Any], out: Path
-) -> list[Trial]:
-    trials = []
+) -> list[Cell]:
+    cells = []
     for seed in seeds:
         for env_name in file.environments:
             for name, own in variants:
@@ -68,11 +70,11 @@ def trials_of(
                 variant = name or config.algo_name
                 folder = out / folder_name(env_name) / folder_name(variant)
                 folder /= f"seed-{config.seed}"
-                trials.append(
-                    Trial(variant, config, folder, _code_of(config), file.has_former_defaults)
+                cells.append(
+                    Cell(variant, config, folder, _code_of(config), file.has_former_defaults)
                 )
-    _require_own_folders(trials)
-    return trials
+    _require_own_folders(cells)
+    return cells
 
 
 def _code_of(config: Config) -> dict[str, str]:
@@ -90,28 +92,28 @@ def folder_name(name: str) -> str:
     return safe.decode(errors="ignore")
 
 
-def _require_own_folders(trials: list[Trial]) -> None:
-    owners: dict[str, Trial] = {}
-    for trial in trials:
-        other = owners.setdefault(str(trial.folder).casefold(), trial)
-        if other is not trial:
-            if str(other) == str(trial):
-                raise UsageError(f"{trial} is listed twice. Keep one.")
-            raise UsageError(f"{other} and {trial} would share {trial.folder}. Rename one.")
+def _require_own_folders(cells: list[Cell]) -> None:
+    owners: dict[str, Cell] = {}
+    for cell in cells:
+        other = owners.setdefault(str(cell.folder).casefold(), cell)
+        if other is not cell:
+            if str(other) == str(cell):
+                raise UsageError(f"{cell} is listed twice. Keep one.")
+            raise UsageError(f"{other} and {cell} would share {cell.folder}. Rename one.")
 
 
-def differences(trial: Trial) -> list[str]:
+def differences(cell: Cell) -> list[str]:
     """Return how the settings of the run in the folder, if there is one, differ from these."""
-    run = read_run(trial.folder)
+    run = read_run(cell.folder)
     if run is None:
         return []
-    if not run.trial:
+    if not run.cell:
         return ["no suite started the run that is there"]
-    now, ran = _compared(as_asked(trial.config)), learning_settings(run.config)
-    if trial.config.init_from:  # which fills in settings that were not given
-        ran = {name: value for name, value in ran.items() if name in trial.config.given}
+    now, ran = _compared(as_asked(cell.config)), learning_settings(run.config)
+    if cell.config.init_from:  # which fills in settings that were not given
+        ran = {name: value for name, value in ran.items() if name in cell.config.given}
     # The second finds a run that was extended or replaced by hand.
-    for before in (_compared(run.trial["config"]), now | ran):
+    for before in (_compared(run.cell["config"]), now | ran):
         if changed := [name for name in now if name in before and before[name] != now[name]]:
             return [
                 f"{show_setting(name, before[name])} is now {show_setting(name, now[name])}"
@@ -120,52 +122,52 @@ def differences(trial: Trial) -> list[str]:
     return []
 
 
-def edits(trial: Trial) -> list[str]:
+def edits(cell: Cell) -> list[str]:
     """Return which of the user's modules have changed since the run in the folder began."""
-    run = read_run(trial.folder)
-    before = run.trial["code"] if run and run.trial else {}
-    changed = (name for name, digest in trial.code.items() if before.get(name, digest) != digest)
+    run = read_run(cell.folder)
+    before = run.cell["code"] if run and run.cell else {}
+    changed = (name for name, digest in cell.code.items() if before.get(name, digest) != digest)
     return [f"the code of {name} has changed" for name in changed]
 
 
-def accept_edits(trial: Trial) -> None:
+def accept_edits(cell: Cell) -> None:
     """Record the present code as the run's own, since the edits do not change its result."""
-    if edits(trial) and (run := read_run(trial.folder)):
-        write_json(trial.folder / TRIAL, run.trial | {"code": trial.code})
+    if edits(cell) and (run := read_run(cell.folder)):
+        write_json(cell.folder / CELL, run.cell | {"code": cell.code})
 
 
-def is_done(trial: Trial, evaluation_episodes: int | None) -> bool:
-    run = read_run(trial.folder)
-    if run is None or run.status != "finished" or edits(trial):
+def is_done(cell: Cell, evaluation_episodes: int | None) -> bool:
+    run = read_run(cell.folder)
+    if run is None or run.status != "finished" or edits(cell):
         return False
-    return evaluation_episodes is None or is_evaluated(run, trial, evaluation_episodes)
+    return evaluation_episodes is None or is_evaluated(run, cell, evaluation_episodes)
 
 
-def is_evaluated(run: Run, trial: Trial, episodes: int) -> bool:
+def is_evaluated(run: StoredRun, cell: Cell, episodes: int) -> bool:
     found = run.evaluation
     how = (len(found.get("returns", ())), found.get("deterministic"), found.get("max_steps"))
-    return how == (episodes, trial.config.eval_deterministic, trial.config.eval_max_steps)
+    return how == (episodes, cell.config.eval_deterministic, cell.config.eval_max_steps)
 
 
-def record(trial: Trial, error: str | None = None) -> None:
+def record(cell: Cell, error: str | None = None) -> None:
     """Write ``cell.json``, which describes even a run that dies before it writes anything.
 
     A run of other code is moved away first, so that no run is trained by two versions.
     """
-    if edits(trial):
-        set_aside(trial.folder, "was begun before your code changed")
-    facts: dict[str, Any] = {"variant": trial.variant, "config": as_asked(trial.config)}
-    facts |= {"code": trial.code, "error": error}
-    facts |= {"has_former_defaults": True} if trial.has_former_defaults else {}
-    write_json(trial.folder / TRIAL, {"format_version": FORMAT_VERSION} | facts)
+    if edits(cell):
+        set_aside(cell.folder, "was begun before your code changed")
+    facts: dict[str, Any] = {"variant": cell.variant, "config": as_asked(cell.config)}
+    facts |= {"code": cell.code, "error": error}
+    facts |= {"has_former_defaults": True} if cell.has_former_defaults else {}
+    write_json(cell.folder / CELL, {"format_version": FORMAT_VERSION} | facts)
 
 
-def clear(trial: Trial) -> None:
-    folder = RunFolder(trial.folder)
+def clear(cell: Cell) -> None:
+    folder = RunFolder(cell.folder)
     with folder.locked():
         folder.remove_run()
-        for name in (EVALUATION, OUTPUT, TRIAL):
-            (trial.folder / name).unlink(missing_ok=True)
+        for name in (EVALUATION, OUTPUT, CELL):
+            (cell.folder / name).unlink(missing_ok=True)
 
 
 def as_asked(config: Config) -> dict[str, Any]:

@@ -39,13 +39,13 @@ class JobSpec(NamedTuple):
     module_folders: tuple[str, ...] = ()  # where the suite itself would find the user's modules
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     status: int
     error: str | None
 
 
 class Job(Protocol):
-    def poll(self) -> Outcome | None:
+    def poll(self) -> JobResult | None:
         """Return how the job ended, or None while it runs."""
 
     def stop(self) -> None:
@@ -58,7 +58,7 @@ class LocalJob:
     def __init__(self, spec: JobSpec, hide_gpus: bool = False) -> None:
         self._log = Path(spec.log).open("a+b") if spec.log else tempfile.TemporaryFile()  # noqa: SIM115
         self._start = self._log.tell()
-        self._outcome: Outcome | None = None
+        self._outcome: JobResult | None = None
         folder = spec.working_folder
         variables = dict.fromkeys(_THREAD_VARIABLES, str(spec.threads))
         # With -P, the very modules that we see.
@@ -80,7 +80,7 @@ class LocalJob:
         with suppress(BrokenPipeError):  # it has died already, and poll will say how
             self._input.write(json.dumps(spec._asdict()).encode() + b"\n")
 
-    def poll(self) -> Outcome | None:
+    def poll(self) -> JobResult | None:
         if self._outcome is None and self._process.poll() is not None:
             self.kill()  # whatever it left behind
         return self._outcome
@@ -93,7 +93,7 @@ class LocalJob:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             status = self._process.wait()
-            self._outcome = Outcome(status, None if status == DONE else self._explain(status))
+            self._outcome = JobResult(status, None if status == DONE else self._explain(status))
             self._input.close()
             self._log.close()
 
@@ -107,11 +107,11 @@ class LocalJob:
         return f"Its process exited with status {status} before its work was done."
 
 
-def wait_for(job: Job) -> Outcome:
+def wait_for(job: Job) -> JobResult:
     try:
-        while (outcome := job.poll()) is None:
+        while (result := job.poll()) is None:
             time.sleep(POLL_SECONDS)
-        return outcome
+        return result
     finally:
         stop_all([job])
 
@@ -162,7 +162,7 @@ class _RayJob:
     def __init__(self, spec: JobSpec) -> None:
         import ray
 
-        self._outcome: Outcome | None = None
+        self._outcome: JobResult | None = None
         if not any(
             node["Resources"].get("CPU", 0) >= spec.cores
             and node["Resources"].get("GPU", 0) >= spec.gpus
@@ -171,14 +171,14 @@ class _RayJob:
             warn(f"No node has {spec.cores} CPU(s) and {spec.gpus} GPU(s). Waiting for one.")
         self._task = ray.remote(num_cpus=spec.cores, num_gpus=spec.gpus)(_on_node).remote(spec)
 
-    def poll(self) -> Outcome | None:
+    def poll(self) -> JobResult | None:
         import ray
 
         if self._outcome is None and ray.wait([self._task], timeout=0)[0]:
             try:
                 self._outcome = ray.get(self._task)
             except ray.exceptions.RayError as error:
-                self._outcome = Outcome(1, f"Ray could not run it.\n{error}")
+                self._outcome = JobResult(1, f"Ray could not run it.\n{error}")
         return self._outcome
 
     def stop(self) -> None:
@@ -194,12 +194,14 @@ class _RayJob:
             ray.cancel(self._task, force=force)
 
 
-def _on_node(spec: JobSpec) -> Outcome:
+def _on_node(spec: JobSpec) -> JobResult:
     try:
         # Ray shows every GPU to a task that reserved none, and --device auto would take the first.
         job = LocalJob(spec, hide_gpus=not spec.gpus)
     except OSError as error:
-        return Outcome(1, f"{socket.gethostname()}: {error}. Choose an --out that all nodes share.")
+        return JobResult(
+            1, f"{socket.gethostname()}: {error}. Choose an --out that all nodes share."
+        )
     return wait_for(job)  # a cancellation arrives in there as KeyboardInterrupt
 
 

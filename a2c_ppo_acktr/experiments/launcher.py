@@ -1,4 +1,4 @@
-"""Turns trials into jobs, and keeps a number of them running, for a suite or a search."""
+"""Turns cells into jobs, and keeps a number of them running, for a suite or a search."""
 
 import os
 import time
@@ -15,14 +15,14 @@ from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.secrets import find_secrets, replace_secrets
 from a2c_ppo_acktr.experiments import grid
-from a2c_ppo_acktr.experiments.grid import Trial
+from a2c_ppo_acktr.experiments.grid import Cell
 from a2c_ppo_acktr.experiments.jobs import (
     POLL_SECONDS,
     REFUSED,
     Job,
+    JobResult,
     JobSpec,
     LocalJob,
-    Outcome,
     ray_capacity,
     ray_jobs,
     stop_all,
@@ -30,7 +30,7 @@ from a2c_ppo_acktr.experiments.jobs import (
 )
 from a2c_ppo_acktr.runs.folder import file_lock, require_writable
 
-Stretch = tuple[Trial, int | None]  # and the steps at which it pauses, if before its end
+Stretch = tuple[Cell, int | None]  # and the steps at which it pauses, if before its end
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Launcher:
     is_local: bool
     evaluation_episodes: int | None
 
-    def capacity(self, trials: Sequence[Trial]) -> int:
+    def capacity(self, cells: Sequence[Cell]) -> int:
         """Return how many runs like these fill the cores."""
-        cores = max(_cores(trial.config) for trial in trials)
-        gpus = max(_gpus(trial.config) for trial in trials)
+        cores = max(_cores(cell.config) for cell in cells)
+        gpus = max(_gpus(cell.config) for cell in cells)
         return max(usable_cores() // cores if self.is_local else ray_capacity(cores, gpus), 1)
 
     def check(self, configs: Mapping[str, Sequence[Config]]) -> None:
@@ -59,18 +59,18 @@ class Launcher:
         }
         arguments = {"configs": settings, "marker": str(self.marker.absolute())}
         gpus = max(_gpus(config) for alternatives in configs.values() for config in alternatives)
-        outcome = wait_for(self.start(_spec("check", arguments, gpus=gpus)))
-        if outcome.status == REFUSED:
-            raise UsageError(outcome.error)
+        result = wait_for(self.start(_spec("check", arguments, gpus=gpus)))
+        if result.status == REFUSED:
+            raise UsageError(result.error)
 
     def run(
         self,
         next_stretch: Callable[[], Stretch | None],
-        conclude: Callable[[Trial, Outcome], None],
+        conclude: Callable[[Cell, JobResult], None],
         jobs: int,
     ) -> None:
         """Keep ``jobs`` running until nothing is next, and tell ``conclude`` how each ends."""
-        running: dict[Job, Trial] = {}
+        running: dict[Job, Cell] = {}
         is_alone = jobs == 1 and self.is_local  # then its workers may have the other cores
         try:
             while True:
@@ -79,12 +79,12 @@ class Launcher:
                     running[self.start(self._run_spec(*stretch, is_alone))] = stretch[0]
                 if not running:
                     return
-                ended = [(job, outcome) for job in running if (outcome := job.poll())]
-                for job, outcome in ended:
-                    trial = running.pop(job)
-                    if outcome.error is not None:
-                        grid.record(trial, outcome.error)
-                    conclude(trial, outcome)
+                ended = [(job, result) for job in running if (result := job.poll())]
+                for job, result in ended:
+                    cell = running.pop(job)
+                    if result.error is not None:
+                        grid.record(cell, result.error)
+                    conclude(cell, result)
                 if not ended:
                     time.sleep(POLL_SECONDS)
         except KeyboardInterrupt:
@@ -93,8 +93,8 @@ class Launcher:
         finally:
             stop_all(running)
 
-    def _run_spec(self, trial: Trial, until: int | None, is_alone: bool) -> JobSpec:
-        config, folder = trial.config, trial.folder.absolute()
+    def _run_spec(self, cell: Cell, until: int | None, is_alone: bool) -> JobSpec:
+        config, folder = cell.config, cell.folder.absolute()
         workers = config.num_workers if is_alone else config.num_workers or 0
         settings = _job_settings(config, log_dir=str(folder), resume=True, num_workers=workers)
         return _spec(

@@ -43,7 +43,7 @@ class Reproduction:
         return self.original_sha256 == self.reproduced_sha256
 
 
-class _Stage(NamedTuple):
+class _Segment(NamedTuple):
     """A stretch of training that one process could have done."""
 
     config: Config
@@ -61,13 +61,13 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
         _require_own_folder(RunFolder(out), folder)
     env_steps, sha256 = _target(folder)
     resumes = lasting_resumes(manifest, env_steps)
-    stages = _stages(config, manifest["resumes"], resumes, env_steps)
-    obstacles = [*_reasons(stages, settings), *_reasons_in([manifest, *resumes], config)]
+    segments = _segments(config, manifest["resumes"], resumes, env_steps)
+    obstacles = [*_reasons(segments, settings), *_reasons_in([manifest, *resumes], config)]
     for reason in obstacles:
         warn(f"A match cannot be expected: {reason}")
     with ExitStack() as stack:
         log_dir = out or stack.enter_context(tempfile.TemporaryDirectory(prefix="reproduce-"))
-        for index, (staged, until) in enumerate(stages):
+        for index, (staged, until) in enumerate(segments):
             own = _QUIET | {"log_dir": log_dir, "resume": index > 0}
             own |= {} if staged.callback else _UNEVALUATED  # a callback may act on evaluations
             summary = train_until(override(staged, own | dict(settings)), until)
@@ -113,24 +113,24 @@ def _target(folder: RunFolder) -> tuple[int, str]:
     return env_steps, checkpoint_sha256(saved)
 
 
-def _stages(
+def _segments(
     config: Config, resumes: list[dict[str, Any]], lasting: list[dict[str, Any]], env_steps: int
-) -> list[_Stage]:
+) -> list[_Segment]:
     """A resume that extended the run, or changed its rounding, is repeated at the same step."""
-    stages = [_Stage(config, env_steps)]
+    segments = [_Segment(config, env_steps)]
     for resume in reversed(resumes):
         before = {name: old for name, (old, _) in resume["changes"].items()}
         if resume in lasting:
             if resume["env_steps"] and not resume["exact"]:
-                earlier = dataclasses.replace(stages[0].config, **before)
-                stages.insert(0, _Stage(earlier, resume["env_steps"]))
+                earlier = dataclasses.replace(segments[0].config, **before)
+                segments.insert(0, _Segment(earlier, resume["env_steps"]))
         elif resume is resumes[-1]:  # run.json has its settings, though no weights came of them
-            stages[0] = _Stage(dataclasses.replace(config, **before), env_steps)
-    return stages
+            segments[0] = _Segment(dataclasses.replace(config, **before), env_steps)
+    return segments
 
 
-def _reasons(stages: list[_Stage], settings: Mapping[str, Any]) -> Iterator[str]:
-    configs = [stage.config for stage in stages]
+def _reasons(segments: list[_Segment], settings: Mapping[str, Any]) -> Iterator[str]:
+    configs = [segment.config for segment in segments]
     device = settings.get("device")
     if device and (other := {config.device for config in configs} - {device}):
         yield f"the run was on {min(other)}, and --device {device} may round otherwise."

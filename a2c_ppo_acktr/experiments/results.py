@@ -7,11 +7,11 @@ from typing import Any
 from a2c_ppo_acktr.analysis.formats import render, to_csv
 from a2c_ppo_acktr.analysis.groups import Group, group_runs
 from a2c_ppo_acktr.analysis.report import Report, build_report
-from a2c_ppo_acktr.analysis.runs import INFO, Run, read_run
+from a2c_ppo_acktr.analysis.runs import INFO, StoredRun, read_run
 from a2c_ppo_acktr.analysis.scores import by_method, normalised, score_groups
 from a2c_ppo_acktr.core.errors import eprint
 from a2c_ppo_acktr.experiments import grid
-from a2c_ppo_acktr.experiments.grid import Suite, Trial
+from a2c_ppo_acktr.experiments.grid import Cell, Suite
 from a2c_ppo_acktr.migrations.v1_files import has_results_without_receipts
 from a2c_ppo_acktr.runs.files import set_aside
 from a2c_ppo_acktr.runs.outputs import Output
@@ -32,17 +32,17 @@ def require_free_results(out: Path, names: Iterable[str], owner: str) -> None:
 def write_results(suite: Suite) -> str:
     """Write the results of every run that fits the present suite, and return the report."""
     found = [
-        None if grid.differences(t) or grid.edits(t) else read_run(t.folder) for t in suite.trials
+        None if grid.differences(each) or grid.edits(each) else read_run(each.folder)
+        for each in suite.cells
     ]
-    for trial, run in zip(suite.trials, found, strict=True):
-        if run and not grid.is_evaluated(run, trial, suite.evaluation_episodes or 0):
+    for cell, run in zip(suite.cells, found, strict=True):
+        if run and not grid.is_evaluated(run, cell, suite.evaluation_episodes or 0):
             run.evaluation = {}  # by an earlier form of the suite
     groups = group_runs([run for run in found if run])
     report = _report(suite, groups, found.count(None))
     infos = [name for run in found if run for name in run.metrics if name.startswith(_INFOS)]
     rows = [
-        _row(trial, run, dict.fromkeys(infos))
-        for trial, run in zip(suite.trials, found, strict=True)
+        _row(cell, run, dict.fromkeys(infos)) for cell, run in zip(suite.cells, found, strict=True)
     ]
     rows.sort(key=lambda row: (row["env_name"], row["variant"], row["seed"]))
     files = {"results.csv": to_csv(rows).encode(), "report.md": render(report, "markdown").encode()}
@@ -60,19 +60,19 @@ def _report(suite: Suite, groups: list[Group], missing: int) -> Report:
     reports = [build_report(groups, metric) for metric in metrics]
     notes = [note for report in reports for note in report.notes]
     if missing:
-        notes.append(f"{missing} of the suite's {len(suite.trials)} runs are still to come.")
+        notes.append(f"{missing} of the suite's {len(suite.cells)} runs are still to come.")
     return Report([s for report in reports for s in report.sections], list(dict.fromkeys(notes)))
 
 
-def _row(trial: Trial, run: Run | None, infos: Iterable[str]) -> dict[str, Any]:
+def _row(cell: Cell, run: StoredRun | None, infos: Iterable[str]) -> dict[str, Any]:
     summary = run.summary if run else {}
     kinds = ("training", "evaluation")
     scored = run if run and run.status != "failed" else None
     scores = {f"{kind}_return": scored and scored.score(kind) for kind in kinds}
     return {
-        "env_name": trial.config.env_name,
-        "variant": trial.variant,
-        "seed": trial.config.seed,
+        "env_name": cell.config.env_name,
+        "variant": cell.variant,
+        "seed": cell.config.seed,
         "status": run.status if run else "pending",
         "env_steps": run.steps if run else None,
         **{name: None if score is None else round(score, 4) for name, score in scores.items()},

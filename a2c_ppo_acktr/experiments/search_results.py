@@ -18,7 +18,7 @@ from a2c_ppo_acktr.analysis.style import COLOURS, Look, Page, Style, picture
 from a2c_ppo_acktr.core.errors import eprint
 from a2c_ppo_acktr.experiments.grid import folder_name
 from a2c_ppo_acktr.experiments.search import Search
-from a2c_ppo_acktr.experiments.study import Candidate, Scores, Study
+from a2c_ppo_acktr.experiments.study import Scores, Study, Trial
 from a2c_ppo_acktr.experiments.suite_file import SuiteFile
 from a2c_ppo_acktr.runs.outputs import Output
 
@@ -33,7 +33,7 @@ _FEW_TRIALS = 20  # of which importances say little
 
 
 class Finalist(NamedTuple):
-    candidate: Candidate
+    trial: Trial
     scores: Scores | None  # on the fresh seeds; None if one of those runs failed
     scaled: float | None
 
@@ -68,7 +68,7 @@ def write_trials(search: Search) -> None:
 
 def write_search_results(search: Search, finals: Sequence[Final]) -> str:
     """Write the results, and return the report. The first of ``finals`` has the winner alone."""
-    best, importances = finals[0].finalists[0].candidate, search.study.importances()
+    best, importances = finals[0].finalists[0].trial, search.study.importances()
     report = _report(search, finals, importances)
     figure = _draw(search.study, best, importances)
     files = _best_files(search, best) | {"report.md": render(report, "markdown").encode()}
@@ -86,7 +86,7 @@ def _best_names(file: SuiteFile) -> dict[str, str | None]:
     return {"best.toml": None} | {f"best-{folder_name(env)}.toml": env for env in file.overrides}
 
 
-def _best_files(search: Search, best: Candidate) -> dict[str, bytes]:
+def _best_files(search: Search, best: Trial) -> dict[str, bytes]:
     file, files = search.plan.file, {}
     for name, env_name in _best_names(file).items():
         settings = ({"env_name": env_name} if env_name else {}) | file.layered(
@@ -98,10 +98,10 @@ def _best_files(search: Search, best: Candidate) -> dict[str, bytes]:
 
 def _final_section(search: Search, final: Final) -> Section:
     rows = [
-        {"trial": candidate.name, "score": scaled}
+        {"trial": trial.name, "score": scaled}
         | _means(search, scores)
-        | {key: _shown(value) for key, value in candidate.settings.items()}
-        for candidate, scores, scaled in final.finalists
+        | {key: _shown(value) for key, value in trial.settings.items()}
+        for trial, scores, scaled in final.finalists
     ]
     columns = [Column("Trial", ("trial",), is_text=True), Column("Score", ("score",))]
     columns += [Column(env, (env,)) for env in search.plan.file.environments]
@@ -113,9 +113,9 @@ def _final_section(search: Search, final: Final) -> Section:
 
 def _report(search: Search, finals: Sequence[Final], importances: Mapping[str, float]) -> Report:
     study, sections = search.study, [_final_section(search, final) for final in finals]
-    states: Counter[str] = Counter(each.state for each in study.candidates)
+    states: Counter[str] = Counter(each.state for each in study.trials)
     counts = ", ".join(f"{states[state]} {state}" for state in _MARKS if states[state])
-    notes = [f"Of {len(study.candidates)} trial(s): {counts}."]
+    notes = [f"Of {len(study.trials)} trial(s): {counts}."]
     if importances:
         columns = [
             Column("Setting", ("setting",), is_text=True),
@@ -126,13 +126,11 @@ def _report(search: Search, finals: Sequence[Final], importances: Mapping[str, f
             for key, share in importances.items()
         ]
         sections.append(Section("What mattered", columns, shares))
-        if len(study.candidates) < _FEW_TRIALS:
+        if len(study.trials) < _FEW_TRIALS:
             notes.append(f"With fewer than {_FEW_TRIALS} trials, the importances are mostly noise.")
-    for candidate, scores, _ in (each for final in finals for each in final.finalists):
+    for trial, scores, _ in (each for final in finals for each in final.finalists):
         if scores is None:
-            notes.append(
-                f"{candidate.name} has no score: a run on a fresh seed failed or had none."
-            )
+            notes.append(f"{trial.name} has no score: a run on a fresh seed failed or had none.")
     if finals[-1].finalists[0].scores is None:
         notes.append("So best.toml rests on the search's own seeds alone.")
     return Report(sections, notes)
@@ -147,7 +145,7 @@ def _shown(value: Any) -> str:
     return show_setting("", value)[1:]
 
 
-def _draw(study: Study, best: Candidate, importances: Mapping[str, float]) -> Figure:
+def _draw(study: Study, best: Trial, importances: Mapping[str, float]) -> Figure:
     """Draw each setting against the ranks, since scores from different stages do not compare."""
     ranked, keys = study.ranked(), list({**importances, **study.space})
     kinds = [next(iter(_MARKS)) if each is best else each.state for each in ranked]

@@ -1,6 +1,6 @@
 """Holds a search's scores, and decides from them which trials to prune and what to try next.
 
-Scores are scaled by all the runs so far, so a candidate's value moves as the search goes on. The
+Scores are scaled by all the runs so far, so a trial's value moves as the search goes on. The
 raw scores are therefore what is stored, and Optuna gets a new study for every question.
 """
 
@@ -24,8 +24,8 @@ _ATTEMPTS = (3, 200)  # at a point that is new: by TPE, then at random
 
 
 @dataclass
-class Candidate:
-    """One point of the space. To the user it is a trial, as in Optuna."""
+class Trial:
+    """One choice of settings, which is run on every environment and seed."""
 
     number: int
     settings: dict[str, Any]
@@ -66,13 +66,13 @@ class Study:
     space: Space
     sign: int  # -1 where less is better
     seed: int
-    candidates: list[Candidate]
+    trials: list[Trial]
 
     def scores_at(self, stage: int) -> dict[int, Scores]:
         """Return the scores of all that have passed this stage, by their numbers."""
         return {
             each.number: scores
-            for each in self.candidates
+            for each in self.trials
             if each.state != "failed"
             and stage < len(each.stages)
             and (scores := each.stages[stage])
@@ -81,20 +81,20 @@ class Study:
     def scaled_at(self, stage: int) -> dict[int, float]:
         return scaled_scores(self.scores_at(stage), self.sign)
 
-    def should_prune(self, candidate: Candidate) -> bool:
+    def should_prune(self, trial: Trial) -> bool:
         """Return whether it is below the median of the others, at the stage that it just passed."""
-        others = self.scaled_at(len(candidate.stages) - 1)
-        own = others.pop(candidate.number, None)
+        others = self.scaled_at(len(trial.stages) - 1)
+        own = others.pop(trial.number, None)
         if own is None or len(others) < _LEAST_RIVALS:
             return False
         return bool(own < np.median(list(others.values())))
 
     def values(self) -> dict[int, float]:
         """Value those that have ended by how far they came, then how well. Failures are last."""
-        stages = max((len(each.stages) for each in self.candidates), default=0)
+        stages = max((len(each.stages) for each in self.trials), default=0)
         scaled = [self.scaled_at(stage) for stage in range(stages)]
         values = {}
-        for each in self.candidates:
+        for each in self.trials:
             if each.state == "failed":
                 values[each.number] = -_PER_STAGE
             elif each.state != "running":
@@ -102,14 +102,14 @@ class Study:
                 values[each.number] = _PER_STAGE * last + scaled[last][each.number]
         return values
 
-    def ranked(self) -> list[Candidate]:
+    def ranked(self) -> list[Trial]:
         values = self.values()
-        ended = [each for each in self.candidates if each.number in values]
+        ended = [each for each in self.trials if each.number in values]
         return sorted(ended, key=lambda each: -values[each.number])
 
     def suggest(self) -> dict[str, Any] | None:
         """Return settings that have not been tried, or None if none are left."""
-        tried = [each.settings for each in self.candidates]
+        tried = [each.settings for each in self.trials]
         study = self._for_optuna()
         for attempt in range(sum(_ATTEMPTS)):
             seed = int(
@@ -141,7 +141,7 @@ class Study:
         )
 
     def as_json(self) -> list[dict[str, Any]]:
-        return [dataclasses.asdict(each) for each in self.candidates]
+        return [dataclasses.asdict(each) for each in self.trials]
 
     def _distributions(self) -> dict[str, Any]:
         return {key: dimension.distribution for key, dimension in self.space.items()}
@@ -156,7 +156,7 @@ class Study:
                 params={key: self.space[key].sampled(each.settings[key]) for key in self.space},
                 distributions=self._distributions(),
             )
-            for each in self.candidates
+            for each in self.trials
             if not each.has_crashed
         )
         return study

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.analysis.runs import TRIAL
+from a2c_ppo_acktr.analysis.runs import CELL
 from a2c_ppo_acktr.analysis.settings import DEFAULTS, show_setting
 from a2c_ppo_acktr.config.fields import positive_integer
 from a2c_ppo_acktr.config.files import load_config, read_toml
@@ -95,9 +95,9 @@ def read_suite_file(path: Path, out: Path) -> SuiteFile:
 
 
 def _has_former_defaults(out: Path) -> bool:
-    records = (path for top in (out, out / "trials") for path in top.glob(f"*/*/seed-*/{TRIAL}"))
+    records = (path for top in (out, out / "trials") for path in top.glob(f"*/*/seed-*/{CELL}"))
     first = min(records, default=None)
-    return first is not None and migrate(read_json(first), "trial", first).get(
+    return first is not None and migrate(read_json(first), "cell", first).get(
         "has_former_defaults", False
     )
 

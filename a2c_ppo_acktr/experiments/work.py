@@ -17,7 +17,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.analysis.runs import EVALUATION, TRIAL
+from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION
 from a2c_ppo_acktr.config.schema import Config, with_given
 from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, eprint
 from a2c_ppo_acktr.core.files import read_json
@@ -74,7 +74,7 @@ def _run(settings: dict[str, Any], until: int | None, episodes: int | None) -> N
     from a2c_ppo_acktr.training.run import train, train_until
 
     config, folder = _config(**settings), RunFolder(settings["log_dir"])
-    if not (folder.path / TRIAL).exists():
+    if not (folder.path / CELL).exists():
         raise RunError(
             f"This node does not see {folder.path}. Choose an --out that all nodes share."
         )

@@ -13,7 +13,7 @@ from a2c_ppo_acktr.migrations import v1_checkpoints, v1_records
 
 FORMAT_VERSION = 2
 
-Kind = Literal["run", "checkpoint", "demonstrations", "trial", "search"]
+Kind = Literal["run", "checkpoint", "demonstrations", "cell", "search"]
 Step = Callable[[dict[str, Any]], None]
 
 # The steps that change each kind of file, in place, from a version to the next one.
@@ -22,7 +22,7 @@ _STEPS: dict[int, dict[Kind, list[Step]]] = {
         "run": v1_records.RUN,
         "checkpoint": v1_checkpoints.CHECKPOINT,
         "demonstrations": v1_checkpoints.DEMONSTRATIONS,
-        "trial": v1_records.TRIAL,
+        "cell": v1_records.CELL,
         "search": v1_records.SEARCH,
     },
 }
@@ -31,10 +31,10 @@ _STEPS: dict[int, dict[Kind, list[Step]]] = {
 def migrate(data: dict[str, Any], kind: Kind, path: Path) -> dict[str, Any]:
     """Convert ``data``, which was read from ``path``, to the current format, and return it.
 
-    A ``run`` is a ``run.json``, and a ``trial`` is a suite's ``cell.json``. A policy file is a
+    A ``run`` is a ``run.json``, and a ``cell`` is a suite's ``cell.json``. A policy file is a
     ``checkpoint`` that holds only ``config`` and ``policies``.
     """
-    version = data.get("format_version", 1 if kind == "trial" else None)
+    version = data.get("format_version", 1 if kind == "cell" else None)
     if not isinstance(version, int) or version < 1:
         raise UsageError(f"{path} has no format_version, so a2c-ppo did not write it.")
     if version > FORMAT_VERSION:
@@ -42,7 +42,7 @@ def migrate(data: dict[str, Any], kind: Kind, path: Path) -> dict[str, Any]:
             f"{path} has format version {version}, and this a2c-ppo-acktr reads up to "
             f"{FORMAT_VERSION}. Please upgrade it."
         )
-    if kind in ("run", "checkpoint", "trial") and not isinstance(data.get("config"), dict):
+    if kind in ("run", "checkpoint", "cell") and not isinstance(data.get("config"), dict):
         raise UsageError(f"{path} has no config, so it is not a whole {kind}. Restore it.")
     try:
         for older in range(version, FORMAT_VERSION):

@@ -54,9 +54,9 @@ def _convert_plan(search: dict[str, Any]) -> None:
         convert_settings(settings)
 
 
-def _mark_former_defaults(trial: dict[str, Any]) -> None:
-    """Let the suite that this trial belongs to go on with the defaults that it began with."""
-    trial["has_former_defaults"] = True
+def _mark_former_defaults(cell: dict[str, Any]) -> None:
+    """Let the suite that this cell belongs to go on with the defaults that it began with."""
+    cell["has_former_defaults"] = True
 
 
 def _add_code(cell: dict[str, Any]) -> None:
@@ -71,5 +71,5 @@ RUN = [
     _hide_recorded_secrets,
     convert_config,
 ]
-TRIAL = [_mark_former_defaults, _add_code, convert_config]
+CELL = [_mark_former_defaults, _add_code, convert_config]
 SEARCH = [_convert_plan]

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import ClassVar
 
-from a2c_ppo_acktr.analysis.csv_reader import Table, escaped, read_table, unescaped
+from a2c_ppo_acktr.analysis.csv_reader import CsvTable, escaped, read_table, unescaped
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.runs.files import write_atomically, writing
 
@@ -40,11 +40,11 @@ class GrowingCsv:
             write_atomically(path, data)
         self._open(len(data))
 
-    def _kept(self, table: Table) -> Iterable[int]:
+    def _kept(self, table: CsvTable) -> Iterable[int]:
         """Return the numbers of the rows from before the checkpoint, in the order of time."""
         raise NotImplementedError
 
-    def _read(self) -> Table:
+    def _read(self) -> CsvTable:
         """Read the file, however another program has saved it."""
         return read_table(self._path, self.leading)
 
@@ -73,7 +73,7 @@ class GrowingCsv:
             self._open(len(data))
         self._places = {name: self._names.index(column) for name, column in columns.items()}
 
-    def _in_our_form(self, table: Table) -> tuple[list[str], list[str]]:
+    def _in_our_form(self, table: CsvTable) -> tuple[list[str], list[str]]:
         """Return the names, and each row as a line. Columns that someone added stay."""
         if not set(self.leading) <= set(table.names):
             raise UsageError(

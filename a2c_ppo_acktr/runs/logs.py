@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from a2c_ppo_acktr.analysis.csv_reader import Table
+from a2c_ppo_acktr.analysis.csv_reader import CsvTable
 from a2c_ppo_acktr.analysis.monitors import read_monitor_table
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import Episode
@@ -60,14 +60,14 @@ class MonitorFile(GrowingCsv):
                 f"{round(episode.score, 6)},{episode.length},{seconds + index * 1e-6:.6f}{infos}\n"
             )
 
-    def _read(self) -> Table:
+    def _read(self) -> CsvTable:
         about, table = read_monitor_table(self._path)
         self.comment = _comment(about)
         if not self._bytes().startswith(self.comment.encode()):  # a spreadsheet has cut it up
             self.comment = _comment(self._about | about | SIGNATURE)
         return table
 
-    def _kept(self, table: Table) -> Iterable[int]:
+    def _kept(self, table: CsvTable) -> Iterable[int]:
         """Cut by the count of episodes; by the clock only if some have been removed."""
         scores, lengths, seconds = map(table.numbers, self.leading)
         total, recent, stopped_at = self._so_far
@@ -103,6 +103,6 @@ class ProgressFile(GrowingCsv):
         cells = self._cells(row)
         self._pending.append(",".join(cells) + "\n")
 
-    def _kept(self, table: Table) -> Iterable[int]:
+    def _kept(self, table: CsvTable) -> Iterable[int]:
         updates = table.numbers("update")
         return (row for row in np.argsort(updates, kind="stable") if updates[row] <= self._updates)

@@ -39,7 +39,7 @@ def test_rows_take_turns_with_a_peer_that_they_share(cli, monkeypatch):
     def run_trial(kind, config, seconds, python=None):
         is_busy = bool(set(psutil.Process().children()) - idle)
         runs.append((kind, config.layer_norm, config.seed, is_busy))
-        return speed.Trial(float(len(runs)), "compiled", [5])
+        return speed.Timing(float(len(runs)), "compiled", [5])
 
     monkeypatch.setattr(speed, "run_trial", run_trial)
     flags = "--workloads W1-busy W1-own W1 --peers sb3 no-workers --repeats 2 --no-limit --json"

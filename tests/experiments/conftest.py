@@ -5,7 +5,7 @@ import pytest
 
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.experiments import launcher, work
-from a2c_ppo_acktr.experiments.jobs import DONE, Outcome
+from a2c_ppo_acktr.experiments.jobs import DONE, JobResult
 
 OWN_METHOD = """
 import os, pathlib, signal
@@ -58,11 +58,11 @@ class InProcess:
     """A job without the seconds that a process takes to start."""
 
     def __init__(self, spec):
-        self.outcome = Outcome(DONE, None)
+        self.outcome = JobResult(DONE, None)
         try:
             work.perform(spec.task, spec.arguments)
         except (UsageError, RunError) as error:
-            self.outcome = Outcome(work.exit_status(error), str(error))
+            self.outcome = JobResult(work.exit_status(error), str(error))
 
     def poll(self):
         return self.outcome

@@ -26,22 +26,22 @@ def test_a_variant_beats_an_override_which_beats_the_settings():
         num-steps = [8, 16]
     """
     Path("s.toml").write_text(text, newline="\r\n")
-    trials = read_suite(Path("s.toml"), Path("out")).trials
-    assert len({trial.folder for trial in trials}) == 16
-    assert all(trial.folder.resolve().parents[2] == Path("out").resolve() for trial in trials)
-    assert [(trial.variant, trial.config.gamma) for trial in trials[:8:2]] == [
+    cells = read_suite(Path("s.toml"), Path("out")).cells
+    assert len({cell.folder for cell in cells}) == 16
+    assert all(cell.folder.resolve().parents[2] == Path("out").resolve() for cell in cells)
+    assert [(cell.variant, cell.config.gamma) for cell in cells[:8:2]] == [
         ("plain, num_steps=8", 0.1),
         ("../far, num_steps=8", 0.3),
         ("plain, num_steps=8", 0.2),
         ("../far, num_steps=8", 0.3),
     ]
     own = {"env_name": "Acrobot-v1", "seed": 2, "gamma": 0.3, "num_steps": 16}
-    assert trials[-1].config == load_config(preset="cartpole", save_dir="", num_threads=1, **own)
+    assert cells[-1].config == load_config(preset="cartpole", save_dir="", num_threads=1, **own)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/*.toml")), ids=lambda path: path.name)
 def test_the_committed_suites_are_valid(path):
-    assert read_suite(path, Path("out")).trials
+    assert read_suite(path, Path("out")).cells
 
 
 @pytest.mark.parametrize(
@@ -73,13 +73,13 @@ def test_mistakes_are_refused_before_any_work(cli, text, flags, message):
 
 def test_a_run_that_no_suite_started_is_replaced_only_when_asked(cli):
     Path("s.toml").write_text(TOP)
-    trial = read_suite(Path("s.toml"), Path("runs/s")).trials[0]
-    shutil.copytree(ROOT / "tests/data/runs/v1-ppo", trial.folder)
+    cell = read_suite(Path("s.toml"), Path("runs/s")).cells[0]
+    shutil.copytree(ROOT / "tests/data/runs/v1-ppo", cell.folder)
     status, _, err = cli("bench", "run", "s.toml")
     assert status == 2 and "no suite started the run" in err
-    (trial.folder / "notes.txt").write_text("mine")
-    grid.clear(trial)
-    assert not grid.differences(trial) and (trial.folder / "notes.txt").exists()
+    (cell.folder / "notes.txt").write_text("mine")
+    grid.clear(cell)
+    assert not grid.differences(cell) and (cell.folder / "notes.txt").exists()
 
 
 def test_an_address_without_a_cluster_is_refused_at_once(cli):

@@ -24,7 +24,7 @@ def test_a_dotted_key_sets_one_keyword_and_any_name_makes_a_folder():
     settings = {"algo_kwargs": {"k": 1}, "algo_kwargs.j": 2}
     suite = {"environments": ["CartPole-v1"], "seeds": [1], "settings": settings}
     Path("s.toml").write_text(tomli_w.dumps(suite | {"variants": variants, "grid": grid}))
-    plain, long = read_suite(Path("s.toml"), Path("out")).trials
+    plain, long = read_suite(Path("s.toml"), Path("out")).cells
     assert plain.config.algo_kwargs == {"k": 1, "j": 2, "decay": 0.5}
     assert long.config.algo_kwargs == {"other": 1, "decay": 0.5}
     assert plain.folder.parent.name == "algo_a.b_Own_algo_kwargs.decay_0.5"

@@ -7,7 +7,7 @@ import pytest
 
 from a2c_ppo_acktr import load_config, train
 from a2c_ppo_acktr.bench import agents
-from a2c_ppo_acktr.bench.agents import Trial
+from a2c_ppo_acktr.bench.agents import Case
 from a2c_ppo_acktr.cli.main import main
 from a2c_ppo_acktr.core.errors import RunError
 from a2c_ppo_acktr.envs.magent.backend import make_magent
@@ -44,7 +44,7 @@ def test_a_run_with_deaths_resumes_in_mid_round_to_the_same_weights(tmp_path):
 
 @pytest.mark.parametrize(("mode", "steps"), [("simulator", 1), ("acting", 16), ("training", 16)])
 def test_the_benchmark_counts_every_agents_steps(mode, steps):
-    config = agents.trial_config(Trial(mode, 60))
+    config = agents.case_config(Case(mode, 60))
     assert sum(spec.slots for spec in make_magent(config).groups.values()) == 60
     with ExitStack() as stack:
         work = agents.MODES[mode](config, stack)
@@ -52,9 +52,9 @@ def test_the_benchmark_counts_every_agents_steps(mode, steps):
 
 
 def test_the_simulator_is_timed_on_the_cpu_alone():
-    trials = agents.list_trials([100], ["simulator", "acting"], gpus=2)
+    cases = agents.list_cases([100], ["simulator", "acting"], gpus=2)
     expected = [("simulator", 0), ("acting", 0), ("acting", 1), ("acting", 2)]
-    assert [(trial.mode, trial.gpus) for trial in trials] == expected
+    assert [(case.mode, case.gpus) for case in cases] == expected
 
 
 def test_a_trial_reports_its_own_process(capsys):
@@ -69,4 +69,4 @@ def test_a_size_that_cannot_run_is_explained(capsys):
     assert main(["bench", "agents", "--agents", "1e3", "5e7", "--no-cuda"]) == 2
     assert "Cannot time --agents 50000000" in capsys.readouterr().err
     with pytest.raises(RunError, match="simulator trial of 50,000,000 agents failed: .*can hold"):
-        agents.measure(Trial("simulator", 50_000_000))
+        agents.measure(Case("simulator", 50_000_000))
