@@ -1,6 +1,5 @@
 """Trains a run again from its ``run.json``, and compares the weights."""
 
-import dataclasses
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,7 @@ from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable
-from a2c_ppo_acktr.runs.manifest import lasting_resumes, machine_facts, read_manifest
+from a2c_ppo_acktr.runs.manifest import lasting_resumes, machine_facts, read_manifest, stored_config
 from a2c_ppo_acktr.runs.policies import checkpoint_sha256
 from a2c_ppo_acktr.training.run import train_until
 
@@ -56,12 +55,12 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
     manifest, config = read_manifest(folder)
     if "imported_from" in manifest:
         raise UsageError(f"{folder.path} holds an imported policy, with no training to repeat.")
-    _require_ranks(manifest.get("ranks", 1), folder)
+    _require_ranks(manifest["ranks"], folder)
     if out:
         _require_own_folder(RunFolder(out), folder)
     env_steps, sha256 = _target(folder)
     resumes = lasting_resumes(manifest, env_steps)
-    segments = _segments(config, manifest["resumes"], resumes, env_steps)
+    segments = _segments(folder, manifest, resumes, env_steps)
     obstacles = [*_reasons(segments, settings), *_reasons_in([manifest, *resumes], config)]
     for reason in obstacles:
         warn(f"A match cannot be expected: {reason}")
@@ -114,19 +113,21 @@ def _target(folder: RunFolder) -> tuple[int, str]:
 
 
 def _segments(
-    config: Config, resumes: list[dict[str, Any]], lasting: list[dict[str, Any]], env_steps: int
+    folder: RunFolder, manifest: dict[str, Any], lasting: list[dict[str, Any]], env_steps: int
 ) -> list[_Segment]:
-    """A resume that extended the run, or changed its rounding, is repeated at the same step."""
-    segments = [_Segment(config, env_steps)]
+    """Cut the training at each resume that extended the run or changed its rounding."""
+    cuts, resumes = [(manifest["config"], env_steps)], manifest["resumes"]
     for resume in reversed(resumes):
-        before = {name: old for name, (old, _) in resume["changes"].items()}
+        before = cuts[0][0] | {name: old for name, (old, _) in resume["changes"].items()}
         if resume in lasting:
             if resume["env_steps"] and not resume["exact"]:
-                earlier = dataclasses.replace(segments[0].config, **before)
-                segments.insert(0, _Segment(earlier, resume["env_steps"]))
+                cuts.insert(0, (before, resume["env_steps"]))
         elif resume is resumes[-1]:  # run.json has its settings, though no weights came of them
-            segments[0] = _Segment(dataclasses.replace(config, **before), env_steps)
-    return segments
+            cuts[0] = (before, env_steps)
+    return [
+        _Segment(stored_config(manifest | {"config": settings}, str(folder.path)), until)
+        for settings, until in cuts
+    ]
 
 
 def _reasons(segments: list[_Segment], settings: Mapping[str, Any]) -> Iterator[str]:
@@ -139,11 +140,13 @@ def _reasons(segments: list[_Segment], settings: Mapping[str, Any]) -> Iterator[
 
 
 def _reasons_in(processes: list[dict[str, Any]], config: Config) -> Iterator[str]:
+    for engine in {each.get("replaced_engine") for each in processes} - {None}:
+        yield f"the {engine} engine trained it, and today's compiler rounds differently."
     if reason := processes[0].get("unrepeatable_because"):
         yield f"{reason.rstrip('.')}."
-    if processes[0].get("driven_by_script"):
+    if processes[0]["driven_by_script"]:
         yield "a script's own loop reached into the environments. Run that script again."
-    ran = dict.fromkeys(name for each in processes for name in each.get("callbacks", ()))
+    ran = dict.fromkeys(name for each in processes for name in each["callbacks"])
     if len(ran) > len(config.callback):
         given = [name for name in ran if name not in config.callback]
         yield f"a script gave the run {', '.join(given)}, and only --callback can be repeated."
@@ -152,7 +155,7 @@ def _reasons_in(processes: list[dict[str, Any]], config: Config) -> Iterator[str
 def _differences(processes: list[dict[str, Any]], again: dict[str, Any]) -> dict[str, Any]:
     def facts(process: dict[str, Any]) -> dict[str, Any]:
         code = {"git_commit": process.get("git_commit")}
-        code |= {f"code of {name}": digest for name, digest in process.get("code", {}).items()}
+        code |= {f"code of {name}": digest for name, digest in process["code"].items()}
         return machine_facts(process) | code
 
     now, earlier = facts(again), [facts(process) for process in processes]

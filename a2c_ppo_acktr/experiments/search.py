@@ -14,6 +14,7 @@ from a2c_ppo_acktr.analysis.scores import gist, require_metric, split_metric
 from a2c_ppo_acktr.analysis.settings import show_setting
 from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
 from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Cell
 from a2c_ppo_acktr.experiments.jobs import DIVERGED, JobResult
@@ -41,7 +42,7 @@ class SearchPlan:
         flags = {"--metric": self.metric, "--prune-at": self.prune_at, "--seed": self.seed}
         file = dataclasses.asdict(self.file)
         del file["has_former_defaults"]  # which is a fact of the folder
-        return dict(json.loads(json.dumps(file | flags)))
+        return dict(json.loads(json.dumps(hide_secrets(file) | flags)))
 
 
 class Search:

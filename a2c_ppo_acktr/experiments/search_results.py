@@ -16,6 +16,7 @@ from a2c_ppo_acktr.analysis.report import Column, Report, Row, Section
 from a2c_ppo_acktr.analysis.settings import show_setting
 from a2c_ppo_acktr.analysis.style import COLOURS, Look, Page, Style, picture
 from a2c_ppo_acktr.core.errors import eprint
+from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.experiments.grid import folder_name
 from a2c_ppo_acktr.experiments.search import Search
 from a2c_ppo_acktr.experiments.study import Scores, Study, Trial
@@ -92,7 +93,9 @@ def _best_files(search: Search, best: Trial) -> dict[str, bytes]:
         settings = ({"env_name": env_name} if env_name else {}) | file.layered(
             env_name, best.settings
         )
-        files[name] = f"# The settings of {best.name}.\n{tomli_w.dumps(settings)}".encode()
+        files[name] = (
+            f"# The settings of {best.name}.\n{tomli_w.dumps(hide_secrets(settings))}".encode()
+        )
     return files
 
 

@@ -15,6 +15,7 @@ from a2c_ppo_acktr.config.files import load_config, read_toml
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 from a2c_ppo_acktr.core.files import read_json
+from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.migrations import migrate
 from a2c_ppo_acktr.migrations.v1_settings import former_defaults
 
@@ -166,6 +167,11 @@ def settings_in(table: Any, where: str, by_keyword: bool = False) -> Settings:
             entries = {f"{name}.{inner}": each for inner, each in value.items()}
         for twice in entries.keys() & settings.keys():
             raise UsageError(f"{where} sets {twice} twice. Keep one.")
+        if by_keyword and hide_secrets(entries) != entries:
+            raise UsageError(
+                f"{where} has a secret in {name}, and its values name folders and rows. Put the "
+                "secret under [settings], [overrides] or [variants]."
+            )
         settings |= entries
     return settings
 
