@@ -23,7 +23,7 @@ def make_vec_envs(
     allow_early_resets: bool,
     num_frame_stack: int | None = None,
 ) -> "VecEnv":
-    """Vector observations are normalised, and so are their rewards unless ``gamma`` is None."""
+    """Start the environments. Vectors are normalised, and rewards too unless ``gamma`` is None."""
     from a2c_ppo_acktr.compat.vec_env import VecEnv  # workers import this file, but not torch
 
     config = Config(

@@ -11,7 +11,7 @@ from a2c_ppo_acktr.rollout.storage import RolloutStorage
 
 
 class ExperienceBuffer:
-    """Every tensor is ``[time, n_process, width]``; all but the masks are views of the storage."""
+    """Holds a rollout as ``[time, n_process, width]`` views of the storage, and its masks."""
 
     def __init__(
         self,

@@ -52,7 +52,7 @@ SCENARIOS = {
 
 
 def warm_up(folder: Path) -> None:
-    """Only with what is installed: each life imports the user's own modules anew."""
+    """Run each engine once on installed code. Each life imports the user's modules anew."""
     for engine in ("torch", "compiled"):
         with redirect_stdout(io.StringIO()):
             train(["--engine", engine, "--num-env-steps", "160", "--quiet"], folder / engine, 0)

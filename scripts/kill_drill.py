@@ -98,7 +98,7 @@ class _Drill:
         parent.mkdir()
 
     def run(self, quota: int) -> None:
-        """A run that ends before the quota is spent is compared, and another begins."""
+        """Spend the quota of kills. A run that ends before that is compared, and another begins."""
         unbroken, counts = RunFolder(self._parent / "unbroken"), self._counts
         with self._life(unbroken) as life:
             times = [time.monotonic() for _ in life.milestones()]
@@ -145,7 +145,7 @@ class _Drill:
 
     @contextmanager
     def _life(self, folder: RunFolder, fatal_write: int = 0) -> Iterator["_Life"]:
-        """The worker count always differs from the last life's."""
+        """Start the run's next process, with another worker count than the last one had."""
         life = _Life(self._scenario, folder, self._workers, fatal_write)
         self._workers = self._random.choice(
             [count for count in range(_MOST_WORKERS + 1) if count != self._workers]

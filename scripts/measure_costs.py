@@ -14,7 +14,7 @@ from statistics import median
 
 import psutil
 
-from a2c_ppo_acktr.bench.speed import Trial, run_trial
+from a2c_ppo_acktr.bench.speed import Timing, run_trial
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
 from a2c_ppo_acktr.config.files import to_toml
 from a2c_ppo_acktr.config.schema import Config
@@ -53,11 +53,11 @@ def start() -> None:
 
 
 def growth() -> None:
-    """Minibatches keep their size, so that the arithmetic for a step stays the same."""
+    """Time ever more environments. Minibatches keep their size, so a step costs the same."""
     larger = {"num_mini_batch": 40}
     sizes = {"W1": {}, "10x the environments": larger | {"num_processes": 80}}
     sizes["10x the rollout"] = larger | {"num_steps": 1280}
-    trials: dict[str, list[Trial]] = {name: [] for name in sizes}
+    trials: dict[str, list[Timing]] = {name: [] for name in sizes}
     for _ in range(REPEATS):
         for name, settings in sizes.items():
             trials[name].append(run_trial("ours", WORKLOADS["W1"].config(**settings), SECONDS))
@@ -83,7 +83,7 @@ def sharing() -> None:
 
 
 def memory() -> None:
-    """Leaves out mapped files, whose share of memory changes with what else is running."""
+    """Measure memory without mapped files, whose share changes with what else is running."""
     config, held = WORKLOADS["W1"].config(19_532, num_workers=0), []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "long.toml").write_text(to_toml(config))

@@ -29,7 +29,7 @@ class Points(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """The mean where every run has data, and what single runs have beyond that."""
+    """A group's mean and band where every run has data, and each run's own line beyond that."""
 
     mean: Points
     band: np.ndarray | None

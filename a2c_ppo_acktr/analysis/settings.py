@@ -23,9 +23,9 @@ _OFF_IF_UNSET = ("network", "init_from", "stop_at")
 
 
 def learning_settings(config: Mapping[str, Any], unused: Collection[str] = ()) -> dict[str, Any]:
-    """The settings that can change what is learned, the algorithm first.
+    """Return the settings that can change what is learned, the algorithm first.
 
-    Only the run can say what an algorithm of the user's left ``unused``.
+    For an algorithm of the user's, only the run can say which settings were ``unused``.
     """
     settings = {"algo": None} | DEFAULTS | dict(config)
     stops_by_evaluation = (settings["stop_at"] or "").strip().startswith("eval")
@@ -35,7 +35,7 @@ def learning_settings(config: Mapping[str, Any], unused: Collection[str] = ()) -
 
 
 def _unread(settings: Mapping[str, Any]) -> set[str]:
-    """By the settings alone, so that runs from before ``unused_settings`` join later ones."""
+    """Return the settings that a built-in algorithm does not read, given the others."""
     traits = TRAITS[settings["algo"]]
     unread = set(ALL_OWN_SETTINGS - traits.own_settings - {"alpha"})
     for counts, names in (
@@ -50,7 +50,7 @@ def _unread(settings: Mapping[str, Any]) -> set[str]:
 
 
 def with_keywords_apart(methods: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """``algo_kwargs`` becomes ``algo_kwargs.decay`` and so on, for labels to name one key."""
+    """Split ``algo_kwargs`` into ``algo_kwargs.decay`` and so on, so that labels name one key."""
     spread = [dict(settings) for settings in methods]
     for owner in _PLUG_INS:
         name = f"{owner}_kwargs"
@@ -63,7 +63,7 @@ def with_keywords_apart(methods: Sequence[dict[str, Any]]) -> list[dict[str, Any
 
 
 def algorithm_names(algorithms: Collection[str]) -> dict[str, str]:
-    """A class goes by its own name, unless another has it too."""
+    """Return a short name for each algorithm: its class's, unless another has that too."""
     short = {a: a.upper() if a in TRAITS else re.split("[:.]", a)[-1] for a in algorithms}
     taken = list(short.values())
     return {a: name if a in TRAITS or taken.count(name) == 1 else a for a, name in short.items()}

@@ -58,7 +58,7 @@ def _device(gpus: int) -> str:
 
 
 def _table_row(result: AgentSpeed, first: AgentSpeed) -> str:
-    """The cost is relative to that of the first size, in the same mode and on the same device."""
+    """Format a result, with its cost relative to the first size in the same mode and device."""
     on_gpus = f" + {format_bytes(result.peak_gpu_bytes)} on GPUs" if result.gpus else ""
     cells = [
         f"{result.agents:,}",

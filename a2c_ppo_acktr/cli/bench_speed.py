@@ -73,7 +73,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _peers(arguments: Namespace, python: str) -> list[str]:
-    """Those that are asked for must be there."""
+    """Return the peers to time, and refuse one that was asked for but is not installed."""
     rows = [ROWS[name] for name in arguments.workloads]
     peers = [each for each in arguments.peers or _PEERS if any(each in row.peers for row in rows)]
     if "sb3" in peers:

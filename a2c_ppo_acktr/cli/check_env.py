@@ -23,7 +23,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    """The status is 1 if training would fail; warnings alone leave it 0."""
+    """Print the findings. The status is 1 if training would fail, and 0 after mere warnings."""
     from a2c_ppo_acktr.training.env_checker import check_env
 
     findings = check_env(Config(**given_settings(arguments)), arguments.steps)

@@ -18,7 +18,7 @@ _METAVARS = {int: "N", float: "X", str: "TEXT", dict: "JSON"}
 
 
 class Parser(argparse.ArgumentParser):
-    """Raises ``UsageError``, and takes ``--num_steps`` for ``--num-steps``."""
+    """A parser that raises ``UsageError``, and takes ``--num_steps`` for ``--num-steps``."""
 
     def __init__(self, **options: Any) -> None:
         # An abbreviation would stop working when a later version adds a similar flag.
@@ -62,7 +62,7 @@ def add_settings(
 
 
 def count(text: str) -> int:
-    """An argument type for a verb's own flags: a whole number from 1 up, such as 1e3."""
+    """Read the value of a verb's own flag as a whole number from 1 up, such as 1e3."""
     try:
         return positive_integer(text)
     except UsageError as error:

@@ -92,7 +92,7 @@ def _report(error: Exception, debug: bool) -> int:
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM. It unwinds as Ctrl-C does, so that the environments are closed."""
+    """Raised on SIGTERM. It unwinds as Ctrl-C does, so that the environments are closed."""
 
 
 def _exit_on_signal(*_: Any) -> None:
@@ -100,7 +100,7 @@ def _exit_on_signal(*_: Any) -> None:
 
 
 class _Notices(logging.Handler):
-    """Says each thing once, on whatever stderr is now: a progress bar replaces it."""
+    """Prints each notice once, to the current stderr, which a progress bar may have replaced."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -26,10 +26,10 @@ class Misfit(Exception):
 
 
 class ForeignPolicy(Protocol):
-    """Its ``str`` describes the spaces that it was made for."""
+    """A policy that another library saved. Its ``str`` describes the spaces it was made for."""
 
     def translate(self, spec: GroupSpec, frame_stack: int | None) -> Translation:
-        """``frame_stack`` is what the user gave, for files that leave it in doubt."""
+        """Return our settings and weights. ``frame_stack`` is the user's, if they gave one."""
 
 
 @contextmanager
@@ -56,5 +56,5 @@ def reading(path: Path, expected: str) -> Iterator[bytes]:
 
 
 def as_choices(switches: Tensor) -> Tensor:
-    """A Bernoulli layer's rows, as ours: a switch is a choice between the logits 0 and x."""
+    """Turn a Bernoulli layer's ``[S, ...]`` rows into ``[2S, ...]``: logits 0 and x for each."""
     return torch.stack([torch.zeros_like(switches), switches], 1).flatten(0, 1)

@@ -63,7 +63,7 @@ class Stub:
         self.state = state
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Only the optimiser's state is filled this way, and nobody reads it."""
+        """Drop the item. Only the optimiser's state is filled this way, and it is not needed."""
 
     @property
     def kind(self) -> str:
@@ -157,7 +157,7 @@ def _read_zip(archive: zipfile.ZipFile, allowed: Allowed) -> Any:
 
 
 def _read_legacy(file: BinaryIO, allowed: Allowed) -> Any:
-    """Five pickles, then each storage as its length and its values."""
+    """Read torch's old format: five pickles, then each storage as its length and its values."""
     storages: dict[str, _Storage] = {}
     if _Unpickler(file, allowed, storages).load() != _LEGACY_MAGIC:
         raise ValueError("torch.save did not write it")

@@ -159,7 +159,7 @@ def _layers(base: Stub, name: str) -> list[Stub]:
 
 
 def _parameters(module: Stub, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Named as if ACKTR had never split a layer from its bias."""
+    """Yield each parameter, under the name it had before ACKTR split layers from their biases."""
     for name, stub in module.state["_parameters"].items():
         if module.kind == "AddBias":  # it keeps a column
             yield f"{prefix}bias", as_tensor(stub).flatten()

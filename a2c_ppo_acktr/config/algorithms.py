@@ -97,7 +97,7 @@ ALL_OWN_SETTINGS = frozenset().union(*(each.own_settings for each in TRAITS.valu
 
 
 def load_traits(algo: str) -> type[Traits]:
-    """Imports the user's class, if it is theirs."""
+    """Return an algorithm's traits, and import its class if it is the user's."""
     if algo in TRAITS:
         return TRAITS[algo]
     kind = load_reference(algo, "--algo")

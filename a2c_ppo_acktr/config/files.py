@@ -77,7 +77,7 @@ def override(config: Config, settings: Mapping[str, Any]) -> Config:
 
 
 def env_setting(env: Any) -> dict[str, Any]:
-    """The setting that an ``env`` argument stands for, if one was given."""
+    """Return the setting that an ``env`` argument stands for, if one was given."""
     if env is None:
         return {}
     if not isinstance(env, str) and (not callable(env) or hasattr(type(env), "step")):
@@ -93,7 +93,7 @@ def with_env(config: Config, env: Any) -> Config:
 
 
 def override_for_play(trained: Config, settings: Mapping[str, Any]) -> Config:
-    """As ``override``, but the same environment keeps the arguments that are not given anew."""
+    """Override settings, but merge ``env_kwargs`` into the run's if the environment is the same."""
     config = override(trained, settings)
     if (config.env_name, config.env_backend) != (trained.env_name, trained.env_backend):
         return config
@@ -140,7 +140,7 @@ def _preset_file(name: str) -> dict[str, Any]:
 
 
 def _read_preset(name: Any, algo: str | None) -> dict[str, Any]:
-    """A preset holds common keys, then a table for each algorithm. It may build on another."""
+    """Return a preset's common settings and this algorithm's table, over those of its base."""
     if name not in preset_names():
         raise UsageError(f"--preset must be one of {', '.join(preset_names())}, not {name!r}.")
     preset = _preset_file(name)
@@ -160,7 +160,7 @@ def _read_zoo(path: str | os.PathLike[str], given: dict[str, Any]) -> dict[str, 
 
 
 def _family(algo: str | None) -> str | None:
-    """A subclass takes the settings that were made for its base."""
+    """Return the built-in algorithm whose presets apply: for a subclass, its base."""
     return load_traits(algo).family if algo and ":" in algo else algo
 
 

@@ -27,7 +27,7 @@ class Goal(NamedTuple):
 
 
 def goals(config: OutputSettings) -> dict[str, Goal]:
-    """By the name of the setting; only those that were given."""
+    """Return the goals of ``best_by`` and ``stop_at``, by those names, where they were given."""
     found = {}
     if config.best_by:
         metric = config.best_by.removesuffix(":min").removesuffix(":max")

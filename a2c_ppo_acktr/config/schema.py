@@ -110,12 +110,12 @@ class Config(Settings):
 
     @property
     def traits(self) -> type[Traits]:
-        """The base's, for a class of the user's that has not been imported."""
+        """The algorithm's traits, or plain ``Traits`` until a user's class is imported."""
         return load_traits(self.algo) if self._knows_algorithm else Traits
 
     @property
     def algo_name(self) -> str:
-        """For people to read."""
+        """The algorithm's short name, for titles and labels."""
         return self.algo.upper() if self.algo in TRAITS else re.split("[:.]", self.algo)[-1]
 
     @property

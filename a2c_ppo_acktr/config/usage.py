@@ -21,13 +21,16 @@ _Rule = tuple[Iterable[str], object, str]  # settings; whether they count; when 
 
 
 def unused_settings(config: Config, specs: Collection[GroupSpec]) -> dict[str, str]:
-    """``config`` is resolved. Each value completes "It has no effect ..."."""
+    """Return each setting that a resolved ``config`` leaves unread, with the reason.
+
+    The reason completes the sentence "It has no effect ...".
+    """
     rules = (*_by_settings(config), *_by_spaces(config, specs))
     return {name: why for names, counts, why in rules[::-1] if not counts for name in names}
 
 
 def warn_of_unused(requested: Config, unused: dict[str, str]) -> None:
-    """For those that were given by name, or that differ from their default."""
+    """Warn of the unused settings that the user named, or that differ from their default."""
     by_reason: dict[str, list[str]] = {}
     for name, default in _DEFAULTS.items():
         value = getattr(requested, name)
@@ -100,7 +103,7 @@ def _by_spaces(c: Config, specs: Collection[GroupSpec]) -> Iterator[_Rule]:
 
 
 def _names_in_own_code(kind: type) -> set[str]:
-    """A user's algorithm may read a setting that its base does not."""
+    """Return the names that a user's algorithm reads, since its base may leave them unread."""
     own = [each for each in kind.__mro__ if not each.__module__.startswith("a2c_ppo_acktr.")]
     members = [member for each in own for member in vars(each).values()]
     return {name for each in members if isfunction(each) for name in each.__code__.co_names}

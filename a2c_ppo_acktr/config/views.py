@@ -59,7 +59,7 @@ def require_secrets(config: sections.Settings, names: Iterable[str]) -> None:
 
 
 def env_view(config: sections.Settings, count: int | None = None, **changes: Any) -> EnvConfig:
-    """For ``count`` of the run's environments, or for all."""
+    """Return the settings for ``count`` of the run's environments, or for all of them."""
     require_trusted(config.env_name)
     require_secrets(config, ("env_kwargs", "wrapper"))
     count = count or config.num_processes

@@ -30,7 +30,10 @@ _ATARI_ARGUMENTS = {
 def zoo_settings(
     path: str | os.PathLike[str], env_name: str, algo: str | None = None
 ) -> dict[str, Any]:
-    """``algo`` is the user's choice, if they made one. Warns of each key that is not honoured."""
+    """Translate the environment's entry, and warn of each key that is not honoured.
+
+    ``algo`` is the user's choice, if they made one.
+    """
     path = Path(path)
     named = _named_algorithm(path, algo)
     name, values = read_entry(path, env_name)
@@ -45,7 +48,7 @@ def zoo_settings(
 
 
 def _named_algorithm(path: Path, algo: str | None) -> str | None:
-    """Zoo keeps a file for each algorithm."""
+    """Return the algorithm that the file is named after, and refuse one that does not fit."""
     if path.stem.lower() in _OTHERS:
         raise UsageError(
             f"--from-zoo: {path} is for {path.stem.upper()}, which is not offered here. "
@@ -161,7 +164,7 @@ def _normalisation(entry: Keys) -> dict[str, Any]:
 
 
 def _wrappers(entry: Keys, env_name: str) -> dict[str, Any]:
-    """Each is a dotted name, or a mapping from one to its arguments."""
+    """Translate ``env_wrapper``, whose items are dotted names or map one to its arguments."""
     given = entry.take("env_wrapper", [])
     wrappers, atari = [], None
     for item in given if isinstance(given, list) else [given]:

@@ -109,7 +109,7 @@ def _layers(options: Keys, default: list[int]) -> dict[str, Any]:
 
 
 def _memory(options: Keys) -> dict[str, Any]:
-    """RecurrentPPO's. By default its critic has an LSTM of its own."""
+    """Translate RecurrentPPO's options. By default its critic has an LSTM of its own."""
     options.only("n_lstm_layers", 1, "the LSTM has one layer")
     own = options.switch("enable_critic_lstm", True)
     if not options.switch("shared_lstm", False):

@@ -33,7 +33,7 @@ def launched() -> tuple[int, int]:
 
 @contextmanager
 def joined(on_gpu: bool) -> Iterator[None]:
-    """Be part of the job. On GPUs, the device ``cuda`` becomes this rank's own."""
+    """Join the job for this block. On GPUs, the device ``cuda`` becomes this rank's own."""
     global _rank, _world_size
     if on_gpu:
         here, gpus = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
@@ -75,7 +75,7 @@ def all_reduce_sum(tensor: Tensor) -> Tensor:
 
 
 def average_in_place(tensors: Sequence[Tensor]) -> None:
-    """In one message."""
+    """Average the tensors over the ranks, in one message."""
     if _world_size > 1:
         means = all_reduce_sum(torch.cat([each.flatten() for each in tensors])) / _world_size
         for each, mean in zip(tensors, means.split([x.numel() for x in tensors]), strict=True):

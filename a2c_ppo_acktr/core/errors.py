@@ -46,7 +46,7 @@ def eprint(text: str) -> None:
 
 
 def silence(stream: TextIO) -> None:
-    """Python would otherwise fail again when it flushes the stream at exit."""
+    """Point a broken stream at nothing, or Python would fail again when it flushes it at exit."""
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 

@@ -55,7 +55,7 @@ def processor_name() -> str:
 
 
 def processor_model() -> str:
-    """The generation of an x86 processor, and of any other its architecture."""
+    """Return an x86 processor's family and model, or else the machine's architecture."""
     facts = _processor_facts()
     numbers = [f"{name} {facts[name]}" for name in ("cpu family", "model") if name in facts]
     return ", ".join(numbers).removeprefix("cpu ") or platform.machine()

@@ -57,7 +57,7 @@ def trusted(value: Any) -> Any:
 
 
 def name_of(target: Any) -> str:
-    """A name with ``<`` in it cannot be imported."""
+    """Return ``module:Name`` for a callable. A name with ``<`` in it cannot be imported."""
     if isinstance(target, partial):
         module, _, name = name_of(target.func).partition(":")
         return f"{module}:<partial {name}>"
@@ -73,7 +73,7 @@ def given_object(reference: str) -> Any:
 
 
 def is_local(reference: str) -> bool:
-    """Whether only the program that gave this reference can find it again."""
+    """Return whether only the program that gave this reference can find it again."""
     name = reference.partition("{")[0]
     return "<" in name or name.startswith(("__main__:", "__mp_main__:"))
 
@@ -137,7 +137,7 @@ def load_class(reference: str, flag: str, base: type[_T]) -> type[_T]:
 
 
 def keywords_of(kind: type, base: type = object) -> set[str]:
-    """The keywords that a class and its parents add to those of ``base``."""
+    """Return the keywords that a class and its parents add to those of ``base``."""
     names: set[str] = set()
     for each in kind.__mro__:
         if each not in base.__mro__ and "__init__" in vars(each):
@@ -149,7 +149,7 @@ def keywords_of(kind: type, base: type = object) -> set[str]:
 
 
 def check_keywords(kind: type, keywords: Mapping[str, Any], flag: str, base: type = object) -> None:
-    """A class with ``**kwargs`` passes, and its own constructor has the last word."""
+    """Refuse a keyword that the class does not take. One with ``**kwargs`` takes any."""
     known = keywords_of(kind, base)
     for name in () if _takes_any(kind) else keywords.keys() - known:
         takes = f"It takes {', '.join(sorted(known))}." if known else "It takes none."

@@ -58,12 +58,12 @@ class ActionLayout:
 
     @property
     def outputs(self) -> int:
-        """The logits, then one number for each continuous value."""
+        """The actor's output width: the logits, then one number for each continuous value."""
         return self.logits + self.continuous
 
     @property
     def noise_width(self) -> int:
-        """A Gumbel number for each logit, then the standard normal ones."""
+        """The noise per step: a Gumbel number for each logit, then the standard normal ones."""
         return self.logits + (self.continuous if self.normals is None else self.normals)
 
 
@@ -133,7 +133,7 @@ class MultiAgentEpisode(NamedTuple):
         return Episode(self.returns[group], self.length, self.world, self.infos)
 
     def as_episode(self, learning: Sequence[str]) -> Episode:
-        """The first group's return, and the steps that the round added to the run's count."""
+        """Return the round as an episode: the first group's return, and the learners' steps."""
         steps = sum(self.steps[group] for group in learning)
         return Episode(self.returns[learning[0]], steps, self.world, self.infos)
 

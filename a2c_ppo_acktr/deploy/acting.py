@@ -10,7 +10,7 @@ from a2c_ppo_acktr.runs.policies import SavedPolicy, rebuild_policy
 
 
 class ActingNetwork(nn.Module):
-    """The stacks and the memory are zeros when an episode starts."""
+    """Runs a network one step at a time. Stacks and memory are zeros when an episode starts."""
 
     def __init__(self, saved: SavedPolicy) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class ActingNetwork(nn.Module):
     def inputs(
         self, stacks: dict[str, Tensor], memory: Tensor, first: Tensor, mask: Tensor | None
     ) -> PolicyInput:
-        """A mask that is given is obeyed, whether or not the training had one."""
+        """Return one step's inputs. A given mask is obeyed, whether or not the training had one."""
         if mask is None:
             mask = torch.zeros(memory.shape[0], 0, dtype=torch.bool)
         return PolicyInput(stacks, first, mask, memory)

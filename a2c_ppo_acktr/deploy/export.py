@@ -102,7 +102,7 @@ def _onnx_bytes(program: ExportedProgram, signature: Signature) -> bytes:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters warn about their own insides, and print the graph when they fail."""
+    """Hide the exporters' warnings about their own code, and the graph they print on failure."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

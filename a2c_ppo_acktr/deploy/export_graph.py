@@ -75,7 +75,7 @@ class PolicyGraph(nn.Module):
 
 
 def _names(root: str, paths: Iterable[Path]) -> list[str]:
-    """Distinct identifiers, since a ``.pt2`` program takes its inputs as keyword arguments."""
+    """Return distinct identifiers, since a ``.pt2`` program takes its inputs as keywords."""
     names: list[str] = []
     for path in paths:
         name = re.sub(r"\W", "_", "_".join([root, *map(str, path)]), flags=re.ASCII)

@@ -41,7 +41,7 @@ class Policy:
         seed: int | None,
         task: GroupSpec | None = None,
     ) -> None:
-        """``task`` is another environment's, with spaces of the same form."""
+        """Wrap a saved policy. ``task`` is the spec of another environment with like spaces."""
         task = task or saved.spec
         self.observation_space, self.action_space = task.observation_space, task.action_space
         # The network keeps the bounds that it was trained with, and the task's clip its actions.
@@ -162,7 +162,7 @@ class Policy:
     def _read(
         self, observations: Sequence[Any], for_critic: bool
     ) -> tuple[dict[str, Tensor], bool]:
-        """Also returns whether all was there: acting does without what only the critic sees."""
+        """Encode the observations, and say whether they had the keys that only the critic sees."""
         parts, is_whole = self._network.parts, True
         frames = {
             name: np.zeros((len(observations), *part.shape), part.dtype)

@@ -78,7 +78,7 @@ class _VideoEncoder:
         self._file.mux(self._stream.encode(None))
 
     def _with_palette(self, frame: Any) -> Any:
-        """Each picture gets its own 256 colours: the encoder's fixed ones are coarse."""
+        """Give a picture its own 256 colours, since the encoder's fixed ones are coarse."""
         if self._palettes is None:
             self._palettes = graph = self._av.filter.Graph()
             source = graph.add_buffer(
@@ -97,7 +97,7 @@ class _VideoEncoder:
 
 
 class WindowClosed(Exception):
-    """The user has seen enough."""
+    """Raised when the user closes the window."""
 
 
 def require_display() -> None:
@@ -161,7 +161,7 @@ def prepare_rendering(offscreen: bool) -> None:
 
 
 def make_rendering(factory: EnvFactory) -> Env:
-    """For a factory that is known to build without a render mode."""
+    """Build the environment for rendering. It is known to build without a render mode."""
     try:
         return factory.make(render_mode="rgb_array")
     except Exception as error:

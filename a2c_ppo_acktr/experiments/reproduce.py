@@ -50,7 +50,7 @@ class _Segment(NamedTuple):
 
 
 def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reproduction | None:
-    """Returns None on all ranks but the first."""
+    """Train the run again, and compare. Return None on all ranks but the first."""
     folder = RunFolder(run)
     manifest, config = read_manifest(folder)
     if "imported_from" in manifest:
@@ -97,7 +97,7 @@ def _require_own_folder(out: RunFolder, original: RunFolder) -> None:
 
 
 def _target(folder: RunFolder) -> tuple[int, str]:
-    """How far the run got, and its weights there."""
+    """Return the steps that the run took, and the hash of its weights there."""
     summary = read_json(folder.summary, missing_ok=True)
     if summary.get("weights_sha256"):
         return summary["env_steps"], summary["weights_sha256"]

@@ -28,7 +28,7 @@ _DIGITS = 6  # of a sampled number, so that what is printed is what ran
 
 
 class Dimension(NamedTuple):
-    """Optuna knows a choice by its index, since a choice may be a list or a table."""
+    """One searched setting. Optuna knows a choice by its index, since it may be a list."""
 
     distribution: BaseDistribution
     choices: list[Any] | None = None
@@ -124,7 +124,7 @@ def _range(key: str, entry: dict[str, Any]) -> BaseDistribution:
 
 
 def _kind(key: str, numbers: list[Any]) -> type:
-    """A plug-in's keyword is whole if its range is written so."""
+    """Return int or float. A plug-in's keyword is whole if its range is written so."""
     if "." in key:
         return int if all(isinstance(each, int) for each in numbers) else float
     kind = value_type(_FIELDS[key])[0] if key in _FIELDS else str

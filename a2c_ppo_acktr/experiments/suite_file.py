@@ -48,7 +48,10 @@ class SuiteFile:
     has_former_defaults: bool = False  # its folder was begun by the release before this one
 
     def layered(self, env_name: str | None, own: Settings) -> Settings:
-        """A table replaces a setting, and a key such as ``algo_kwargs.decay`` one keyword of it."""
+        """Lay the overrides, and then ``own``, over the suite's settings.
+
+        A table replaces a whole setting, and a key such as ``algo_kwargs.decay`` one keyword.
+        """
         merged: Settings = {}
         for layer in (self.settings, self.overrides.get(env_name or "", {}), own):
             merged = {k: v for k, v in merged.items() if k.partition(".")[0] not in layer} | layer
@@ -117,7 +120,7 @@ def _refuse_date(value: object) -> None:
 
 
 def _variants(data: Settings) -> Iterator[tuple[str, Settings]]:
-    """Each of [variants] with each combination of [grid]."""
+    """Yield the name and settings of each of [variants] with each combination of [grid]."""
     grid = settings_in(data.get("grid", {}), "[grid]", by_keyword=True)
     choices = [_list(grid, key, "[1, 2]", "[grid] ") for key in grid]
     for name, own in (_tables(data, "variants") or {"": {}}).items():
@@ -145,7 +148,7 @@ def _tables(data: Settings, key: str) -> dict[str, Settings]:
 
 
 def settings_in(table: Any, where: str, by_keyword: bool = False) -> Settings:
-    """With ``by_keyword``, a table such as ``algo_kwargs`` becomes its dotted keys."""
+    """Check a table of settings. With ``by_keyword``, an inner table becomes its dotted keys."""
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table of settings, under a line of its own.")
     settings: Settings = {}

@@ -79,7 +79,7 @@ class Moments(NamedTuple):
     count: float  # type: ignore[assignment]
 
     def state_dict(self, prefix: str = "") -> dict[str, Tensor]:
-        """As our ``RunningMeanStd`` has it."""
+        """Return these moments as the state of our ``RunningMeanStd``."""
         return {prefix + k: torch.tensor(np.ravel(v)) for k, v in self._asdict().items()}
 
 
@@ -91,7 +91,7 @@ class Statistics(NamedTuple):
 
 
 def is_model(path: Path) -> bool:
-    """``torch.save`` writes zips too, but keeps everything in them inside one folder."""
+    """Tell a model's zip from one of ``torch.save``, which keeps everything inside one folder."""
     if path.suffix.lower() == ".zip":  # if it is cut short, the next test may find a zip within
         return True
     try:
@@ -175,7 +175,10 @@ def _require_actor_critic(policy_class: dict[str, Any]) -> None:
 
 
 def _activation(options: dict[str, Any]) -> str:
-    """Goes by the descriptions: a class from the user's own script is pickled as code."""
+    """Return our name for the activation, and refuse a custom extractor.
+
+    Both are read from their descriptions, since a class of the user's script is pickled as code.
+    """
     extractor, activation = (
         re.sub(r"^<class '(.*)'>$", r"\1", str(options.get(name) or ""))
         for name in ("features_extractor_class", "activation_fn")

@@ -64,14 +64,14 @@ def match_inputs(
 
 
 def is_image(space: spaces.Space[Any]) -> bool:
-    """As Stable-Baselines3 sees it."""
+    """Return whether Stable-Baselines3 takes this space for an image."""
     if not isinstance(space, spaces.Box) or len(space.shape) != 3 or space.dtype != np.uint8:
         return False
     return bool((space.low == 0).all() and (space.high == _PIXEL_SCALE).all())
 
 
 def same_choices(ours: spaces.Space[Any], theirs: spaces.Space[Any]) -> bool:
-    """For spaces other than a Box. Their integer types may differ."""
+    """Return whether two discrete spaces have the same options, whatever their integer types."""
     return type(ours) is type(theirs) and all(
         np.array_equal(getattr(ours, name, 0), getattr(theirs, name, 0))
         for name in ("shape", "n", "nvec", "start")
@@ -99,7 +99,10 @@ def _frames(leaf: Leaf, theirs: spaces.Space[Any], given: int | None) -> int:
 
 
 def _places(leaf: Leaf, part: ObservationPart, frames: int, theirs: Any) -> np.ndarray:
-    """Does to our places what ``VecFrameStack`` and ``VecTransposeImage`` do to the numbers."""
+    """Return, in the model's shape, where each of its numbers lies in our flattened part.
+
+    The indices are stacked and transposed as ``VecFrameStack`` and ``VecTransposeImage`` would.
+    """
     shape = (frames, part.shape[-1], *part.shape[:-1])
     places = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), 1, -1)
     if not isinstance(theirs, spaces.Box):
@@ -120,7 +123,7 @@ def _places(leaf: Leaf, part: ObservationPart, frames: int, theirs: Any) -> np.n
 
 
 class _Normaliser:
-    """Our statistics. We clip at 10 deviations, so another limit becomes another deviation."""
+    """Builds our statistics. We always clip at 10, so another limit becomes another deviation."""
 
     def __init__(self, statistics: Statistics | None, parts: tuple[ObservationPart, ...]) -> None:
         self._statistics, self._parts = statistics, parts

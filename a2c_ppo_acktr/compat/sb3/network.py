@@ -115,7 +115,7 @@ def _translate(model: Model, inputs: Inputs, spec: GroupSpec) -> Translation:
 
 
 def _with_one_extractor(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The extractor is saved three times: as itself, as the actor's and as the critic's."""
+    """Drop the actor's and the critic's copies of the extractor, and refuse any that differ."""
     copies = [name for name in weights if name.startswith((f"pi_{_EXTRACTOR}", f"vf_{_EXTRACTOR}"))]
     for name in copies:
         original = weights.get(name.partition("_")[2], torch.zeros(0))
@@ -157,7 +157,7 @@ def _prefix(key: Input) -> str:
 def _first_layer(
     inputs: Inputs, spec: GroupSpec, cnn_features: int | None
 ) -> tuple[Tensor, Tensor]:
-    """For each of the model's features: which of ours it is, and the one over the other."""
+    """Return two ``[features]`` tensors: our column for each of the model's, and its scale."""
     widths = [
         cnn_features
         if cnn_features and part.is_image
