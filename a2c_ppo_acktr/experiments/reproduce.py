@@ -91,8 +91,10 @@ def _require_ranks(count: int, folder: RunFolder) -> None:
 def _require_own_folder(out: RunFolder, original: RunFolder) -> None:
     if out.path.resolve().is_relative_to(original.path.resolve()):
         raise UsageError(f"--out {out.path} is in the run itself. Choose another folder.")
-    if out.run_files():
-        raise UsageError(f"--out {out.path} already holds a run. Choose another folder.")
+    if found := out.run_files():
+        raise UsageError(
+            f"--out {out.path} already holds a run ({found[0].name}). Choose another folder."
+        )
     require_writable(out.path, "--out")
 
 
