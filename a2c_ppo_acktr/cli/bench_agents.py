@@ -6,7 +6,7 @@ from argparse import Namespace
 from a2c_ppo_acktr.bench.agents import MODES, SIZES, AgentSpeed, case_config, list_cases, measure
 from a2c_ppo_acktr.cli.bench import this_machine
 from a2c_ppo_acktr.cli.flags import Parser, count
-from a2c_ppo_acktr.core.errors import UsageError, eprint
+from a2c_ppo_acktr.core.errors import UsageError, eprint, naming
 from a2c_ppo_acktr.core.machine import format_bytes
 
 _FEWEST_AGENTS = 10
@@ -26,10 +26,8 @@ def run(arguments: Namespace) -> int:
     gpus = 0 if arguments.no_cuda or arguments.modes == ["simulator"] else _count_gpus()
     cases = list(list_cases(arguments.agents, arguments.modes, gpus))
     for case in cases:  # a missing library, or too little memory, should not wait for its turn
-        try:
+        with naming(f"Cannot time --agents {case.agents}"):
             case_config(case)
-        except UsageError as error:
-            raise UsageError(f"Cannot time --agents {case.agents}: {error}") from None
     if arguments.json:
         results = []
         for case in cases:

@@ -55,9 +55,9 @@ def add_settings(
         group = parser.add_argument_group(section.__doc__) if chosen else parser
         for field in chosen:
             spellings = map(flag, (field.name, *field.metadata["aliases"]))
-            help_text = field.metadata["help"] + (_default_text(field) if defaults else "")
+            help_text = field.metadata["help"] + (default_text(field) if defaults else "")
             group.add_argument(
-                *spellings, default=argparse.SUPPRESS, help=help_text, **_how_to_parse(field)
+                *spellings, default=argparse.SUPPRESS, help=help_text, **how_to_parse(field)
             )
 
 
@@ -90,28 +90,7 @@ def config_from(arguments: argparse.Namespace) -> Config:
     return layered_config(given_settings(arguments), *files)
 
 
-def flags_page() -> str:
-    """The manual's table of every flag, as Markdown."""
-    lines = [
-        "# Flags",
-        "",
-        "Generated from the code by `make docs`. A switch such as `--use-gae` is turned off by",
-        "`--no-use-gae`. [Training](training.md#settings) covers defaults, presets and files.",
-    ]
-    for section in SECTIONS:
-        lines += ["", f"## {section.__doc__}", "", "| Flag | Meaning |", "|---|---|"]
-        for field in dataclasses.fields(section):
-            value = _how_to_parse(field).get("metavar", "")
-            names = (field.name, *field.metadata["aliases"])
-            usage = ", ".join(f"`{flag(name)} {value}".strip() + "`" for name in names)
-            meaning = field.metadata["help"] + _default_text(field)
-            lines.append(
-                "| {} | {} |".format(usage.replace("|", "\\|"), meaning.replace("<", "\\<"))
-            )
-    return "\n".join(lines) + "\n"
-
-
-def _default_text(field: dataclasses.Field[Any]) -> str:
+def default_text(field: dataclasses.Field[Any]) -> str:
     if field.name in BY_TASK:
         return " (default: by the algorithm and the task)"
     if isinstance(field.default, bool):
@@ -123,7 +102,7 @@ def _default_text(field: dataclasses.Field[Any]) -> str:
     )
 
 
-def _how_to_parse(field: dataclasses.Field[Any]) -> dict[str, Any]:
+def how_to_parse(field: dataclasses.Field[Any]) -> dict[str, Any]:
     kind, _ = value_type(field)
     if kind is bool:
         return {"action": argparse.BooleanOptionalAction}

@@ -14,17 +14,12 @@ from a2c_ppo_acktr.config.algorithms import TRAITS, Traits, load_traits
 from a2c_ppo_acktr.config.defaults import BY_TASK, asks_for_default
 from a2c_ppo_acktr.config.fields import checked
 from a2c_ppo_acktr.config.other_libraries import hint_for
-from a2c_ppo_acktr.config.schema import Config, chosen_settings, stored_settings, with_given
+from a2c_ppo_acktr.config.schema import FIELDS, Config, chosen_settings, stored_settings, with_given
 from a2c_ppo_acktr.config.typos import refuse_typos
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
 from a2c_ppo_acktr.core.files import UNICODE, read_text
 
 _PRESETS = Path(__file__).parents[1] / "presets"
-_FIELDS = {
-    name: field
-    for field in dataclasses.fields(Config)
-    for name in (field.name, *field.metadata["aliases"])
-}
 # Two ways to say one thing: a layer that gives either replaces both in the layers below it.
 _SYNONYMS = (
     {"use_linear_lr_decay", "lr_schedule"},
@@ -131,7 +126,7 @@ def _merge(layers: list[dict[str, Any]]) -> dict[str, Any]:
 def _upstream_values(algo: str) -> dict[str, Any]:
     """Return what a preset or a Zoo entry builds on, in place of the defaults by task."""
     traits = load_traits(algo) if ":" in algo else TRAITS.get(algo, Traits)
-    values = {name: _FIELDS[name].default for name in BY_TASK}
+    values = {name: FIELDS[name].default for name in BY_TASK}
     return {name: x if x is None else traits.defaults.get(name, x) for name, x in values.items()}
 
 
@@ -168,14 +163,14 @@ def _checked_layer(values: Mapping[str, Any], source: str = "") -> dict[str, Any
     layer: dict[str, Any] = {}
     for key, value in values.items():
         name = key.replace("-", "_")
-        if name.startswith("no_") and name[3:] in _FIELDS and isinstance(value, bool):
+        if name.startswith("no_") and name[3:] in FIELDS and isinstance(value, bool):
             name, value = name[3:], not value
-        if name not in _FIELDS:
-            hint = hint_for(name) or did_you_mean(name, _FIELDS)
+        if name not in FIELDS:
+            hint = hint_for(name) or did_you_mean(name, FIELDS)
             if isinstance(value, dict):
                 hint = " Settings go at the top of the file, not in a table."
             raise UsageError(f"{source}unknown setting {key!r}.{hint}")
-        field = _FIELDS[name]
+        field = FIELDS[name]
         if field.name in layer:
             raise UsageError(f"{source}{key!r} sets {field.name} a second time. Keep one.")
         try:

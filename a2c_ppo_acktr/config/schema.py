@@ -15,7 +15,7 @@ from a2c_ppo_acktr.config.defaults import (
 from a2c_ppo_acktr.config.fields import check_fields, flag, is_json
 from a2c_ppo_acktr.config.goals import goals
 from a2c_ppo_acktr.config.sections import Settings, split_info_key
-from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError, naming
 from a2c_ppo_acktr.core.fingerprints import data_fingerprint
 from a2c_ppo_acktr.core.plugins import given_object, trusted
 from a2c_ppo_acktr.core.secrets import find_secrets, hide_secrets
@@ -223,6 +223,10 @@ class Config(Settings):
                 )
 
 
+# By every name that a flag or a file may use.
+FIELDS = {name: each for each in fields(Config) for name in (each.name, *each.metadata["aliases"])}
+
+
 def settings_of(config: Config) -> dict[str, Any]:
     """Return the settings by name. Unlike ``dataclasses.asdict``, it copies no object."""
     return {field.name: getattr(config, field.name) for field in fields(config)}
@@ -267,7 +271,5 @@ def for_one_of(config: Config, ranks: int) -> Config:
             f"--num-processes {config.num_processes} cannot be shared evenly among {ranks} "
             f"ranks. Make it a multiple of {ranks}."
         )
-    try:
+    with naming(f"Each of the {ranks} ranks has only its share"):
         return replace(config, num_processes=config.num_processes // ranks)
-    except UsageError as error:
-        raise UsageError(f"Each of the {ranks} ranks has only its share: {error}") from None

@@ -1,7 +1,6 @@
 """Finds an environment's entry in a settings file of RL Baselines3 Zoo, and reads its values."""
 
 import ast
-import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,12 +9,11 @@ from typing import Any
 import yaml
 
 from a2c_ppo_acktr.config.fields import checked
-from a2c_ppo_acktr.config.sections import Settings
+from a2c_ppo_acktr.config.schema import FIELDS
 from a2c_ppo_acktr.config.typos import refuse_typos
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 from a2c_ppo_acktr.core.files import read_text
 
-_FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 _ORDERED_DICT = "tag:yaml.org,2002:python/object/apply:collections.OrderedDict"
 
 
@@ -61,7 +59,7 @@ class Keys:
 
     def checked(self, key: str, name: str, value: Any) -> Any:
         try:
-            return checked(_FIELDS[name], value)
+            return checked(FIELDS[name], value)
         except UsageError as error:
             raise UsageError(f"{self._prefix}{key} {str(error).partition(' ')[2]}") from None
 

@@ -4,7 +4,8 @@ import difflib
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
@@ -35,6 +36,15 @@ class EnvError(RunError):
 def warn(text: str) -> None:
     """Log a notice, which the command line shows once."""
     logging.getLogger("a2c_ppo_acktr").warning(without_secrets(text))
+
+
+@contextmanager
+def naming(where: object) -> Iterator[None]:
+    """Begin each refusal from this block with where it comes from."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None
 
 
 def eprint(text: str) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION, StoredRun, read_run
 from a2c_ppo_acktr.analysis.settings import DEFAULTS, learning_settings, show_setting
 from a2c_ppo_acktr.config.schema import Config, stored_settings
-from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.errors import UsageError, naming, warn
 from a2c_ppo_acktr.core.fingerprints import helper_fingerprints
-from a2c_ppo_acktr.experiments.suite_file import Settings, SuiteFile, naming, read_suite_file
+from a2c_ppo_acktr.experiments.suite_file import Settings, SuiteFile, read_suite_file
 from a2c_ppo_acktr.migrations import FORMAT_VERSION
 from a2c_ppo_acktr.runs.files import set_aside, write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name

@@ -1,6 +1,5 @@
 """The ``[search]`` table: what each searched setting may be."""
 
-import dataclasses
 import json
 import math
 from typing import Any, NamedTuple
@@ -14,15 +13,10 @@ from optuna.distributions import (
 
 from a2c_ppo_acktr.config.fields import checked, value_type
 from a2c_ppo_acktr.config.files import preset_names
-from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
-from a2c_ppo_acktr.experiments.suite_file import SEARCH, SuiteFile, naming
+from a2c_ppo_acktr.config.schema import FIELDS
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, naming
+from a2c_ppo_acktr.experiments.suite_file import SEARCH, SuiteFile
 
-_FIELDS = {
-    name: field
-    for field in dataclasses.fields(Config)
-    for name in (field.name, *field.metadata["aliases"])
-}
 _FORMS = "{ low = 1e-5, high = 1e-2, log = true } or { choices = [32, 64] }"
 _DIGITS = 6  # of a sampled number, so that what is printed is what ran
 
@@ -60,10 +54,8 @@ def read_space(file: SuiteFile) -> Space:
     space = {}
     for key, entry in file.search.items():
         name = key.partition(".")[0]
-        if name not in _FIELDS and name != "preset":
-            raise UsageError(
-                f"{SEARCH} has an unknown setting {key!r}.{did_you_mean(key, _FIELDS)}"
-            )
+        if name not in FIELDS and name != "preset":
+            raise UsageError(f"{SEARCH} has an unknown setting {key!r}.{did_you_mean(key, FIELDS)}")
         for env_name, settings in file.overrides.items():
             if key in settings:
                 raise UsageError(f"[overrides.{env_name}] and {SEARCH} both set {key}. Keep one.")
@@ -87,8 +79,8 @@ def _choices(key: str, choices: Any) -> Dimension:
     if not isinstance(choices, list) or not choices:
         raise UsageError("choices must be a list, and not an empty one.")
     for choice in choices:
-        if key in _FIELDS:
-            checked(_FIELDS[key], choice)
+        if key in FIELDS:
+            checked(FIELDS[key], choice)
         elif key == "preset" and choice not in preset_names():
             raise UsageError(f"the presets are {', '.join(preset_names())}, not {choice!r}.")
     if len(set(map(_spelled, choices))) < len(choices):
@@ -114,8 +106,8 @@ def _range(key: str, entry: dict[str, Any]) -> BaseDistribution:
     if step is not None and (log or not 0 < step <= high - low):
         raise UsageError("step must be above 0, within the range, and without log.")
     kind = _kind(key, list(numbers.values()))
-    for end in (low, high) if key in _FIELDS else ():
-        checked(_FIELDS[key], end)
+    for end in (low, high) if key in FIELDS else ():
+        checked(FIELDS[key], end)
     if kind is int:
         if step is not None and step != int(step):
             raise UsageError(f"step must be a whole number, not {step}.")
@@ -127,7 +119,7 @@ def _kind(key: str, numbers: list[Any]) -> type:
     """Return int or float. A plug-in's keyword is whole if its range is written so."""
     if "." in key:
         return int if all(isinstance(each, int) for each in numbers) else float
-    kind = value_type(_FIELDS[key])[0] if key in _FIELDS else str
+    kind = value_type(FIELDS[key])[0] if key in FIELDS else str
     if kind not in (int, float):
         raise UsageError("it is not one number, so it has no range. Give it { choices = [...] }.")
     return int if kind is int else float

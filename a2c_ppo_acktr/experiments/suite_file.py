@@ -3,7 +3,6 @@
 import itertools
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from a2c_ppo_acktr.analysis.settings import DEFAULTS, show_setting
 from a2c_ppo_acktr.config.fields import positive_integer
 from a2c_ppo_acktr.config.files import load_config, read_toml
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
+from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, naming
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.migrations import migrate
@@ -104,15 +103,6 @@ def _has_former_defaults(out: Path) -> bool:
     return first is not None and migrate(read_json(first), "cell", first).get(
         "has_former_defaults", False
     )
-
-
-@contextmanager
-def naming(where: object) -> Iterator[None]:
-    """Say where a refusal comes from."""
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{where}: {error}") from None
 
 
 def _refuse_date(value: object) -> None:

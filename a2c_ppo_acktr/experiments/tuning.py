@@ -6,7 +6,7 @@ from pathlib import Path
 from a2c_ppo_acktr.analysis.runs import is_final
 from a2c_ppo_acktr.analysis.scores import split_metric
 from a2c_ppo_acktr.config.goals import Goal
-from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint
+from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint, naming
 from a2c_ppo_acktr.experiments import grid
 from a2c_ppo_acktr.experiments.grid import Cell
 from a2c_ppo_acktr.experiments.launcher import Launcher, launching
@@ -23,7 +23,6 @@ from a2c_ppo_acktr.experiments.search_results import (
 )
 from a2c_ppo_acktr.experiments.space import Space, read_space
 from a2c_ppo_acktr.experiments.study import Study, Trial, scaled_scores
-from a2c_ppo_acktr.experiments.suite_file import naming
 
 _SAMPLES = 30  # drawn to find settings that do not contradict each other
 _MOST_CHECKED = 5

@@ -1,11 +1,11 @@
 import codecs
 import dataclasses
+import runpy
 from pathlib import Path
 
 import pytest
 
 from a2c_ppo_acktr import Config, UsageError, load_config
-from a2c_ppo_acktr.cli.flags import flags_page
 from a2c_ppo_acktr.config.files import override_for_play, preset_names, to_toml
 from arguments import get_args
 from tests.support.runs import ROOT, run_python, tiny_flags
@@ -174,6 +174,7 @@ def test_a_mistyped_verb_gets_a_suggestion(cli):
 
 
 def test_the_flags_page_is_up_to_date():
+    flags_page = runpy.run_path(str(ROOT / "scripts/write_flags_page.py"))["flags_page"]
     assert (ROOT / "docs" / "flags.md").read_text() == flags_page(), "run `make docs`"
 
 
