@@ -41,6 +41,13 @@ def _scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
 
 
+@pytest.fixture(autouse=True)
+def _no_curve(request, monkeypatch):
+    """Drawing takes half of a tiny run's time, so only the tests of the run folder do it."""
+    if request.path.parent.name != "runs":
+        monkeypatch.setattr("a2c_ppo_acktr.training.summary.draw_learning_curve", lambda *_: None)
+
+
 @pytest.fixture
 def cli(capsys):
     """Run a verb in this process; returns its status, stdout and stderr."""

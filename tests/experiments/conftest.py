@@ -73,7 +73,6 @@ class InProcess:
 @pytest.fixture
 def in_process(monkeypatch):
     monkeypatch.setattr(launcher, "LocalJob", InProcess)
-    monkeypatch.setattr("a2c_ppo_acktr.training.summary.draw_learning_curve", lambda *_: None)
 
 
 @pytest.fixture
