@@ -15,7 +15,7 @@ from a2c_ppo_acktr.config.algorithms import Traits
 from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import RunError
-from a2c_ppo_acktr.core.types import Metrics, State
+from a2c_ppo_acktr.core.types import Metrics
 from a2c_ppo_acktr.maths.moments import standardise
 from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
@@ -33,6 +33,8 @@ class Algorithm(Plugin, Traits, ABC):
     over as tensors, so they may change between updates.
     """
 
+    never_saved = ("optimiser",)  # the run saves its ``state_dict``
+
     def __init__(
         self,
         policy: ActorCritic,
@@ -42,7 +44,6 @@ class Algorithm(Plugin, Traits, ABC):
     ) -> None:
         super().__init__(policy, storage, config, generator)
         self.lr, self.clip_param = config.lr, config.clip_param
-        self._transient.add("optimiser")
         self.value_loss_coef, self.entropy_coef = config.value_loss_coef, config.entropy_coef
 
     @property
@@ -193,13 +194,6 @@ class Algorithm(Plugin, Traits, ABC):
             yield
         finally:
             vars(self).update(before)
-
-    def state_dict(self) -> State:
-        return self.optimiser.state_dict() | super().state_dict()
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.optimiser.load_state_dict(state)
 
 
 def _as_metric(value: Tensor | float, like: Tensor) -> Tensor:

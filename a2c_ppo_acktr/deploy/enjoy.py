@@ -168,7 +168,7 @@ def _make_env(config: Config, saved: SavedPolicy) -> tuple[EnvFactory, GroupSpec
     alone = env_view(config, 1, env_backend="gymnasium")
     try:
         factory = make_factory(alone)
-        spec = probe(factory, 1, config.env_timeout, timed=False).spec
+        spec = probe(factory, 1, config.env_timeout)
         require_same_spaces(saved.spec, spec, factory.name)
     except UsageError as error:
         if config.env_backend == "gymnasium":

@@ -83,6 +83,7 @@ class EnvBatch(ABC):
         self._not_ready: str | None = "The environments must be reset before they are stepped."
         self._closed = False
         self.calls = CallLog()
+        self.doubts: tuple[str, ...] = ()  # for ``why_inexact``; ``_restore`` may set them
 
     def reset(self) -> list[dict[str, Packet]]:
         """Start every slot again from its seed, and return the packets of each lane."""
@@ -116,7 +117,9 @@ class EnvBatch(ABC):
     def state_dict(self) -> State:
         self._require_idle("state_dict")
         state = self._save()
-        return state | {"calls": list(self.calls.entries)} if self.calls.entries else state
+        return (
+            state | {"calls": list(map(list, self.calls.entries))} if self.calls.entries else state
+        )
 
     def load_state_dict(self, state: State) -> str | None:
         """Restore the slots. If that cannot be done exactly, return why; then ``reset``."""
@@ -129,7 +132,7 @@ class EnvBatch(ABC):
 
     def why_inexact(self) -> str | None:
         """Return why a run that was restored may still differ from an unbroken one."""
-        return self.calls.why_incomplete()
+        return "; ".join(filter(None, [self.calls.why_incomplete(), *self.doubts])) or None
 
     def why_unrepeatable(self) -> str | None:
         """Return why one seed may not give one result, from what has been seen so far."""

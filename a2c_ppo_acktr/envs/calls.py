@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -10,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 import cloudpickle
 
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean
-from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored, decode, encode
+from a2c_ppo_acktr.state.nodes import NotPlain, encode
+from a2c_ppo_acktr.state.rebuild import NotRestored, decode
 
 _MISSING = object()
 
@@ -93,43 +93,51 @@ class CallLog:
     """Each ``set_attr`` and ``call`` of a run, in order, as a checkpoint holds it."""
 
     def __init__(self, entries: Sequence[list[Any]] = ()) -> None:
-        self.entries = list(entries)  # the verb, the name, and JSON arguments or else None
+        # The verb, the name, the arguments as JSON or else None, and how many times in a row.
+        self.entries = list(map(list, entries))
 
     def record(self, request: Request) -> None:
         try:
-            arguments = json.dumps(encode((request.args, request.kwargs)))
+            arguments = encode((request.args, request.kwargs))
         except NotPlain:
             arguments = None
-        self.entries.append([request.verb, request.name, arguments])
+        self.entries.append([request.verb, request.name, arguments, 1])
 
     def requests(self) -> list[Request | None]:
-        """None stands for one whose arguments could not be stored."""
-        found: list[Request | None] = []
-        for verb, name, text in self.entries:
-            found.append(None)
-            with suppress(NotRestored):  # it held an object of a class that is gone
-                found[-1] = text and Request(verb, name, *decode(json.loads(text)))
-        return found
+        """Return them in order. None stands for one whose arguments could not be stored."""
+        return [request for entry in self.entries for request in [_request(*entry[:3])] * entry[3]]
 
-    def compact(self, keep: int) -> None:
-        """Before the last ``keep``, drop each value that was set again before any call."""
-        split, kept = len(self.entries) - keep, []
+    def compact(self, keep: int, only_sets: bool = False) -> None:
+        """Shorten the log before its last ``keep`` entries.
+
+        A value that was set again before any call is dropped, and equal calls in a row become one
+        entry. With ``only_sets``, every call there is dropped.
+        """
+        split, kept = len(self.entries) - keep, list[list[Any]]()
         overwritten: set[str] = set()
         for entry in reversed(self.entries[:split]):
-            if entry[0] == "call":
-                overwritten.clear()
-            elif entry[1] in overwritten:
+            is_call = entry[0] == "call"
+            if only_sets if is_call else entry[1] in overwritten:
                 continue
+            overwritten = set() if is_call else overwritten | {entry[1]}
+            if kept and kept[-1][:3] == entry[:3]:
+                kept[-1][3] += entry[3]
             else:
-                overwritten.add(entry[1])
-            kept.append(entry)
+                kept.append(entry)
         self.entries[:split] = reversed(kept)
 
     def why_incomplete(self) -> str | None:
-        for (verb, name, _), request in zip(self.entries, self.requests(), strict=True):
-            if request is None:
+        """Name a request that a resume cannot make again."""
+        for verb, name, arguments, _ in self.entries:
+            if _request(verb, name, arguments) is None:
                 return (
                     f"{Request(verb, name)} was given a value that a checkpoint cannot hold, so "
                     "it was not repeated. Pass numbers, text, arrays and containers of them"
                 )
         return None
+
+
+def _request(verb: Any, name: str, arguments: str | None) -> Request | None:
+    with suppress(NotRestored, LookupError):  # it held code, or an object of the user's
+        return Request(verb, name, *decode(arguments)) if arguments else None
+    return None

@@ -1,66 +1,38 @@
-"""What it takes to repeat and resume a batch that runs the user's code."""
+"""What it takes to repeat and resume a batch of environments that runs the user's code."""
 
-import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from a2c_ppo_acktr.core.types import State
-from a2c_ppo_acktr.envs.instance.streams import NUMPY, RANDOM, Streams
-from a2c_ppo_acktr.envs.instance.user_code import UserCode
-from a2c_ppo_acktr.envs.plain_data import decode, encode
+from a2c_ppo_acktr.state.generators import GlobalGenerators
+from a2c_ppo_acktr.state.nodes import encode
+from a2c_ppo_acktr.state.rebuild import decode
+from a2c_ppo_acktr.state.user_code import UserCode
 
 
-class UserBatch:
-    """Gives it global generators of its own, and notices what no checkpoint of it can hold.
+class UserBatch(GlobalGenerators):
+    """The batch's own global generators, and a watch on the globals that its code names.
 
     ``builders`` are its entry point, its wrappers and the classes of what they made.
-    ``sources`` are the global generators that it needs.
     """
 
     def __init__(
-        self, builders: Iterable[Any], kwargs: Mapping[str, Any], sources: Collection[str]
+        self,
+        builders: Iterable[Any],
+        kwargs: Mapping[str, Any],
+        sources: Collection[str],
+        device: Any = None,
     ) -> None:
-        self._builders, self._kwargs = list(builders), kwargs
-        self._uses_globals = NUMPY in sources or RANDOM in sources
-        self._streams = Streams(0, frozenset(sources))
-        self._shared: dict[str, str] | None = None
-        self._fingerprints: dict[str, str] = {}
-        self.call: Callable[..., Any] = self._streams.call
-        self.doubt: str | None = None  # why the latest restore may not have been exact
-
-    def code(self) -> UserCode:
-        return UserCode(self._builders, self._kwargs)
-
-    def seed(self, seed: int) -> None:
-        self._streams.seed(seed)
-        if self._shared is None:
-            code = self.code()
-            self._shared = code.table.digests()
-            self._fingerprints = code.fingerprints()
+        super().__init__(0, sources, device)
+        self.code = UserCode(builders, kwargs)
 
     def state_dict(self) -> State:
-        now = self.code().table.digests()
-        changed = (name for name, digest in now.items() if (self._shared or {}).get(name) != digest)
-        return {
-            "streams": json.dumps(encode(self._streams.position(whole=True))),
-            "fingerprints": self._fingerprints,
-            "shared": next(changed, None),
-        }
+        shared = next(iter(self.code.changed_data()), None)
+        return {"streams": encode(self.position(whole=True)), "shared": shared}
 
-    def load_state_dict(self, state: State | None) -> None:
-        """Call after ``seed``. None is for a checkpoint that holds nothing of this."""
-        self.doubt = None
-        if state is None:
-            if self._uses_globals:
-                self.doubt = "draws from a global generator, which the checkpoint does not hold"
-            return
-        self._streams.move_to(decode(json.loads(state["streams"])))
-        then = state["fingerprints"]
-        edited = [name for name, now in self._fingerprints.items() if then.get(name, now) != now]
-        if state["shared"]:
-            self.doubt = (
-                f"changes {state['shared']}, which is in no instance and so in no checkpoint. "
-                "Keep that in the instance (self)"
-            )
-        elif edited:
-            self.doubt = f"has been edited: {edited[0]} is not what it was"
+    def load_state_dict(self, state: State) -> tuple[str, ...]:
+        """Call after ``seed``. Returns why the batch may go on otherwise than an unbroken one."""
+        if state["streams"]:
+            self.move_to(decode(state["streams"]))
+        advice = "which is in no instance and so in no checkpoint. Keep that in the instance (self)"
+        return (f"changes {state['shared']}, {advice}",) if state["shared"] else ()

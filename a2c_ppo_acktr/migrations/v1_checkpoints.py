@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from a2c_ppo_acktr.migrations.v1_settings import convert_config
+from a2c_ppo_acktr.migrations.v1_state import convert_state
 
 
 def _complete_training(checkpoint: dict[str, Any]) -> None:
@@ -26,5 +27,5 @@ def _add_outcomes(checkpoint: dict[str, Any]) -> None:
             world["outcomes"] = [None] * len(world["seats"])
 
 
-CHECKPOINT = [convert_config, _complete_training, _add_outcomes]
+CHECKPOINT = [convert_config, _complete_training, _add_outcomes, convert_state]
 DEMONSTRATIONS: list[Callable[[dict[str, Any]], None]] = []

@@ -57,8 +57,8 @@ def list_changes(stored: Config, config: Config) -> dict[str, list[Any]]:
     return changes
 
 
-def announce_changes(stored: Config, config: Config, changes: dict[str, list[Any]]) -> bool:
-    """Returns whether the result stays exact."""
+def announce_changes(stored: Config, config: Config, changes: dict[str, list[Any]]) -> list[str]:
+    """Warn of each changed setting, and return the lines of those that change the result."""
     felt = changes.keys() - _HARMLESS - {"num_env_steps"}
     for name in changes:
         outcome = ", so the result will differ from an unbroken run's." if name in felt else ""
@@ -66,7 +66,8 @@ def announce_changes(stored: Config, config: Config, changes: dict[str, list[Any
     extended = config.total_steps > stored.total_steps
     if extended:
         warn(f"Extending the run to {config.total_steps:,} steps; schedules follow the new total.")
-    return not (extended or felt)
+        felt.add("num_env_steps")
+    return [_line(name, changes) for name in changes if name in felt]
 
 
 def measure_of_best(config: Config) -> list[Any]:

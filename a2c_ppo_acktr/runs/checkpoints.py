@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from a2c_ppo_acktr.core.errors import UsageError, warn
@@ -18,6 +19,7 @@ from a2c_ppo_acktr.runs.ownership import NUMBERED
 
 BEST = "best.pt"
 LAST = "last.pt"  # the policy of the last whole update of a run that failed
+_BYTES, _FEW_BYTES = "<bytes>", 4096
 _SCALARS = (type(None), bool, int, float, str)
 
 
@@ -26,20 +28,36 @@ class Damaged(UsageError):
 
 
 def serialise(state: State) -> bytes:
-    _require_loadable(state)
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION} | state, buffer)
+    torch.save({"format_version": FORMAT_VERSION} | _storable(state), buffer)
     return buffer.getvalue()
 
 
-def _require_loadable(value: Any) -> None:
-    """Torch saves anything, but loads little safely. Find out now, not when a run needs it."""
-    if type(value) in (dict, list, tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            if type(item) not in _SCALARS:
-                _require_loadable(item)
-    elif not isinstance(value, torch.Tensor) and not (type(value) is bytes and value):
+def _storable(value: Any) -> Any:
+    """Return the value as torch stores it best, or refuse what it could not load safely.
+
+    Its safe loader takes bytes only as text, so they go into a tensor.
+    """
+    if type(value) in _SCALARS or isinstance(value, torch.Tensor):
+        return value
+    if type(value) is dict:
+        return {key: _storable(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_storable, value))
+    if type(value) is not bytes:
         raise TypeError(f"A checkpoint cannot hold {value!r:.60}, a {type(value).__name__}.")
+    if 0 < len(value) <= _FEW_BYTES:
+        return value
+    return {_BYTES: torch.from_numpy(np.frombuffer(value, np.uint8).copy())}
+
+
+def _with_bytes(value: Any) -> Any:
+    """Undo what ``_storable`` does to bytes."""
+    if type(value) is dict:
+        if isinstance(value.get(_BYTES), torch.Tensor):
+            return value[_BYTES].numpy().tobytes()
+        return {key: _with_bytes(item) for key, item in value.items()}
+    return type(value)(map(_with_bytes, value)) if type(value) in (list, tuple) else value
 
 
 def read_checkpoint(path: Path) -> State:
@@ -76,7 +94,7 @@ def load_plain(path: Path) -> State:
         ) from None
     if not isinstance(state, dict):
         raise Damaged(f"{path} holds a {type(state).__name__}, not a dict of tensors.")
-    return state
+    return _with_bytes(state)
 
 
 def _name(update: int) -> str:

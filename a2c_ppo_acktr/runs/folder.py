@@ -31,6 +31,7 @@ class RunFolder:
         self.monitor = self.path / "0.monitor.csv"
         self.curve = self.path / "curve.png"
         self.checkpoints = self.path / "checkpoints"
+        self.digests = self.path / "digests.bin"
         self.secrets = self.path / "secrets.json"
         self.trackers = self.path / "trackers.json"
 
@@ -69,7 +70,7 @@ class RunFolder:
 
     def require_resumable(self) -> None:
         """Refuse if another program's file has taken the place of one that a resume writes."""
-        names = ("summary.json", "curve.png", "trackers.json", "checkpoints/best.pt")
+        names = ("summary.json", "curve.png", "trackers.json", "digests.bin", "checkpoints/best.pt")
         for path in sort_run_files(self.path, names)[1]:
             raise UsageError(
                 f"{path} is in the way: this run did not write it, or it is damaged. Move it away."

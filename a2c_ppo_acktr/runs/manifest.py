@@ -62,12 +62,12 @@ def describe_process(config: Config, workers: int) -> dict[str, Any]:
 
 
 def record_repeatability(folder: RunFolder, manifest: dict[str, Any], reason: str | None) -> None:
-    """An environment that does not repeat cannot have been resumed exactly either."""
+    """Record whether the environment repeats. If it does not, no resume of it was exact."""
     reason = reason or manifest.get("unrepeatable_because")
     facts = {"repeatable": not reason, "unrepeatable_because": reason}
-    inexact = [each for each in manifest["resumes"] if reason and each.get("exact")]
+    inexact = [each for each in manifest["resumes"] if reason and each["exact"] is not False]
     for resume in inexact:
-        resume["exact"] = False
+        resume |= {"exact": False, "inexact_because": [reason]}
     if inexact or not facts.items() <= manifest.items():
         manifest |= facts
         write_json(folder.manifest, manifest)

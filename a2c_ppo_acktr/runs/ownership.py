@@ -20,6 +20,7 @@ from a2c_ppo_acktr.runs.files import PARTIAL_SUFFIX
 
 SIGNATURE = {"writer": WRITER}  # in the Monitor file's first line, and in some JSON files
 EVENTS, EVENTS_SUFFIX = "events.out.tfevents.*", f".{WRITER}"
+DIGESTS_HEADER = f"{WRITER} digests\n".encode()
 NUMBERED = "update-" + "[0-9]" * 12
 
 _Manifest = dict[str, Any]  # empty unless run.json is ours
@@ -68,6 +69,7 @@ _PROOFS: dict[str, Callable[[Path, _Manifest], bool]] = {
     "progress.csv": _is_progress,
     "evaluation.json": partial(_has_keys, {"returns", "weights_sha256"}),
     "trackers.json": _is_signed,
+    "digests.bin": lambda path, _: _head(path).startswith(DIGESTS_HEADER),
     "secrets.json": _is_signed,
     "[0-9]*.monitor.csv": _is_monitor,
     "monitor.csv": _is_monitor,

@@ -10,13 +10,12 @@ import torch
 from a2c_ppo_acktr.algo.gail.cloning import clone_behaviour
 from a2c_ppo_acktr.algo.gail.demonstrations import fingerprint, load_demonstrations
 from a2c_ppo_acktr.algo.gail.reward import Discriminator, Gail
-from a2c_ppo_acktr.algo.plugin import save_part
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, Transform
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.schema import Config, for_one_of
 from a2c_ppo_acktr.config.views import AlgorithmConfig, GailConfig, PolicyConfig, view
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import RunError, UsageError
+from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import format_bytes, keep_freed_memory, usable_memory
 from a2c_ppo_acktr.core.plugins import construct
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
@@ -25,7 +24,7 @@ from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
 from a2c_ppo_acktr.engines.choice import attach_engine
 from a2c_ppo_acktr.engines.cuda_graphs import use_env_graph
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising, torch_threads
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.executor import GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player
@@ -42,7 +41,7 @@ from a2c_ppo_acktr.training.players import (
 from a2c_ppo_acktr.training.plugins import (
     algorithm_class,
     transform_classes,
-    user_code,
+    user_generators,
 )
 from a2c_ppo_acktr.training.trainer import Learner, Trainer
 from a2c_ppo_acktr.training.transfer import initialise
@@ -136,8 +135,9 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
             own = derive_seed(seed, Stream.RANK, distributed.rank())
             generators.append(seeded_generator(own, device))
         parts = policy, player.storage, view(config, AlgorithmConfig), generators[-1]
-        with initialising(seed), user_code(seed, device):
-            plugin = construct(kind, flag, *parts, **keywords)
+        with torch_threads(1):  # so that a seed gives the same weights on every machine
+            make = partial(construct, kind, flag, *parts, **keywords)
+            plugin = user_generators(device).call_seeded(seed, make)
         if not hasattr(plugin, "storage"):
             raise UsageError(f"{flag}: {kind.__name__}.__init__ must call super().__init__(*args).")
         saves, loads = (
@@ -147,11 +147,6 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
         if loads and not saves:
             raise UsageError(f"{flag}: {kind.__name__} needs both state_dict and load_state_dict.")
         plugin.finish_building()
-        try:
-            if not kind.__module__.startswith("a2c_ppo_acktr."):
-                save_part(plugin)  # now, and not at the first checkpoint
-        except RunError as error:
-            raise UsageError(f"{flag}: {error}") from None
         return plugin
 
     is_own = ":" in config.algo
@@ -179,6 +174,7 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
         learner.plugin_seed = derive_seed(config.seed, Stream.UPDATE, distributed.rank())
     if config.init_from:
         learner.initialise = partial(initialise, config, policy=policy, rewards=rewards)
+    learner.finish_building()
     return learner
 
 

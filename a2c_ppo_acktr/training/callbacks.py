@@ -2,20 +2,19 @@
 
 import statistics
 from collections.abc import Collection, Sequence
-from numbers import Real
 from typing import Any
 
-from a2c_ppo_acktr.algo.saved_values import loaded_value, saved_value
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.goals import EVAL_PREFIX, Goal, goals
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import did_you_mean, warn
-from a2c_ppo_acktr.core.fingerprints import data_fingerprint
 from a2c_ppo_acktr.core.plugins import name_of
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import State, UpdateResult
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.training.evaluation import Evaluator, info_means
-from a2c_ppo_acktr.training.plugins import user_code
+from a2c_ppo_acktr.training.plugins import user_generators
+from a2c_ppo_acktr.training.user_state import UserState
 
 _LONGEST_GAME = 30_000  # steps; Atari's end at 27,000
 _FEWEST_EPISODES = 10  # in a mean that may end a run
@@ -29,7 +28,7 @@ def evaluation_metrics(evaluator: Evaluator) -> dict[str, float]:
 
 
 class TimeLimitHint:
-    """Says so when no episode ends. A stock environment gets longer, since some games are long."""
+    """Warns once if no episode ends. It waits longer on a stock game, since some are long."""
 
     def __init__(self, config: Config) -> None:
         self._config, self._is_settled = config, config.multi_agent
@@ -84,69 +83,42 @@ def _is_of_recent_episodes(goal: Goal) -> bool:
 
 
 class UserCallbacks:
-    def __init__(self, callbacks: Sequence[Any], seed: int) -> None:
-        self.objects, self._seed = callbacks, seed
-        self._as_built = [
-            None if hasattr(each, "state_dict") else _outline(each) for each in callbacks
-        ]
+    """The user's callbacks, which are called in order, and their state."""
+
+    def __init__(self, callbacks: Sequence[Any], seed: int, run: Any) -> None:
+        self.objects, self._seed, self._run = callbacks, seed, run
         self.names = [name_of(type(each)) for each in callbacks]
         self.are_running = False
 
-    def on_update(self, run: Any, update: UpdateResult) -> None:
-        if not self.objects:
-            return
-        self.are_running = True
-        seed = derive_seed(self._seed, Stream.CALLBACK, update.update)
-        with user_code(seed, run.policy.log_std.device):
-            for each in self.objects:
-                each.on_update(run, update)
-        self.are_running = False
+    def start(self, policy: ActorCritic) -> None:
+        """Note each callback's first state, or refuse one that cannot be saved."""
+        parts = (*policy.named_modules(prefix="policy"), *policy.named_parameters("policy"))
+        outside = dict(parts, run=self._run)  # which a callback may come to hold
+        self._states = [UserState([each], outside, policy) for each in self.objects]
+        self._generators = user_generators(policy.log_std.device)
+
+    def on_update(self, update: UpdateResult) -> None:
+        if self.objects:
+            seed = derive_seed(self._seed, Stream.CALLBACK, update.update)
+            self.are_running = True
+            self._generators.call_seeded(seed, self._call_each, update)
+            self.are_running = False
 
     def state_dict(self) -> list[State]:
-        return [
-            {"name": name, "numbers": _numbers(each)}
-            | (
-                {"state": saved_value(each.state_dict(), f"The state of {name}")}
-                if hasattr(each, "state_dict")
-                else {"has_changed": _outline(each) != as_built}
-            )
-            for name, each, as_built in zip(self.names, self.objects, self._as_built, strict=True)
-        ]
+        pairs = zip(self.names, self._states, strict=True)
+        return [{"name": name, "table": state.state_dict()} for name, state in pairs]
 
-    def load_state_dict(self, states: list[State]) -> list[str]:
-        """Returns why the run may now differ from an unbroken one."""
-        left, reasons = list(states), []
-        for name, each in zip(self.names, self.objects, strict=True):
-            saved = next((state for state in left if state["name"] == name), None)
-            if saved is None:
-                reasons.append(f"the callback {name} is new")
-                continue
-            left = [state for state in left if state is not saved]
-            if "state" in saved and hasattr(each, "load_state_dict"):
-                each.load_state_dict(loaded_value(None, saved["state"]))
-            elif saved.get("has_changed", True):
-                reasons.append(f"the callback {name} keeps state, but has no state_dict to save it")
-                continue
-            now = _numbers(each)
-            reasons += [
-                f"{key} of the callback {name} was {then}, and is now {now[key]}"
-                for key, then in saved.get("numbers", {}).items()
-                if now.get(key, then) != then
-            ]
-        return reasons + [f"the callback {each['name']} was not given again" for each in left]
+    def load_state_dict(self, saved: list[State]) -> list[str]:
+        """Restore each callback from the first state of its name. Returns the doubts."""
+        left, doubts = list(saved), []
+        for name, state in zip(self.names, self._states, strict=True):
+            names = [each["name"] for each in left]
+            if name in names:
+                doubts += state.load_state_dict(left.pop(names.index(name))["table"])
+            else:
+                doubts.append(f"the callback {name} is new")
+        return doubts + [f"the callback {each['name']} was not given again" for each in left]
 
-
-def _outline(callback: Any) -> dict[str, str | None]:
-    """Enough of its attributes to see that they change."""
-    return {name: data_fingerprint(value) for name, value in _attributes(callback).items()}
-
-
-def _numbers(callback: Any) -> dict[str, str]:
-    """By these a resume sees other arguments, and what a ``state_dict`` left out."""
-    attributes = _attributes(callback).items()
-    return {name: str(value) for name, value in attributes if isinstance(value, Real)}
-
-
-def _attributes(callback: Any) -> dict[str, Any]:
-    names = (*getattr(callback, "__dict__", ()), *getattr(callback, "__slots__", ()))
-    return {name: getattr(callback, name, None) for name in names}
+    def _call_each(self, update: UpdateResult) -> None:
+        for each in self.objects:
+            each.on_update(self._run, update)

@@ -2,16 +2,20 @@
 
 from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
-from typing import Any
 
+from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.core.errors import RunError, warn
 from a2c_ppo_acktr.core.types import State, UpdateResult
 from a2c_ppo_acktr.runs.display import Display
+from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.history import History
 from a2c_ppo_acktr.runs.manifest import record_repeatability
+from a2c_ppo_acktr.state.user_code import CODE
 from a2c_ppo_acktr.training.callbacks import Goals, TimeLimitHint, UserCallbacks, evaluation_metrics
 from a2c_ppo_acktr.training.checkpointer import Checkpointer
+from a2c_ppo_acktr.training.exactness import Exactness
 from a2c_ppo_acktr.training.logger import Logger
+from a2c_ppo_acktr.training.plugins import OUR_CODE, code_fingerprints, without_state
 from a2c_ppo_acktr.training.rollback import Rollback
 from a2c_ppo_acktr.training.start import Opened
 from a2c_ppo_acktr.training.summary import Summary, conclude
@@ -27,25 +31,24 @@ class Loop:
         self.metrics: dict[str, float] = {}  # where ``run.log`` writes
         self.has_stopped = opened.has_stopped  # for good, by ``run.stop`` or ``--stop-at``
         self._updates_at_start = self.trainer.updates
+        self._process = (opened.manifest["resumes"] or [opened.manifest])[-1]  # its record
+        self._has_saved = False
         self.is_leaving = False  # the user has left the ``with`` block; the run can be resumed
 
-    def updates(self, run: Any) -> Generator[UpdateResult, None, None]:
-        """Train, and yield each update while nothing is in flight. Callbacks are given ``run``."""
-        trainer, evaluator, interval = (
-            self.trainer,
-            self.opened.evaluator,
-            self.config.eval_interval,
-        )
+    def updates(self) -> Generator[UpdateResult, None, None]:
+        """Train, and yield each update while nothing is in flight."""
+        trainer, evaluator = self.trainer, self.opened.evaluator
         rollback, is_ending = Rollback(trainer.policies.values()), self._must_end()
         while not is_ending:
             rollout = trainer.collect()
             with rollback:
                 update = trainer.learn(rollout)
+            self._exactness.observe(update)
             self._add_totals(update)
 
-            if evaluator and interval and (update.update % interval == 0 or update.is_last):
+            if evaluator and self._is_evaluation_due(update):
                 update.metrics.update(evaluation_metrics(evaluator))
-            self.callbacks.on_update(run, update)
+            self.callbacks.on_update(update)
             yield update  # the body of the user's own loop runs here
 
             self.has_stopped |= self._goals.is_reached(update)
@@ -66,6 +69,9 @@ class Loop:
         if saved:
             self.history.load_state_dict(saved["history"])
         record_repeatability(folder, opened.manifest, trainer.why_unrepeatable())
+        self._exactness = stack.enter_context(
+            closing(Exactness(folder, opened.manifest, opened.verdict, trainer))
+        )
         self._logger = Logger(opened, self.history, stack)
         self._checkpointer = Checkpointer(opened, self._logger, self._state, stack)
         self._goals, self._time_limit_hint = Goals(config), TimeLimitHint(config)
@@ -85,6 +91,7 @@ class Loop:
         self.history.stop_clock()
         self._logger.status = "finished" if self._is_finished() else "interrupted"
         self.outputs.close()
+        self._forget_state_in_code()
         record_repeatability(folder, self.opened.manifest, trainer.why_unrepeatable())
         if self._is_finished():
             self._goals.warn_of_missing_metrics()
@@ -109,6 +116,9 @@ class Loop:
     def _must_end(self) -> bool:
         return self._is_finished() or self.is_leaving or self.opened.stop.signal is not None
 
+    def _is_evaluation_due(self, update: UpdateResult) -> bool:
+        return update.update % resolved(self.config.eval_interval) == 0 or update.is_last
+
     def _add_totals(self, update: UpdateResult) -> None:
         """Add the run's totals to the update's metrics, and point ``run.log`` at those."""
         self.history.add(update)
@@ -118,12 +128,24 @@ class Loop:
         self.metrics = update.metrics
         self._time_limit_hint.check(update)
 
+    def _forget_state_in_code(self) -> None:
+        """Take the globals that training changes out of the fingerprint in ``run.json``."""
+        code = self._process["code"]
+        if any(not name.startswith((CODE, OUR_CODE)) for name in code):
+            now = code_fingerprints(self.config, self.callbacks.objects)
+            self._process["code"] = without_state(code, now)
+            if self._process["code"] != code:
+                write_json(self.opened.folder.manifest, self.opened.manifest)
+
     def _state(self) -> State:
         """Return what a checkpoint holds beside the trainer's state and the logs'."""
-        manifest = self.opened.manifest
+        if not self._has_saved:
+            self._has_saved = True
+            self._forget_state_in_code()
         return {
             "history": self.history.state_dict(),
             "callbacks": self.callbacks.state_dict(),
-            "code": (manifest["resumes"] or [manifest])[-1]["code"],
+            "code": self._process["code"],
+            "has_own_loop": self.opened.has_own_loop,
             "stopped": self.has_stopped,
         }

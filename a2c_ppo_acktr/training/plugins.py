@@ -1,14 +1,10 @@
 """The user's classes in a run: loading them, their keywords, their randomness and their errors."""
 
 import dataclasses
-import random
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
 
 from a2c_ppo_acktr.algo.a2c import A2C
 from a2c_ppo_acktr.algo.acktr import ACKTR
@@ -20,11 +16,6 @@ from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import OBJECT, Config, settings_of, stored_settings
 from a2c_ppo_acktr.config.views import require_secrets
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
-from a2c_ppo_acktr.core.fingerprints import (
-    code_fingerprint,
-    helper_fingerprints,
-    package_fingerprint,
-)
 from a2c_ppo_acktr.core.plugins import (
     Reference,
     check_keywords,
@@ -38,9 +29,13 @@ from a2c_ppo_acktr.core.plugins import (
     user_traceback,
 )
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
+from a2c_ppo_acktr.state.digests import digest_text
+from a2c_ppo_acktr.state.generators import ALL_SOURCES, GlobalGenerators
+from a2c_ppo_acktr.state.kinds import attributes
+from a2c_ppo_acktr.state.user_code import CODE, KEYWORD, UserCode
 
 _BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR, "reppo": REPPO}
-_GLOBAL_GENERATORS = threading.RLock()  # groups update on several threads
+OUR_CODE, _OUR_METHODS = "a2c_ppo_acktr", ("algo", "maths", "policy")
 
 
 def algorithm_class(config: Config) -> type[Algorithm]:
@@ -63,7 +58,7 @@ def with_classes(config: Config) -> Config:
 
 
 def require_objects(config: Config, names: Sequence[str] | None = None) -> None:
-    """A stored run knows an object only by its kind."""
+    """Refuse settings that held Python objects, which a stored run only describes."""
     for name, value in settings_of(config).items():
         if names is None or name in names:
             for key, item in value.items() if isinstance(value, dict) else ():
@@ -101,23 +96,56 @@ def build_callbacks(config: Config, given: Sequence[Any]) -> list[Any]:
             raise UsageError(
                 f"callbacks: {name_of(each)} must be an instance with on_update(run, update)."
             )
-    with user_code(derive_seed(config.seed, Stream.CALLBACK, 0), torch.device("cpu")):
-        named = [construct(kind, "--callback", **own) for kind, own in callback_classes(config)]
+    named = user_generators("cpu").call_seeded(
+        derive_seed(config.seed, Stream.CALLBACK, 0),
+        lambda: [construct(kind, "--callback", **own) for kind, own in callback_classes(config)],
+    )
     for each in (*named, *given):
         if hasattr(each, "state_dict") != hasattr(each, "load_state_dict"):
             raise UsageError(f"{type(each).__name__} needs both state_dict and load_state_dict.")
     return [*named, *given]
 
 
-def code_fingerprints(config: Config, callbacks: Sequence[Any]) -> dict[str, str]:
-    """By the name of each class that takes part in the learning, and of each module behind it."""
-    references = [each for each in _classes(config) if not each.startswith("a2c_ppo_acktr.")]
-    targets = {str(each): load_reference(each, "A plug-in") for each in references}
-    targets |= {name_of(type(each)): type(each) for each in callbacks}
-    found = {name: code_fingerprint(target, with_globals=True) for name, target in targets.items()}
-    homes = {str(getattr(target, "__module__", "")) for target in targets.values()}
-    found |= {name: each for name, each in helper_fingerprints(homes).items() if name not in homes}
-    return found | {"a2c_ppo_acktr": package_fingerprint("algo", "maths", "policy")}
+def code_fingerprints(config: Config, callbacks: Sequence[Any] = ()) -> dict[str, str]:
+    """Return digests of the user's code in a run, and of the data that it names, by name.
+
+    They cover the environment, its wrappers, the plug-ins, and the attributes of the callbacks.
+    The entry ``a2c_ppo_acktr`` is for our own learning code, which a user may edit too.
+    """
+    builders: list[Any] = [*map(type, callbacks), str(config.env_name)]
+    for each in (config.env_name, *config.wrapper, *_classes(config), *config.callback):
+        with suppress(UsageError):  # an id names no code, and the plan explains any other fault
+            builders += [load_reference(each, "")] if ":" in each or given_object(each) else []
+    settings = [each for each in settings_of(config).values() if isinstance(each, dict)]
+    builders += [value for each in settings for value in each.values() if callable(value)]
+    held = {
+        f"{name} of {type(each).__name__}": value
+        for each in callbacks
+        for name, value in attributes(each).items()
+    }
+    root = Path(__file__).parents[1]
+    files = (file for folder in _OUR_METHODS for file in sorted((root / folder).rglob("*.py")))
+    ours = digest_text("".join(file.read_text("utf-8") for file in files))
+    return UserCode(builders, held).fingerprints() | {OUR_CODE: ours}
+
+
+def without_state(code: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the data whose fingerprint was another at another time: it is state, not code."""
+    return {
+        name: digest
+        for name, digest in code.items()
+        if name.startswith((CODE, OUR_CODE)) or other.get(name, digest) == digest
+    }
+
+
+def edits(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Say what has been edited between two fingerprints. A callback's table names its own edits."""
+    names = [each for each in sorted(then.keys() & now.keys()) if then[each] != now[each]]
+    return [
+        f"{CODE * (name == OUR_CODE)}{name} has changed since the checkpoint"
+        for name in names
+        if not name.startswith(KEYWORD)
+    ]
 
 
 def warn_if_local(config: Config) -> None:
@@ -133,22 +161,9 @@ def warn_if_local(config: Config) -> None:
         )
 
 
-@contextmanager
-def user_code(seed: int, device: torch.device) -> Iterator[None]:
-    """The global generators start from ``seed``, so what it draws from them repeats."""
-    with _GLOBAL_GENERATORS, torch.random.fork_rng([device] * (device.type == "cuda")):
-        before = np.random.get_state(), random.getstate()
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        np.random.seed(seed)
-        random.seed(seed)
-        try:
-            yield
-        finally:
-            np.random.set_state(before[0])
-            random.setstate(before[1])
+def user_generators(device: Any) -> GlobalGenerators:
+    """Return global generators for a plug-in. Its code is run through their ``call_seeded``."""
+    return GlobalGenerators(0, ALL_SOURCES, device)
 
 
 @contextmanager

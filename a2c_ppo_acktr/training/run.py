@@ -44,6 +44,9 @@ class Run:
     Leaving the loop early saves a checkpoint, from which the run resumes as if unbroken.
     """
 
+    never_saved = True  # a callback may hold the run
+    _has_own_loop = True
+
     def __init__(
         self, config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] = ()
     ) -> None:
@@ -157,16 +160,16 @@ class Run:
             self._leader = stack.enter_context(data_parallel.Leader())
             opener = self._leader.assemble
         require_trackers(config.trackers)
-        self._callbacks = UserCallbacks(build_callbacks(config, self._given), config.seed)
+        self._callbacks = UserCallbacks(build_callbacks(config, self._given), config.seed, self)
         with showing_user_errors(config, self._callbacks.objects):
-            opened = open_run(config, Session(stack, opener, self._callbacks))
+            opened = open_run(config, Session(stack, opener, self._callbacks, self._has_own_loop))
         if isinstance(opened, Summary):
             self._summary = opened
         else:
             self._loop = loop = Loop(opened, self._callbacks)
             self.config = loop.config
             stack.enter_context(loop.outputs)
-            self._updates = stack.enter_context(closing(loop.updates(self)))
+            self._updates = stack.enter_context(closing(loop.updates()))
             with self._failing():
                 loop.open_outputs()
 
@@ -196,6 +199,12 @@ class Run:
         return self._loop
 
 
+class _PlainRun(Run):
+    """A run whose loop has no code of the user's in it."""
+
+    _has_own_loop = False
+
+
 def train(config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] = ()) -> Summary:
     """Train, or with ``config.resume`` go on training. ``Run`` describes the other arguments.
 
@@ -204,7 +213,7 @@ def train(config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] 
     """
     if not callbacks:
         require_known_goals(config)
-    with Run(config, env, callbacks) as run:
+    with _PlainRun(config, env, callbacks) as run:
         if run._loop and run._loop.opened.manifest["driven_by_script"]:
             warn(
                 "A script's own loop drove this run. What it has set in the environments holds, "
@@ -216,8 +225,8 @@ def train(config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] 
 
 
 def train_until(config: Config, env_steps: int) -> Summary:
-    """Stop there, as if interrupted. Schedules still follow the whole budget."""
-    with Run(config) as run:
+    """Train up to ``env_steps``, and stop as if interrupted. Schedules follow the whole budget."""
+    with _PlainRun(config) as run:
         for update in run:
             if update.env_steps >= env_steps:
                 break

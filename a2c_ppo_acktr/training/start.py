@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple
 
@@ -36,8 +36,15 @@ from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.runs.trust import require_own_calls, signatures
 from a2c_ppo_acktr.training.callbacks import UserCallbacks
 from a2c_ppo_acktr.training.evaluation import Evaluator
+from a2c_ppo_acktr.training.exactness import Verdict
 from a2c_ppo_acktr.training.plan import RunPlan, plan
-from a2c_ppo_acktr.training.plugins import code_fingerprints, warn_if_local
+from a2c_ppo_acktr.training.plugins import (
+    OUR_CODE,
+    code_fingerprints,
+    edits,
+    warn_if_local,
+    without_state,
+)
 from a2c_ppo_acktr.training.summary import Summary, read_summary
 from a2c_ppo_acktr.training.trainer import Trainer
 from a2c_ppo_acktr.training.transfer import read_source, require_source_kept, with_network_of
@@ -51,20 +58,25 @@ class Session(NamedTuple):
     stack: ExitStack  # closes all that it opens
     assemble: Opener
     callbacks: UserCallbacks
+    has_own_loop: bool  # the user's code runs between its updates
 
 
 class Opened(NamedTuple):
+    """A run that is ready for its next update."""
+
     trainer: Trainer
     evaluator: Evaluator | None
     folder: RunFolder
     stop: StopRequest
     manifest: dict[str, Any]
+    has_own_loop: bool
+    verdict: Verdict | None = None  # on how exact the resume is
     saved: State | None = None  # the checkpoint that it goes on from
     has_stopped: bool = False  # for good, just before that checkpoint
 
 
 def open_run(config: Config, session: Session) -> Opened | Summary:
-    """Returns the summary of a run that has finished already."""
+    """Start the run or resume it. For one that has finished already, return its summary."""
     require_writable_folders(config)
     folder = RunFolder(config.log_dir) if config.log_dir else None
     is_locked = folder is not None and folder.path.exists()
@@ -82,6 +94,7 @@ def open_run(config: Config, session: Session) -> Opened | Summary:
 def _start(
     requested: Config, folder: RunFolder | None, is_locked: bool, session: Session
 ) -> Opened:
+    unbuilt = code_fingerprints(requested, session.callbacks.objects)
     planned = plan(requested)
     warn_if_local(planned.config)
     trainer, evaluator = _assemble(planned, session)
@@ -98,12 +111,16 @@ def _start(
     folder.require_no_run()
     trainer.config = dataclasses.replace(config, log_dir=str(folder.path))
     manifest = new_manifest(trainer.config, str(requested.env_name), trainer.collector.envs.workers)
-    manifest |= {"unused_settings": sorted(planned.unused)} | _own_code(config, session) | inherited
+    manifest |= (
+        {"unused_settings": sorted(planned.unused)}
+        | _own_code(config, session, unbuilt)
+        | inherited
+    )
     if config.init_from:
         manifest["init_from_sha256"] = checkpoint_sha256(read_source(config))
     write_json(folder.manifest, manifest)
     store_secrets(folder, config)
-    return Opened(trainer, evaluator, folder, stop, manifest)
+    return Opened(trainer, evaluator, folder, stop, manifest, session.has_own_loop)
 
 
 def _id_to_inherit(config: Config, folder: RunFolder) -> dict[str, str]:
@@ -121,6 +138,7 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     manifest, stored = read_manifest(folder)
     if requested.init_from:
         requested = with_network_of(requested, stored)
+    unbuilt = code_fingerprints(requested, session.callbacks.objects)
     planned = plan(keep_machine_choices(requested, stored), is_new=False)
     config, summary = planned.config, read_summary(folder)
     saved = Checkpoints(folder.checkpoints).latest(set_aside=True)
@@ -147,23 +165,27 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
         _require_callbacks(latest["callbacks"][len(stored.callback) :], session)
     trainer, evaluator = _assemble(planned, session)
     config, changes = trainer.config, list_changes(trained, trainer.config)
-    exact, restarted, reasons = announce_changes(trained, config, changes), None, []
-    code = _own_code(config, session)
+    verdict, restarted = Verdict(announce_changes(trained, config, changes)), None
+    code = _own_code(config, session, unbuilt)
     process = describe_process(config, trainer.collector.envs.workers)
     if saved:
         restarted = _restore(trainer, saved, planned.source)
-        reasons = [*session.callbacks.load_state_dict(saved["callbacks"])]
-        reasons += [*_edits(saved["code"], code["code"]), *trainer.why_inexact()]
-        reasons += machine_changes(manifest, trainer.env_steps, process)
-        if session.callbacks.objects or manifest["driven_by_script"]:
-            reasons += [
+        verdict.differences += [f"the episodes started again: {restarted}"] * bool(restarted)
+        verdict.doubts += session.callbacks.load_state_dict(saved["callbacks"])
+        verdict.doubts += edits(saved["code"], code["code"]) + trainer.why_inexact()
+        verdict.rounding += machine_changes(manifest, trainer.env_steps, process)
+        has_own_loop = session.has_own_loop or saved["has_own_loop"] or manifest["driven_by_script"]
+        # A loop's variables are in no checkpoint, and their loss shows only after its body has run.
+        verdict.matches_needed = 2 if has_own_loop else int(code["code"].keys() != {OUR_CODE})
+        if session.callbacks.objects or has_own_loop:
+            verdict.doubts += [
                 f"{flag(name)} changes the metrics, which your loop or callback may act on"
                 for name in sorted(changes.keys() & CHANGE_METRICS)
             ]
     else:
         warn("The run has no checkpoint yet, so it starts from its beginning.")
         trainer.start()
-    for reason in reasons:
+    for reason in verdict.doubts + verdict.rounding:
         warn(f"The result may differ from an unbroken run's: {reason}.")
     stop = session.stack.enter_context(StopRequest())
     _keep_earlier_results(folder, saved, measure_of_best(config) != measure_of_best(trained))
@@ -173,15 +195,25 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     manifest["config"] = stored_settings(config)
     manifest["signatures"] = sorted({*manifest["signatures"], *signatures(config)})
     manifest["resumes"].append(
-        {"env_steps": trainer.env_steps, "exact": exact and not restarted and not reasons}
-        | {"changes": changes, "episodes_restarted": restarted, "inexact_because": reasons}
+        {"env_steps": trainer.env_steps, "changes": changes, "episodes_restarted": restarted}
+        | verdict.record()
         | process
         | code
     )
     write_json(folder.manifest, manifest)
     folder.summary.unlink(missing_ok=True)
     has_stopped = bool(saved and saved["stopped"] and ends_alike)
-    return Opened(trainer, evaluator, folder, stop, manifest, saved, has_stopped)
+    return Opened(
+        trainer,
+        evaluator,
+        folder,
+        stop,
+        manifest,
+        session.has_own_loop,
+        verdict,
+        saved,
+        has_stopped,
+    )
 
 
 def _require_checkpoint(saved: State | None, summary: Summary | None, folder: RunFolder) -> None:
@@ -222,19 +254,15 @@ def _keep_earlier_results(folder: RunFolder, saved: State | None, has_new_measur
         saved["records"]["best"] = {}
 
 
-def _own_code(config: Config, session: Session) -> dict[str, Any]:
-    callbacks = session.callbacks
-    return {"callbacks": callbacks.names, "code": code_fingerprints(config, callbacks.objects)}
-
-
-def _edits(then: dict[str, str], now: dict[str, str]) -> Iterator[str]:
-    for name in sorted(then.keys() & now.keys()):
-        if then[name] != now[name]:
-            yield f"the code of {name} has changed since the checkpoint"
+def _own_code(config: Config, session: Session, unbuilt: dict[str, str]) -> dict[str, Any]:
+    """Return the record of the user's code. ``unbuilt`` is its fingerprint before anything ran."""
+    code = without_state(code_fingerprints(config, session.callbacks.objects), unbuilt)
+    return {"callbacks": session.callbacks.names, "code": code}
 
 
 def _assemble(planned: RunPlan, session: Session) -> tuple[Trainer, Evaluator | None]:
     trainer = session.assemble(planned, session.stack)
+    session.callbacks.start(next(iter(trainer.policies.values())))
     if not trainer.config.eval_interval:
         return trainer, None
     evaluator = Evaluator(trainer.config, trainer.policies)
@@ -242,7 +270,7 @@ def _assemble(planned: RunPlan, session: Session) -> tuple[Trainer, Evaluator | 
 
 
 def _restore(trainer: Trainer, saved: State, source: EnvSource) -> str | None:
-    """Returns why the episodes had to be started again, if they had to."""
+    """Load the checkpoint. Returns why the episodes had to start again, if they had to."""
     for group, policy in trainer.policies.items():
         _, spec, weights = saved_policy(saved, "The checkpoint", group)
         require_same_spaces(spec, source.groups[group], source.name)

@@ -3,14 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
 
 import torch
 
 from a2c_ppo_acktr.algo.base import Algorithm
-from a2c_ppo_acktr.algo.plugin import load_part, naming_hidden_methods, save_part
+from a2c_ppo_acktr.algo.plugin import Plugin, naming_hidden_methods
 from a2c_ppo_acktr.algo.rewards import Transform, apply_transform
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, warn
@@ -21,7 +20,8 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.player import Player, RolloutPlayer
 from a2c_ppo_acktr.runs.logs import PROGRESS_COLUMNS
-from a2c_ppo_acktr.training.plugins import user_code
+from a2c_ppo_acktr.training.plugins import user_generators
+from a2c_ppo_acktr.training.user_state import UserState
 
 _MOST_IDLE_ROUNDS = 1000
 _OF_THE_RUN = {
@@ -47,27 +47,48 @@ class Learner:
     updates_statistics: bool = True
     check_values: Callable[[], None] = field(default=lambda: None)
     plugin_seed: int | None = None  # where the user's code takes part in an update
+    doubts: list[str] = field(default_factory=list)  # about the latest restore
     _repeated: set[str] = field(default_factory=set)  # names of metrics
 
     @property
     def device(self) -> torch.device:
         return self.player.device
 
+    def finish_building(self) -> None:
+        """Note the first state of the policy and the plug-ins, or refuse what cannot be saved."""
+        policy, algorithm, storage = self.policy, self.algorithm, self.player.storage
+        outside = {f"storage.{k}": x for k, x in vars(storage).items() if torch.is_tensor(x)}
+        outside |= {f"{k}.base": x._base for k, x in outside.items() if x._base is not None}
+        outside |= {f"generator {index}": each for index, each in enumerate(self.generators)}
+        plugins = [each for each in (algorithm, *self.rewards) if isinstance(each, Plugin)]
+        configs = {f"config {index}": each.config for index, each in enumerate((policy, *plugins))}
+        others = {"storage": storage, "spec": policy.spec, "optimiser": algorithm.optimiser}
+        self._state = UserState([policy, *plugins], outside | configs | others, policy, plugins)
+        self._generators = user_generators(self.device)
+
     def update(self, progress: float, number: int = 0) -> dict[str, float]:
+        """Transform the rollout's rewards and learn from it. ``number`` counts the updates."""
         metrics: dict[str, SupportsFloat] = {}
         storage = self.player.storage
         self.check_values()
         if not storage.spec.sparse_live or storage.live[:-1].any():
             if storage.infos:
                 storage.infos.settle(storage.live[:-1], storage.game_over)
-            with self._seeded(number), naming_hidden_methods(self.algorithm):
-                for transform in self.rewards:
-                    self._add(metrics, apply_transform(transform))
-                self._add(metrics, self.algorithm.update(progress) or {})
+            if self.plugin_seed is None:
+                self._learn(metrics, progress)
+            else:
+                seed = derive_seed(self.plugin_seed, Stream.UPDATE, number)
+                with naming_hidden_methods(self.algorithm):
+                    self._generators.call_seeded(seed, self._learn, metrics, progress)
         if self.updates_statistics:
             self.player.actor.refresh_statistics()
         storage.after_update()
         return {name: _number(name, value) for name, value in metrics.items()}
+
+    def _learn(self, metrics: dict[str, SupportsFloat], progress: float) -> None:
+        for transform in self.rewards:
+            self._add(metrics, apply_transform(transform))
+        self._add(metrics, self.algorithm.update(progress) or {})
 
     def _add(self, metrics: dict[str, SupportsFloat], more: Mapping[str, SupportsFloat]) -> None:
         if self.plugin_seed is not None:
@@ -76,18 +97,14 @@ class Learner:
                 warn(f"Two metrics are named {name!r}, and only one is logged. Rename yours.")
         metrics.update(more)
 
-    def _seeded(self, number: int) -> AbstractContextManager[None]:
-        if self.plugin_seed is None:
-            return nullcontext()
-        return user_code(derive_seed(self.plugin_seed, Stream.UPDATE, number), self.device)
-
     def state_dict(self) -> State:
-        """The policy is saved apart, so that it can be loaded alone."""
+        """Return its state but for the policy's weights, which a checkpoint keeps apart."""
         return {
             "data_sha256": self.data_sha256,
             "storage": self.player.state_dict(),
-            "rewards": [save_part(transform) for transform in self.rewards],
-            "updater": save_part(self.algorithm),
+            "rewards": [{} if isinstance(x, Plugin) else x.state_dict() for x in self.rewards],
+            "updater": self.algorithm.optimiser.state_dict(),
+            "table": self._state.state_dict(),
             "generators": [{each.device.type: each.get_state()} for each in self.generators],
         }
 
@@ -96,14 +113,18 @@ class Learner:
             raise UsageError("The demonstrations have changed since the run began. Put them back.")
         self.player.load_state_dict(state["storage"])
         for transform, saved in zip(self.rewards, state["rewards"], strict=True):
-            load_part(transform, saved)
-        load_part(self.algorithm, state["updater"])
+            if not isinstance(transform, Plugin):
+                transform.load_state_dict(saved)
+        self.algorithm.optimiser.load_state_dict(state["updater"])
+        self.doubts = self._state.load_state_dict(state["table"])
         for generator, saved in zip(self.generators, state["generators"], strict=True):
             if generator.device.type in saved:  # another kind of device has another generator
                 generator.set_state(saved[generator.device.type])
 
 
 class Trainer:
+    """The environments and the learners of a run, with its counts of updates and steps."""
+
     def __init__(
         self,
         config: Config,
@@ -122,7 +143,7 @@ class Trainer:
 
     @property
     def policies(self) -> dict[str, ActorCritic]:
-        """By group. The run's return is that of the first."""
+        """The policies that learn, by group. The run's return is that of the first."""
         return {group: each.policy for each in self.learners.values() for group in each.groups}
 
     def start(self) -> None:
@@ -194,10 +215,12 @@ class Trainer:
         return next(filter(None, self.ask_envs("why_unrepeatable")), None)
 
     def why_inexact(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, self.ask_envs("why_inexact"))))
+        """Return why a restored run may go on otherwise than an unbroken one."""
+        doubts = [doubt for learner in self.learners.values() for doubt in learner.doubts]
+        return list(dict.fromkeys(filter(None, doubts + self.ask_envs("why_inexact"))))
 
     def restart_episodes(self) -> None:
-        """With new seeds: the old ones would play the run's first episodes over again."""
+        """Build the environments anew, on new seeds, so that no episode is played twice."""
         calls = self.collector.envs.calls
         self.collector.close()
         seed = derive_seed(self.config.seed, Stream.RESTART, self.updates)
@@ -216,9 +239,9 @@ class Trainer:
         }
 
     def load_state_dict(self, state: State) -> str | None:
-        """Returns why the episodes had to be started again, if they had to."""
+        """Restore the state. Returns why the episodes must start again, if they must."""
         self.updates, self.env_steps = state["updates"], state["env_steps"]
-        self.warmup_env_steps = state.get("warmup_env_steps")
+        self.warmup_env_steps = state["warmup_env_steps"]
         for name, learner in self.learners.items():
             learner.load_state_dict(state["learners"][name])
         for name, opponent in self._opponents.items():
@@ -227,7 +250,7 @@ class Trainer:
         return self.collector.envs.load_state_dict(state["envs"])
 
     def _require_players(self, stats: RolloutStats) -> None:
-        """Steps count only learners, so without any the run would never end."""
+        """Fail if no learner ever plays: only their steps count, so the run would not end."""
         self._idle_rounds = 0 if stats.steps else self._idle_rounds + len(stats.rounds)
         if self._idle_rounds >= _MOST_IDLE_ROUNDS:
             raise RunError(

@@ -31,7 +31,7 @@ class Case(NamedTuple):
 def pool(workers, lanes, learner_steps=False):
     def open_pool():
         factory = make_factory(Config(env_name="tests.support.envs:Counting"))
-        spec = probe(factory, SLOTS, 0, timed=False).spec
+        spec = probe(factory, SLOTS, 0)
         layout = WorkerLayout(workers, learner_steps)
         return EnvPool(factory, spec, seed=SEED, layout=layout, lanes=lanes)
 

@@ -15,8 +15,6 @@ from tests.envs.tensor import envs as tensors
 from tests.support import envs
 from tests.support.batches import open_batch, play, same_play
 
-SETTINGS = {"wind": 1.0}
-
 
 class Bonus(envs.Counting):
     def step(self, action):
@@ -43,11 +41,6 @@ class Shares:
     def bonus(self):
         Shares.steps_of_all += 1
         return 0.0
-
-
-class Blown:
-    def bonus(self):
-        return SETTINGS["wind"]
 
 
 class Tallies(Bonus):
@@ -101,15 +94,13 @@ def test_it_repeats_and_resumes_whatever_else_draws(backend, kind, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["vector", "tensor"])
-@pytest.mark.parametrize(("kind", "named"), [(Shares, "steps_of_all"), (Blown, "SETTINGS")])
-def test_what_a_checkpoint_cannot_hold_is_named(backend, kind, named, tmp_path, monkeypatch):
-    with opened(backend, kind) as batch:
+def test_what_a_checkpoint_cannot_hold_is_named(backend, tmp_path):
+    with opened(backend, Shares) as batch:
         play(batch, 3)
         state = saved(batch, tmp_path)
-    monkeypatch.setitem(SETTINGS, "wind", 2.0)
-    with opened(backend, kind) as resumed:
+    with opened(backend, Shares) as resumed:
         assert resumed.load_state_dict(state) is None
-        assert named in resumed.why_inexact()
+        assert "steps_of_all" in resumed.why_inexact()
 
 
 def test_what_no_seed_reaches_is_named(caplog):

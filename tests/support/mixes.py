@@ -169,6 +169,7 @@ RESTORED = {
     "constant object": (lambda: LEVELS[0], lambda x, k: (LEVELS[k], (x.height, repr(LEVELS)))),
     "cached": (lambda: cached_level(0), lambda x, k: (cached_level(k), repr(x))),
     "file": (reading, lambda file, k: (file, file.read(1 + k))),
+    "long alias": (lambda: aliased([[0] for _ in range(300)]), through_an_alias),
     "lock": (threading.Lock, lambda lock, k: (lock, 0)),
 }
 NOT_RESTORED = {
@@ -176,7 +177,6 @@ NOT_RESTORED = {
     "suspended": (endless, lambda it, k: (it, next(it))),
     "socket": (echoing, echo),
     "text": (io.StringIO, write),
-    "long alias": (lambda: aliased([[0] for _ in range(300)]), through_an_alias),
 }
 KINDS = RESTORED | NOT_RESTORED
 PLACES = ("attribute", "dict", "list", "deep", "slots", "wrapper")

@@ -75,6 +75,17 @@ def updates_of(trainer):
         yield trainer.update()
 
 
+def crash(folder="run", keep=1):
+    """Leave a finished run as a kill after its ``keep``-th kept checkpoint would have."""
+    later = sorted(Path(folder, "checkpoints").glob("update-*"))[keep:]
+    for path in (*later, Path(folder, "summary.json")):
+        path.unlink()
+
+
+def last_resume(folder="run"):
+    return read_json(f"{folder}/run.json")["resumes"][-1]
+
+
 def start_command(*arguments, **options):
     command = [sys.executable, "-m", "a2c_ppo_acktr", *map(str, arguments)]
     pipe = subprocess.PIPE

@@ -11,9 +11,10 @@ import pytest
 from torch import nn
 
 from a2c_ppo_acktr import resume
-from a2c_ppo_acktr.core import fingerprints, machine
+from a2c_ppo_acktr.core import machine
 from a2c_ppo_acktr.runs.manifest import machine_changes
-from tests.support.runs import read_json, tiny_run
+from a2c_ppo_acktr.training import plugins
+from tests.support.runs import crash, last_resume, read_json, tiny_run
 from tests.support.unruly import Walk
 
 GOALS = (goal for goal in itertools.count())
@@ -41,25 +42,26 @@ class Forgetful(gymnasium.Wrapper):
 
 def cut_run(**settings):
     whole = tiny_run("run", save_interval=2, engine="torch", **settings)
-    Path("run/checkpoints/update-000000000004.pt").unlink()
-    Path("run/summary.json").unlink()
+    crash()
     return whole.weights_sha256
 
 
 def is_exact():
-    return read_json("run/run.json")["resumes"][0]["exact"]
+    return last_resume()["exact"]
 
 
-@pytest.mark.parametrize(("family", "exact"), [(23, True), (25, False)])
-def test_another_generation_of_a_processor_is_named(monkeypatch, caplog, family, exact):
+@pytest.mark.parametrize("family", [23, 25])
+def test_another_generation_of_a_processor_is_named(monkeypatch, caplog, family):
     text = "processor\t: 0\ncpu family\t: {}\nmodel\t\t: 1\nmodel name\t: AMD EPYC\n\n"
     monkeypatch.setattr(machine, "_CPU_INFO", Path("cpuinfo").absolute())
     Path("cpuinfo").write_text(text.format(23))
     cut_run()
     Path("cpuinfo").write_text(text.format(family))
     resume("run")
-    assert is_exact() == exact
-    assert ("was family 23, model 1, and is now family 25, model 1" in caplog.text) != exact
+    assert is_exact()  # since the updates that it computed again came out the same
+    assert ("was family 23, model 1, and is now family 25, model 1" in caplog.text) == (
+        family == 25
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,9 +75,11 @@ def test_another_generation_of_a_processor_is_named(monkeypatch, caplog, family,
     ],
 )
 def test_a_resume_is_compared_with_the_machines_that_trained_its_checkpoint(resumes, now, others):
-    later = [{"env_steps": steps, "hardware": {"cpu": cpu}} for steps, cpu in resumes]
-    manifest = {"hardware": {"cpu": "a"}, "resumes": later}
-    changes = machine_changes(manifest, 20, {"hardware": {"cpu": now}})
+    def process(cpu, **facts):
+        return {"hardware": {"cpu": cpu}, "versions": {}} | facts
+
+    manifest = process("a", resumes=[process(cpu, env_steps=steps) for steps, cpu in resumes])
+    changes = machine_changes(manifest, 20, process(now))
     assert changes == [f"cpu was {other}, and is now {now}" for other in others]
 
 
@@ -86,8 +90,9 @@ def test_another_version_of_a_library_that_computes_is_named(caplog, package, ex
     manifest["versions"][package] = "0.1"
     del manifest["hardware"]["cpu_model"]  # as in an older run
     Path("run/run.json").write_text(json.dumps(manifest))
+    Path("run/digests.bin").unlink()
     resume("run")
-    assert is_exact() == exact and (f"{package} was 0.1" in caplog.text) != exact
+    assert is_exact() == (exact or None) and (f"{package} was 0.1" in caplog.text) != exact
 
 
 def test_the_state_dict_of_a_torch_module_is_not_taken_for_the_environments():
@@ -99,7 +104,7 @@ def test_the_state_dict_of_a_torch_module_is_not_taken_for_the_environments():
     ("settings", "cause"),
     [
         ({"env_name": f"{__name__}:Dealt"}, "GOALS"),
-        ({"wrapper": [f"{__name__}:Forgetful"]}, "Forgetful.load_state_dict"),
+        ({"wrapper": [f"{__name__}:Forgetful"]}, "TimeLimit._elapsed_steps"),
     ],
 )
 def test_state_that_was_lost_is_named(settings, cause, caplog):
@@ -146,7 +151,7 @@ def test_an_edit_to_a_helper_module_is_recorded(settings, edited, exact, monkeyp
 
 
 def test_an_edit_to_the_package_is_recorded(monkeypatch, caplog):
-    monkeypatch.setattr(fingerprints, "__file__", "copy/core/fingerprints.py")
+    monkeypatch.setattr(plugins, "__file__", "copy/training/plugins.py")
     Path("copy/algo").mkdir(parents=True)
     Path("copy/algo/ppo.py").write_text("WEIGHT = 0.5")
     cut_run()

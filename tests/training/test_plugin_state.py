@@ -10,9 +10,16 @@ import torch
 from torch import nn
 
 import a2c_ppo_acktr as a2c
-from a2c_ppo_acktr.core.fingerprints import code_fingerprint
+from a2c_ppo_acktr.state.user_code import UserCode
 from tests.support.methods import Forgetful, Heavier
-from tests.support.runs import progress, read_json, tiny_config, tiny_run, tiny_trainer
+from tests.support.runs import (
+    crash,
+    last_resume,
+    progress,
+    tiny_config,
+    tiny_run,
+    tiny_trainer,
+)
 
 Phase = enum.Enum("Phase", "EARLY LATE", module=__name__)
 Pair = namedtuple("Pair", "a b")
@@ -73,17 +80,13 @@ def leave_half_way(callbacks=(), **settings):
         next(run), next(run)
 
 
-def last_resume():
-    return read_json("run/run.json")["resumes"][-1]
-
-
 @pytest.mark.parametrize(
     "settings",
     [{"algo": Keeps}, {"algo": Forgetful, "lr_schedule": "adaptive"}, {"callback": [Window]}],
 )
 def test_it_resumes_to_the_unbroken_hash(settings):
-    leave_half_way(engine="torch", **settings)
-    unbroken = tiny_run("whole", engine="torch", **settings)
+    unbroken = tiny_run("run", engine="torch", save_interval=2, **settings)
+    crash()
     assert a2c.resume("run", **settings).weights_sha256 == unbroken.weights_sha256
     assert last_resume()["exact"]
 
@@ -172,19 +175,10 @@ def test_a_metric_of_some_minibatches_is_their_mean():
     assert progress("run")[-1]["rare"] == "7"
 
 
-class Draws:
-    def __init__(self):
-        self.dice = np.random.default_rng(0)
-
-    def on_update(self, run, update):
-        self.dice.random()
-
-
 @pytest.mark.parametrize(
     ("first", "again", "settings", "said"),
     [
-        (Draws(), Draws(), {}, "no state_dict"),
-        (Heavier(5), Heavier(6), {}, "was 5, and is now 6"),
+        (Heavier(5), Heavier(6), {}, "Heavier.by now starts with another value"),
         (Heavier(), Heavier(), {"eval_episodes": 1}, "--eval-episodes changes the metrics"),
     ],
 )
@@ -211,7 +205,7 @@ def test_a_scripts_fingerprint_follows_its_constants_and_helpers():
             "class Mine:\n    def loss(self, x): return size(x), Mine",
             script,
         )
-        return code_fingerprint(script["Mine"], with_globals=True)
+        return str(UserCode([script["Mine"]]).fingerprints())
 
     assert fingerprint() == fingerprint(unused=1)
     assert len({fingerprint(), fingerprint(constant=2), fingerprint(power=3)}) == 3

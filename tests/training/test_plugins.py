@@ -1,6 +1,5 @@
 """Algorithms and reward transforms from the user's own file."""
 
-import dataclasses
 import importlib
 import sys
 from pathlib import Path
@@ -10,13 +9,13 @@ import torch
 
 import a2c_ppo_acktr as a2c
 from a2c_ppo_acktr.core.types import MAIN_GROUP
-from a2c_ppo_acktr.training.run import train_until
 from tests.support import methods
 from tests.support.runs import (
     ROOT,
+    crash,
+    last_resume,
     progress,
     read_json,
-    tiny_config,
     tiny_flags,
     tiny_run,
     tiny_trainer,
@@ -54,13 +53,12 @@ def _examples(monkeypatch):
 
 @pytest.mark.parametrize("case", CASES)
 def test_it_counts_and_resumes_to_the_unbroken_hash(case):
-    config = tiny_config(log_dir="run", **CASES[case])
-    unbroken = a2c.train(dataclasses.replace(config, log_dir="whole")).weights_sha256
+    unbroken = tiny_run("run", save_interval=2, keep_checkpoints=9, **CASES[case]).weights_sha256
     plain = {name: value for name, value in CASES[case].items() if name not in PLUGGED_IN}
     assert unbroken != tiny_run("plain", **plain).weights_sha256
-    train_until(config, config.total_steps // 2)
+    crash()
     assert a2c.resume("run").weights_sha256 == unbroken
-    assert read_json("run/run.json")["resumes"][0]["exact"]
+    assert (last_resume()["exact"], last_resume()["inexact_because"]) == (True, [])
 
 
 def test_the_total_that_loss_returns_is_what_is_optimised():
@@ -99,7 +97,7 @@ def test_a_head_that_trains_less_often_keeps_its_own_count_of_steps():
     with tiny_trainer(algo=methods.Restless) as trainer:
         trainer.start()
         list(updates_of(trainer))
-        state = trainer.learners[MAIN_GROUP].algorithm.state_dict()
+        state = trainer.learners[MAIN_GROUP].algorithm.optimiser.state_dict()
     own = {"own.head.weight": 8, "own.head.bias": 8, "own.scale": 8}
     assert (state["steps"], state["fewer_steps"]) == (16, own)
 
@@ -109,7 +107,7 @@ def test_a_head_that_trains_less_often_keeps_its_own_count_of_steps():
     [
         ({"algo": "nowhere:Mine"}, "there is no module 'nowhere'"),
         ({"algo": f"{METHODS}:Decayd"}, "Did you mean Decayed"),
-        ({"algo": f"{METHODS}:Bonus"}, "Bonus must be a subclass of a2c_ppo_acktr.Algorithm"),
+        ({"algo": f"{METHODS}:Bonus"}, "Bonus must be a subclass of a2c_ppo_acktr.PPO"),
         ({"algo": "a2c_ppo_acktr:Algorithm"}, "must define loss"),
         ({"algo": f"{METHODS}:Decayed", "algo_kwargs": {"dekay": 1}}, "'dekay'. It takes decay"),
         ({"reward_transform": f"{METHODS}:Decayed"}, "subclass of a2c_ppo_acktr.RewardTransform"),
@@ -146,13 +144,14 @@ def test_a_resume_notices_an_edit_but_not_a_comment_and_playing_needs_no_source(
         sys.modules.pop("mine", None)
         importlib.invalidate_caches()
 
-    for folder, edit, exact in (("a", "x = 1  # why", True), ("b", "x = 200", False)):
+    for folder, edit, exact in (("a", "x = 1  # why", True), ("b", "x = 200", None)):
         write("x = 1")
-        train_until(tiny_config(log_dir=folder, algo="mine:Mine"), 128)
+        tiny_run(folder, algo="mine:Mine", save_interval=2)
+        crash(folder)
         write(edit)
         a2c.resume(folder)
         assert read_json(f"{folder}/run.json")["resumes"][0]["exact"] == exact
-        assert ("code of mine:Mine has changed" in caplog.text) != exact
+        assert ("Mine.x has changed" in caplog.text) != bool(exact)
     Path("mine.py").unlink()
     del sys.modules["mine"]
     for command in (

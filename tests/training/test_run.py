@@ -8,6 +8,7 @@ import pandas
 import pytest
 
 import a2c_ppo_acktr as a2c
+from a2c_ppo_acktr.training.run import train_until
 from tests.support.methods import Heavier, StopsAt
 from tests.support.runs import (
     episodes,
@@ -62,7 +63,7 @@ def test_a_loop_left_after_set_attr_resumes_to_the_unbroken_hash(workers):
     assert loop("run", leave=2).status == "interrupted"
     assert a2c.resume("run", num_workers=workers).weights_sha256 == unbroken
     assert read_json("run/run.json")["driven_by_script"]
-    assert last_resume()["exact"] and episodes("run") == episodes("whole")
+    assert last_resume()["exact"] is None and episodes("run") == episodes("whole")
 
 
 def test_a_second_loop_goes_on_where_the_first_was_left():
@@ -115,12 +116,12 @@ def test_a_callbacks_state_and_draws_survive_a_resume(cli):
     unbroken = a2c.train(tiny_config(log_dir="whole"), callbacks=[Heavier(5)]).weights_sha256
     leave_after(2, tiny_config(log_dir="run"), callbacks=[Heavier(5)])
     assert a2c.resume("run", callbacks=[Heavier(5)]).weights_sha256 == unbroken
-    assert last_resume()["exact"]
+    assert last_resume()["exact"] is None and len(last_resume()["inexact_because"]) == 1
     named = tiny_flags(log_dir="cli", callback=f"{METHODS}:Heavier", callback_kwargs={"by": 5})
     assert unbroken in cli("train", *named)[1]
 
 
-def test_a_resume_says_when_a_callback_is_missing_or_forgets(caplog):
+def test_a_resume_says_when_a_callback_is_missing(caplog):
     class Counts:
         count = 0
 
@@ -129,7 +130,7 @@ def test_a_resume_says_when_a_callback_is_missing_or_forgets(caplog):
 
     leave_after(2, tiny_config(log_dir="run"), callbacks=[Heavier(), Counts()])
     a2c.resume("run", callbacks=[Counts()], drop_callbacks=True)
-    assert "Heavier was not given again" in caplog.text and "no state_dict" in caplog.text
+    assert "Heavier was not given again" in caplog.text
     assert not last_resume()["exact"]
 
 
@@ -176,7 +177,7 @@ def test_arguments_may_hold_data_and_a_resume_notices_other_data():
     def kwargs(*prices):
         return {"prices": pandas.DataFrame({"price": prices})}
 
-    for folder, again, exact in (("same", (1.0, 2.0), True), ("other", (2.0, 1.0), False)):
+    for folder, again, exact in (("same", (1.0, 2.0), None), ("other", (2.0, 1.0), False)):
         leave_after(2, tiny_config(log_dir=folder, env_kwargs=kwargs(1.0, 2.0)), env=Priced)
         with pytest.raises(a2c.UsageError, match="DataFrame as 'prices'"):
             a2c.resume(folder, env=Priced)
@@ -186,6 +187,7 @@ def test_arguments_may_hold_data_and_a_resume_notices_other_data():
 
 SCRIPT = """
 import gymnasium, a2c_ppo_acktr as a2c
+from a2c_ppo_acktr.training.run import train_until
 from tests.support.runs import tiny_config
 
 class Pole(gymnasium.Wrapper):
@@ -207,7 +209,7 @@ print(a2c.resume("run", num_workers=1).weights_sha256 == whole.weights_sha256)
 def test_classes_of_a_notebook_train_and_resume_there_and_elsewhere_only_play(cli):
     result = run_python("-c", SCRIPT)  # like a notebook, it has no file
     assert result.stdout == "True\n", result.stderr
-    assert "Only this script or notebook" in result.stderr and last_resume()["exact"]
+    assert "Only this script or notebook" in result.stderr and last_resume()["exact"] is None
     status, _, err = cli("resume", "run", "--num-env-steps", 512)
     assert status == 2 and "__main__:Mine belongs to the script" in err
     assert cli("eval", "run", "--env-name", "CartPole-v1", "--episodes", 1)[0] == 0
@@ -227,7 +229,7 @@ def test_a_finished_run_without_its_checkpoints_is_left_alone():
 
 
 def test_a_manifest_without_resumes_is_read():
-    leave_after(2, tiny_config(log_dir="run"))
+    train_until(tiny_config(log_dir="run"), 128)
     path = Path("run/run.json")
     path.write_text(path.read_text().replace('"resumes"', '"other"'))
     assert a2c.resume("run").status == "finished" and last_resume()["exact"]

@@ -1,1 +1,1 @@
-"""One environment as its author wrote it: its code, its randomness and its state."""
+"""Repeats and restores one environment: by playing its episode again, and from its table."""

@@ -10,6 +10,7 @@ from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import InfoKey, State
 from a2c_ppo_acktr.envs.faults import Heartbeat, env_error
 from a2c_ppo_acktr.envs.instance.instance import Instance
+from a2c_ppo_acktr.envs.instance.snapshot import Restored
 from a2c_ppo_acktr.envs.observations import find_non_finite
 from a2c_ppo_acktr.envs.pettingzoo.factory import AgentGroup, GameFactory
 from a2c_ppo_acktr.envs.pettingzoo.slots import AgentSlot, GroupWriter
@@ -41,7 +42,7 @@ class WorldStepper(BaseStepper):
         self._step_info = next(iter(work.groups.values())).step_info
         self._worlds: dict[int, World] = {}
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self._for_each(World.reset)
 
     def step(self) -> None:
@@ -93,7 +94,7 @@ class WorldStepper(BaseStepper):
     def _save_game(self, row: int) -> State:
         return self._world(row).save()
 
-    def _restore_slot(self, row: int, state: State, calls: Calls) -> str | None:
+    def _restore_slot(self, row: int, state: State, calls: Calls) -> Restored:
         def on_step() -> None:
             self._heartbeat.leave()
             self._heartbeat.enter(self._slots[row])

@@ -12,12 +12,13 @@ from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import InfoKey, State
 from a2c_ppo_acktr.envs.faults import checked_reward, not_five_values
 from a2c_ppo_acktr.envs.infos import ABSENT, InfoTotals, mean_over_agents, step_numbers
-from a2c_ppo_acktr.envs.instance.instance import Instance, Replay
+from a2c_ppo_acktr.envs.instance.game_log import GameLog
+from a2c_ppo_acktr.envs.instance.instance import Instance
+from a2c_ppo_acktr.envs.instance.snapshot import Replay, Restored
 from a2c_ppo_acktr.envs.observations import BadValue
 from a2c_ppo_acktr.envs.pettingzoo.slots import AgentSlot, Outcome
 from a2c_ppo_acktr.envs.pettingzoo.turns import BadAgent, play_move, takes_turns
 from a2c_ppo_acktr.envs.single.base_stepper import Calls
-from a2c_ppo_acktr.envs.snapshot import GameLog
 
 _ByAgent = Mapping[Hashable, Any]
 
@@ -149,15 +150,13 @@ class World:
             "infos": [self._save_infos(slot) for slot in self.slots],
         }
 
-    def restore(self, state: State, calls: Calls, on_step: Callable[[], None]) -> str | None:
-        """Restore the round, or return why not. ``on_step`` keeps a long replay from timing out."""
+    def restore(self, state: State, calls: Calls, on_step: Callable[[], None]) -> Restored:
+        """Restore the round. ``on_step`` keeps a long replay from timing out."""
         if len(state["seats"]) != len(self.slots):
-            return f"had {len(state['seats'])} possible agents, and now has {len(self.slots)}"
+            return Restored(f"had {len(state['seats'])} possible agents, and now {len(self.slots)}")
         self._instance.prepare(state, calls, self._round_seed(0), is_later=state["round"] > 0)
         self.reset(state["round"])
         replay = Replay() if state["actions"] is None else self._replay(state, on_step)
-        if reason := self._instance.finish_restoring(state, replay):
-            return reason
         self._round, self.length = state["round"], state["length"]
         for slot, (live, score, steps, record) in zip(self.slots, state["seats"], strict=True):
             slot.live, slot.score, slot.steps = live, score, steps
@@ -166,9 +165,9 @@ class World:
             slot.outcome = saved and Outcome(*saved[:-1])
             if saved and saved[-1]:
                 slot.final_record[:] = np.frombuffer(saved[-1], np.uint8)
-        for slot, saved in zip(self.slots, state.get("infos", ()), strict=False):
+        for slot, saved in zip(self.slots, state["infos"], strict=False):
             self._load_infos(slot, saved)
-        return None
+        return self._instance.restore(state, replay)
 
     def _save_infos(self, slot: AgentSlot) -> State:
         ended = zip(self._info_keys, self._ended.get(slot, ()), strict=False)
@@ -244,7 +243,7 @@ class World:
             )
 
     def _replay(self, state: State, on_step: Callable[[], None]) -> Replay:
-        actions = np.frombuffer(bytes.fromhex(state["actions"]), np.float32)
+        actions = np.frombuffer(state["actions"], np.float32)
         for step in range(state["length"]):
             self._instance.repeat_calls(step)
             for slot in self.slots:

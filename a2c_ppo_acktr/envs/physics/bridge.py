@@ -12,7 +12,7 @@ from a2c_ppo_acktr.batched.physics import Start, State
 from a2c_ppo_acktr.envs.physics import checks
 from a2c_ppo_acktr.envs.physics.model import Model
 from a2c_ppo_acktr.envs.physics.simulator import BridgeError, Diverged, Simulator, name_rows
-from a2c_ppo_acktr.envs.plain_data import NotRestored
+from a2c_ppo_acktr.state.rebuild import NotRestored
 
 
 class Transfers:

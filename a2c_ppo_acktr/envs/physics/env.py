@@ -13,8 +13,8 @@ from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.physics.bridge import Bridge
 from a2c_ppo_acktr.envs.physics.simulator import BridgeError
 from a2c_ppo_acktr.envs.physics.tasks import TASKS
-from a2c_ppo_acktr.envs.plain_data import NotRestored
 from a2c_ppo_acktr.envs.tensor.protocol import Info
+from a2c_ppo_acktr.state.rebuild import NotRestored
 
 
 class PhysicsEnv:

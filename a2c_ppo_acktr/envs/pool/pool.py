@@ -3,6 +3,7 @@
 import atexit
 import math
 import mmap
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +13,7 @@ from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
 from a2c_ppo_acktr.envs.base import EnvBatch, even_slices
 from a2c_ppo_acktr.envs.calls import Failure, Request
 from a2c_ppo_acktr.envs.faults import Heartbeat, Watchdog
+from a2c_ppo_acktr.envs.instance.snapshot import Restored
 from a2c_ppo_acktr.envs.pool.layout import WorkerLayout, share_out
 from a2c_ppo_acktr.envs.pool.shard import LanePlan, PoolSpec, Shard, ShardPlan, first
 from a2c_ppo_acktr.envs.pool.worker import CONTROL_BYTES, Worker
@@ -22,7 +24,6 @@ from a2c_ppo_acktr.transport.signals import Crowding, Signal
 
 _CHECK_EVERY = 64  # steps
 _LASTING_PAUSE = 1.0  # seconds
-_LONGEST_MOVE = 2**17  # characters of an episode's actions, which a move replays
 
 
 class Pool(EnvBatch):
@@ -40,7 +41,6 @@ class Pool(EnvBatch):
         self.workers = layout.workers
         self._name, self._repeatability = work.factory.name, work.factory.repeatability
         self._unrepeatable, self._has_warned = self._repeatability.why_unrepeatable, False
-        self._doubts: list[str | None] = []  # about the latest restore
         columns = even_slices(work.count, lanes)
         counts = [lane.stop - lane.start for lane in columns]
         *offsets, size = accumulate(
@@ -82,9 +82,6 @@ class Pool(EnvBatch):
         self._until_check = _CHECK_EVERY if may_move else math.inf
         self._assign_lanes()
         atexit.register(self.close)  # Python would otherwise wait for the workers for ever
-
-    def why_inexact(self) -> str | None:
-        return "; ".join(filter(None, [super().why_inexact(), *self._doubts])) or None
 
     def why_unrepeatable(self) -> str | None:
         if not (self._unrepeatable or self._closed):
@@ -156,8 +153,11 @@ class Pool(EnvBatch):
         packets = [packet for each in self.lane_packets for packet in each.values()]
         before = [(packet.records.copy(), packet.actions.copy()) for packet in packets]
         is_here = not self._workers_rest
-        reason = first(self._on_workers_share(is_here, "restore", slots, self.calls))
-        if reason or self._on_workers_share(is_here, "save") != states:
+        results = self._on_workers_share(is_here, "restore", slots, self.calls)
+        if (
+            any(each.failure for each in results)
+            or self._on_workers_share(is_here, "save") != states
+        ):
             self._until_check = math.inf
         else:
             self._workers_rest = is_here
@@ -166,25 +166,19 @@ class Pool(EnvBatch):
             packet.records[...], packet.actions[...] = records, actions  # the replay wrote to them
 
     def _save(self) -> State:
-        states = _in_order(self._call_all("save"))
-        self.calls.compact(keep=max(len(state["calls_at"]) for state in states))
-        return {
-            "slots": states,
-            "fingerprints": self._repeatability.fingerprints,
-            "unrepeatable": self.why_unrepeatable(),
-        }
+        states, unrepeatable = _in_order(self._call_all("save")), self.why_unrepeatable()
+        # Where the tables hold all the state, they hold all that earlier calls have done.
+        is_whole = not unrepeatable and all(each["snapshot"]["is_whole"] for each in states)
+        self.calls.compact(max(len(each["calls_at"]) for each in states), only_sets=is_whole)
+        return {"slots": states, "unrepeatable": unrepeatable}
 
     def _restore(self, state: State) -> str | None:
-        self._doubts = []
-        if reason := first(self._call_all("restore", dict(enumerate(state["slots"])), self.calls)):
-            return reason
-        now, then = self._repeatability.fingerprints, state.get("fingerprints", {})
-        if edited := [name for name in then if now.get(name, then[name]) != then[name]]:
-            self._doubts.append(f"{', '.join(edited[:3])} has changed since the run was saved")
-        self._doubts.append(first(self._call_all("doubt")))
-        self._unrepeatable = self._unrepeatable or state.get("unrepeatable")
-        self._doubts.append(self._unrepeatable and f"{self._name} does not repeat")
-        return None
+        results = self._call_all("restore", dict(enumerate(state["slots"])), self.calls)
+        failure, self.doubts = reduce(Restored.__or__, results)
+        self._unrepeatable = self._unrepeatable or state["unrepeatable"]
+        if self._unrepeatable:
+            self.doubts += (f"{self._name} does not repeat",)
+        return failure
 
     def _check(self, request: Request) -> None:
         request.require_copyable()
@@ -232,8 +226,7 @@ def _call(workers: list[Worker], shards: list[Shard], method: str, arguments: An
 
 
 def _can_move(state: State) -> bool:
-    actions = state["actions"]
-    return not state["opaque"] and actions is not None and len(actions) <= _LONGEST_MOVE
+    return state["snapshot"]["is_whole"] and state["actions"] is not None
 
 
 def _in_order(shards: list[dict[int, Any]]) -> list[Any]:

@@ -10,10 +10,11 @@ import numpy as np
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
 from a2c_ppo_acktr.envs.calls import CallLog, Request
 from a2c_ppo_acktr.envs.faults import Heartbeat
-from a2c_ppo_acktr.envs.instance.streams import global_states, sources_used_since
+from a2c_ppo_acktr.envs.instance.snapshot import Restored
 from a2c_ppo_acktr.envs.single.base_stepper import BaseStepper
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.stepper import Stepper
+from a2c_ppo_acktr.state.generators import global_states, sources_used_since
 from a2c_ppo_acktr.transport.packet import Packet, round_up
 
 
@@ -110,14 +111,12 @@ class Shard:
             for slot, state in stepper.save().items()
         }
 
-    def restore(self, states: dict[int, State], calls: CallLog) -> str | None:
-        requests = calls.requests()
-        reason = first(each.restore(states, requests) for each in self.steppers.values())
+    def restore(self, states: dict[int, State], calls: CallLog) -> Restored:
+        requests, restored = calls.requests(), Restored()
+        for stepper in self.steppers.values():
+            restored |= stepper.restore(states, requests)
         self._note_generators()
-        return reason
-
-    def doubt(self) -> str | None:
-        return first(each.doubt for each in self.steppers.values())
+        return restored
 
     def ask(self, request: Request) -> dict[int, Any]:
         return {
@@ -140,7 +139,7 @@ class Shard:
             stepper.close()
 
     def _note_generators(self) -> None:
-        """In the learner's process, the user's own loop may draw from them."""
+        """Note a worker's global generators. In the learner, the user's loop may use them."""
         if self._is_alone and not self._generators:
             self._generators = global_states()
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import LIFE_LOST
-from a2c_ppo_acktr.envs.plain_data import NotRestored
+from a2c_ppo_acktr.state.rebuild import NotRestored
 
 _SIZE = (84, 84)
 _FRAMES_PER_SECOND = 60

@@ -12,9 +12,10 @@ from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.calls import Failure, Request
 from a2c_ppo_acktr.envs.faults import COLLISION, Heartbeat, close_env, env_error
 from a2c_ppo_acktr.envs.instance.instance import Instance
-from a2c_ppo_acktr.envs.instance.user_code import UserCode
+from a2c_ppo_acktr.envs.instance.snapshot import Restored
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.repeatability import why_shared
+from a2c_ppo_acktr.state.user_code import UserCode
 
 Calls = Sequence[Request | None]
 
@@ -36,9 +37,7 @@ class BaseStepper(ABC):
         self._factory, self._slots, self._heartbeat, self._place = factory, slots, heartbeat, place
         self._seeds = [derive_seed(seed, Stream.ENVIRONMENT, slot) for slot in slots]
         self._instances = instances or []
-        self._code = cache(self._find_code)  # once for each reset, save or restore of them all
-        self._shared: dict[str, str] | None = None  # digests, from the first reset
-        self.doubt: str | None = None  # about the latest restore
+        self._code = cache(self._find_code)  # found at the first reset
 
     @property
     def _envs(self) -> list[Any]:
@@ -50,40 +49,43 @@ class BaseStepper(ABC):
                 for slot, seed in zip(self._slots, self._seeds, strict=True):
                     self._heartbeat.enter(slot)
                     self._instances.append(self._factory.instance(slot, seed))
-                    self._instances[-1].code = self._code
+                    self._instances[-1].find_code = self._code
         except EnvError as error:  # though the probe could build one
             raise EnvError(f"{error}{COLLISION * (not self._factory.index_kwarg)}") from None
 
+    @abstractmethod
     def reset(self) -> None:
-        self._code.cache_clear()
-        self._reset()
-        self._note_shared()
+        """Start every environment from its seed."""
 
     @abstractmethod
-    def step(self) -> None: ...
+    def step(self) -> None:
+        """Take the packet's actions, and write the results there."""
 
     def save(self) -> dict[int, State]:
-        self._code.cache_clear()
+        """Return the state of each environment, by its number."""
         with self._guarded():
-            return {slot: self._save_slot(row) for row, slot in enumerate(self._slots)}
+            # After a restart of its episodes a run has other seeds than its settings give.
+            return {
+                slot: self._save_game(row) | {"slot_seed": self._seeds[row]}
+                for row, slot in enumerate(self._slots)
+            }
 
-    def restore(self, states: dict[int, State], calls: Calls = ()) -> str | None:
-        """Bring back each environment's state, or return why one cannot be."""
-        self._code.cache_clear()
-        self.doubt = None
+    def restore(self, states: dict[int, State], calls: Calls = ()) -> Restored:
+        """Bring back each environment's state, up to the first that fails."""
+        restored = Restored()
         with self._guarded():
             for row, slot in enumerate(self._slots):
                 self._heartbeat.enter(slot)
-                self._seeds[row] = states[slot].get("slot_seed", self._seeds[row])
-                if reason := self._restore_slot(row, states[slot], calls):
-                    return f"{self.noun.lower()} {slot} {reason}"
-                if not self.doubt and (doubt := self._instances[row].doubt):
-                    self.doubt = f"{self.noun.lower()} {slot} {doubt}"
-        self._note_shared()
-        return None
+                if states[slot]["slot_seed"] is not None:
+                    self._seeds[row] = states[slot]["slot_seed"]
+                one = self._restore_slot(row, states[slot], calls)
+                restored |= one.of(f"{self.noun.lower()} {slot}")
+                if restored.failure:
+                    break
+        return restored
 
     def ask(self, request: Request) -> dict[int, Any]:
-        """Every environment hears of it, even if one fails."""
+        """Return each environment's answer. Every one is asked, even if another fails."""
         answers = {}
         with self._guarded():
             for row, slot in enumerate(self._slots):
@@ -97,16 +99,12 @@ class BaseStepper(ABC):
         return answers
 
     def why_unrepeatable(self) -> str | None:
-        if self._shared is None:
-            return None
-        return why_shared(self._factory.name, self._shared, self._find_code().table.digests())
+        code = self._code()
+        return code and why_shared(self._factory.name, code)
 
     def close(self) -> None:
         while self._instances:
             close_env(self._instances.pop().env, self._factory.name)
-
-    @abstractmethod
-    def _reset(self) -> None: ...
 
     @abstractmethod
     def _steps_played(self, row: int) -> int: ...
@@ -115,18 +113,11 @@ class BaseStepper(ABC):
     def _save_game(self, row: int) -> State: ...
 
     @abstractmethod
-    def _restore_slot(self, row: int, state: State, calls: Calls) -> str | None: ...
+    def _restore_slot(self, row: int, state: State, calls: Calls) -> Restored: ...
 
-    def _save_slot(self, row: int) -> State:
-        # After a restart of its episodes a run has other seeds than its settings give.
-        return self._save_game(row) | {"slot_seed": self._seeds[row]}
-
-    def _find_code(self) -> UserCode:
-        return self._factory.user_code(self._instances[0].env)
-
-    def _note_shared(self) -> None:
-        if self._shared is None and not self._factory.repeatability.is_stock:
-            self._shared = self._find_code().table.digests()
+    def _find_code(self) -> UserCode | None:
+        is_stock = self._factory.repeatability.is_stock
+        return None if is_stock else self._factory.user_code(self._instances[0].env)
 
     def _env_error(self, error: BaseException) -> EnvError:
         slot = self._slots.start if self._heartbeat.slot is None else self._heartbeat.slot

@@ -19,7 +19,6 @@ from a2c_ppo_acktr.core.plugins import given_object, import_user_module, is_loca
 from a2c_ppo_acktr.envs.base import Env, layers
 from a2c_ppo_acktr.envs.faults import explaining_failure
 from a2c_ppo_acktr.envs.instance.instance import Instance
-from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.robot_simulators import ROBOT_SIMULATORS
 from a2c_ppo_acktr.envs.single import legacy_gym
 from a2c_ppo_acktr.envs.single.families import (
@@ -31,6 +30,7 @@ from a2c_ppo_acktr.envs.single.families import (
     plain_factory,
 )
 from a2c_ppo_acktr.envs.single.simulators import route_mujoco_warnings
+from a2c_ppo_acktr.state.user_code import UserCode
 
 _NEAR_ENOUGH = 0.9  # a likeness to a known id that makes importing more families pointless
 
@@ -40,7 +40,6 @@ class Repeatability(NamedTuple):
 
     is_stock: bool = False  # none of it is the user's
     sources: frozenset[str] = frozenset()  # the global generators that it draws from
-    fingerprints: dict[str, str] = {}  # noqa: RUF012 - never changed
     why_unrepeatable: str | None = None
 
 

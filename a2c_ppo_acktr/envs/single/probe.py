@@ -1,7 +1,7 @@
 """Learns an environment's spaces and speed from one throw-away instance."""
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -11,17 +11,11 @@ from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import Heartbeat
 from a2c_ppo_acktr.envs.instance.instance import Instance
-from a2c_ppo_acktr.envs.instance.streams import TORCH, global_states
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.repeatability import Course, Examination
 from a2c_ppo_acktr.envs.single.stepper import Stepper, mask_method
 from a2c_ppo_acktr.transport.packet import Packet
-
-
-class Probe(NamedTuple):
-    spec: GroupSpec
-    step_seconds: float | None
 
 
 def describe(
@@ -46,11 +40,11 @@ def describe(
     )
 
 
-def probe(factory: EnvFactory, slots: int, timeout: float, timed: bool = True) -> Probe:
-    """Describe the environment and, if ``timed``, take a few steps in it."""
+def probe(factory: EnvFactory, slots: int, timeout: float) -> GroupSpec:
+    """Return the spec of ``slots`` copies of the environment."""
     examination = examine(factory, slots, timeout)
-    seconds = examination.run(timed, workers=None, compare=False)
-    return Probe(examination.spec, seconds)
+    examination.run(timed=False, workers=None, compare=False)
+    return examination.spec
 
 
 def examine(factory: EnvFactory, slots: int, timeout: float) -> Examination[EnvFactory, GroupSpec]:
@@ -80,7 +74,3 @@ def _has_mask(instance: Instance) -> bool:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise BadValue(f"must return (observation, info) from reset, not {result!r:.80}")
     return "action_mask" in result[1] or mask_method(instance.env) is not None
-
-
-def global_random_states() -> Any:
-    return {name: state for name, state in global_states().items() if name != TORCH}

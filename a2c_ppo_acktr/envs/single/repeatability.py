@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.envs.faults import Heartbeat, explaining_failure, probing
 from a2c_ppo_acktr.envs.instance.instance import Instance
-from a2c_ppo_acktr.envs.instance.streams import NUMPY, global_states, sources_used_since
-from a2c_ppo_acktr.envs.instance.user_code import is_stock
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, Repeatability
+from a2c_ppo_acktr.state.generators import NUMPY, global_states, sources_used_since
+from a2c_ppo_acktr.state.user_code import UserCode, is_stock
 
 _STEPS = 8
 _STEP_SECONDS = 0.05  # for all of them
@@ -28,7 +29,7 @@ class _Trial(NamedTuple):
     repeatability: Repeatability
     seconds: list[float]
     records: list[bytes]
-    shared: dict[str, str]  # digests of what the copies share, afterwards
+    code: UserCode  # with the data that the copies share, as it was after this trial
     is_worth_repeating: bool  # it was quick, and did not fail
 
 
@@ -80,7 +81,9 @@ class Examination(Generic[_Factory, _Spec]):
         before, is_first = global_states(), not hasattr(self, "spec")
         with explaining_failure(factory.name, factory.keywords()):
             instance = factory.instance(0, seed=0)
-        if repeatability.is_stock:  # what its imports draw is no matter
+        if not repeatability.is_stock:
+            instance.find_code = partial(factory.user_code, instance.env)
+        else:  # what its imports draw is no matter
             before = global_states()
         seconds, records, has_failed = [], [], False
         with (
@@ -93,7 +96,6 @@ class Examination(Generic[_Factory, _Spec]):
                 instance.reset(0)
             code = factory.user_code(instance.env)
             is_own = bool(code.definitions) or not repeatability.is_stock
-            fingerprints = code.fingerprints() if is_own and is_first else {}
             course = self.play(factory, self.spec, instance, heartbeat)
             try:
                 for elapsed, record in course if steps or is_own or not is_first else ():
@@ -105,22 +107,22 @@ class Examination(Generic[_Factory, _Spec]):
                 if must_work:
                     raise
                 has_failed = True  # the run will come to it, and say where
-            if instance.snapshot:
-                code.follow(instance.snapshot.table(code))
+            if is_own:
+                code.follow(instance.snapshot.table())
         sources = repeatability.sources | code.sources | sources_used_since(before)
-        if instance.streams and instance.streams.has_drawn_from_numpy():
+        if instance.generators and instance.generators.has_drawn_from_numpy():
             sources |= {NUMPY}
         return _Trial(
-            Repeatability(not is_own, sources, fingerprints),
+            Repeatability(not is_own, sources),
             seconds,
             records,
-            factory.user_code(instance.env).table.digests() if is_own else {},
+            factory.user_code(instance.env),
             not has_failed and time.perf_counter() - started < _TOO_SLOW_TO_REPEAT,
         )
 
     def _fault(self, one: _Trial, other: _Trial) -> str | None:
-        """A cache is full after one instance, so what a second changes is more than that."""
-        if reason := why_shared(self.factory.name, one.shared, other.shared):
+        """Return why two trials did not repeat. A cache fills in the first, so it is no fault."""
+        if reason := why_shared(self.factory.name, one.code):
             return reason
         if all(a == b for a, b in zip(one.records, other.records, strict=False)):
             return None
@@ -131,12 +133,12 @@ class Examination(Generic[_Factory, _Spec]):
         )
 
 
-def why_shared(env_name: str, before: dict[str, str], after: dict[str, str]) -> str | None:
-    for name, digest in after.items():
-        if before.get(name) != digest:
-            return (
-                f"The copies of {env_name} in one process share {name}, which changes as they "
-                "run. So the result may depend on --num-workers, and a resume is not exact. Keep "
-                "that in the instance (self), and change it from outside with set_attr."
-            )
-    return None
+def why_shared(env_name: str, code: UserCode) -> str | None:
+    """Name a global or a class attribute that has changed since ``code`` was found."""
+    if not (changed := code.changed_data()):
+        return None
+    return (
+        f"The copies of {env_name} in one process share {changed[0]}, which changes as they "
+        "run. So the result may depend on --num-workers, and a resume is not exact. Keep "
+        "that in the instance (self), and change it from outside with set_attr."
+    )

@@ -15,7 +15,7 @@ import numpy as np
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import Env
-from a2c_ppo_acktr.envs.plain_data import NotRestored
+from a2c_ppo_acktr.state.rebuild import NotRestored
 
 _MINATAR_ZOOM = 32
 

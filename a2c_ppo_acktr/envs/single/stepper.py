@@ -16,11 +16,11 @@ from a2c_ppo_acktr.envs.faults import (
     not_five_values,
 )
 from a2c_ppo_acktr.envs.infos import InfoTotals, step_numbers
-from a2c_ppo_acktr.envs.instance.instance import Instance, Replay
+from a2c_ppo_acktr.envs.instance.instance import Instance
+from a2c_ppo_acktr.envs.instance.snapshot import Replay, Restored
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.base_stepper import BaseStepper, Calls
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
-from a2c_ppo_acktr.envs.snapshot import physics_fingerprint
 from a2c_ppo_acktr.transport.packet import HEADER, Packet
 
 
@@ -65,7 +65,7 @@ class Stepper(BaseStepper):
         self._plain_targets = list(leaf.view_of(array)) if self._plain_shape else []
         self._mask_methods: dict[int, Callable[[], Any] | None] = {}
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         with self._guarded():
             for row, slot in enumerate(self._slots):
                 self._heartbeat.enter(slot)
@@ -168,32 +168,28 @@ class Stepper(BaseStepper):
         return self._lengths[row]
 
     def _save_game(self, row: int) -> State:
-        instance = self._instances[row]
-        return instance.save() | {
-            "physics": None if instance.snapshot else physics_fingerprint(instance.env),
+        return self._instances[row].save() | {
             "record": self._packet.records[row].tobytes(),
             "score": self._scores[row],
             "length": self._lengths[row],
             "infos": self._infos[row].state_dict(),
         }
 
-    def _restore_slot(self, row: int, state: State, calls: Calls) -> str | None:
-        """Playing the game again restores a simulator; attributes restore what outlasts games."""
+    def _restore_slot(self, row: int, state: State, calls: Calls) -> Restored:
+        """Play the episode again, which restores a simulator. The table restores the rest."""
         instance, record = self._instances[row], np.frombuffer(state["record"], np.uint8)
         instance.prepare(state, calls, self._seeds[row])
         self._restart(row, state)
         replay = Replay() if state["actions"] is None else self._replay(row, state, record)
-        if reason := instance.finish_restoring(state, replay):
-            return reason
         self._packet.records[row] = record
         self._scores[row], self._lengths[row] = state["score"], state["length"]
-        self._infos[row].load_state_dict(state.get("infos", {}))
-        return None
+        self._infos[row].load_state_dict(state["infos"])
+        return instance.restore(state, replay)
 
     def _replay(self, row: int, state: State, record: np.ndarray) -> Replay:
         instance = self._instances[row]
         width = self._packet.actions.shape[1]
-        actions = np.frombuffer(bytes.fromhex(state["actions"]), np.float32)
+        actions = np.frombuffer(state["actions"], np.float32)
         for step, action in enumerate(actions.reshape(-1, 1, width)):
             instance.repeat_calls(step)
             if self._masked and not self._actions.allows(self._packet.action_mask[row], action[0]):
@@ -201,9 +197,6 @@ class Stepper(BaseStepper):
             self._step_rows(action, row)
             self._heartbeat.leave()
         instance.repeat_calls(len(actions))
-        if state["physics"]:
-            is_there = state["physics"] == physics_fingerprint(instance.env)
-            return Replay(is_there, is_there)
         view = slice(HEADER.size, self._packet.layout.fields["step_info"].offset)
         same_view = np.array_equal(self._packet.records[row, view], record[view])
         return Replay(same_view, self._scores[row] == state["score"])

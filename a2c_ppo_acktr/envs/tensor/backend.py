@@ -20,8 +20,6 @@ from a2c_ppo_acktr.envs.faults import (
     refuse_kwargs,
 )
 from a2c_ppo_acktr.envs.infos import with_infos
-from a2c_ppo_acktr.envs.instance.streams import RANDOM, TORCH, Streams
-from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.refusals import refuse_index
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
@@ -29,10 +27,11 @@ from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.tensor.batch import TensorBatch
 from a2c_ppo_acktr.envs.tensor.classic import BUILT_IN
 from a2c_ppo_acktr.envs.tensor.codecs import unpacked
-from a2c_ppo_acktr.envs.tensor.generators import DefaultGenerators
 from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
 from a2c_ppo_acktr.envs.tensor.robots.lookup import PRIVILEGED, robot_entry_point
 from a2c_ppo_acktr.envs.user_batch import UserBatch
+from a2c_ppo_acktr.state.generators import RANDOM, TORCH, GlobalGenerators
+from a2c_ppo_acktr.state.user_code import UserCode
 from a2c_ppo_acktr.transport.device import DevicePacket
 
 _LookUp = Callable[[EnvConfig], tuple[str, Callable[..., TensorEnv]]]  # a name, and its builder
@@ -52,12 +51,12 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
 
     code = UserCode([entry_point], config.env_kwargs)
     # A library's code is not read, and robot simulators seed every generator.
-    sources = frozenset(code.sources - {TORCH} | ({RANDOM} if "/" in name else set()))
+    sources = code.sources | {TORCH} | ({RANDOM} if "/" in name else set())
     is_stock = not (code.definitions or ":" in name or "/" in name)
 
     def apart(function: Callable[[], Any]) -> Any:
         """What it draws before the run has seeded it is the same in every run."""
-        return Streams(0, sources).call(DefaultGenerators(torch.device(device)).call, function)
+        return GlobalGenerators(0, sources, device).call(function)
 
     def build() -> TensorEnv:
         with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
@@ -69,7 +68,7 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
         packet = DevicePacket(spec, torch.device(device), name)
         env = unopened.pop() if close_unopened.detach() else build()
         builders = [entry_point, *map(type, layers(getattr(env, "task", env)))]
-        own = None if is_stock else UserBatch(builders, config.env_kwargs, sources)
+        own = None if is_stock else UserBatch(builders, config.env_kwargs, sources, device)
         return TensorBatch(env, spec, packet, config, seed, own)
 
     unopened = [build()]

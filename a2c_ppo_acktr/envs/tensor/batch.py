@@ -20,12 +20,12 @@ from a2c_ppo_acktr.envs.faults import (
     Watchdog,
     close_env,
 )
-from a2c_ppo_acktr.envs.plain_data import NotPlain, NotRestored
 from a2c_ppo_acktr.envs.tensor.codecs import action_decoder, checker, observation_writer, unpacked
-from a2c_ppo_acktr.envs.tensor.generators import DefaultGenerators
 from a2c_ppo_acktr.envs.tensor.protocol import TensorEnv
 from a2c_ppo_acktr.envs.user_batch import UserBatch
 from a2c_ppo_acktr.envs.writer import BatchWriter
+from a2c_ppo_acktr.state.nodes import NotPlain
+from a2c_ppo_acktr.state.rebuild import NotRestored
 from a2c_ppo_acktr.transport.device import DevicePacket
 
 
@@ -59,7 +59,7 @@ class TensorBatch(EnvBatch):
         self._mask = checker("the action mask", tuple(packet.action_mask.shape), torch.bool, device)
         self.advance: Callable[[], None] = self._advance  # a CUDA graph may stand in
         self.holders = env, self._writer, packet  # of the tensors that a step changes
-        self._own, self._generators = own, DefaultGenerators(self._packet.actions.device)
+        self._own = own
         self._openings: list[Tensor] = []  # the records after the first two resets
         self._why_unrepeatable: str | None = None
         heartbeat = Heartbeat()
@@ -73,10 +73,6 @@ class TensorBatch(EnvBatch):
             return {}
         with self._guard:
             return {key: float(total) for key, total in self.env.counters().items()}
-
-    def why_inexact(self) -> str | None:
-        doubt = self._own and self._own.doubt
-        return super().why_inexact() or (f"{self._name} {doubt}" if doubt else None)
 
     def why_unrepeatable(self) -> str | None:
         if (
@@ -94,13 +90,13 @@ class TensorBatch(EnvBatch):
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with self._guard:
             if self._own:
-                return self._own.call(self._generators.call, function, *arguments)
+                return self._own.call(function, *arguments)
             return function(*arguments)
 
     def _seed_globals(self) -> None:
         if self._own:
             self._own.seed(self._seed)
-            self._generators.seed(derive_seed(self._seed, Stream.ENVIRONMENT))
+            self._own.seed_torch(derive_seed(self._seed, Stream.ENVIRONMENT))
 
     def _put_actions(self, lane: int, rows: Any, target: Any) -> None:
         """On the CPU, a numpy array does as well as a tensor."""
@@ -167,7 +163,7 @@ class TensorBatch(EnvBatch):
             return {"obstacle": f"{self._name} has no state_dict() and load_state_dict()"}
         state = {"records": self._packet.records.clone(), "infos": self._writer.state_dict()}
         if self._own:
-            state |= {"own": self._own.state_dict(), "generators": dict(self._generators.states)}
+            state["own"] = self._own.state_dict()
         saved = self._call(self.env.state_dict)
         try:
             return state | {"env": _plain_copy(saved)}
@@ -185,10 +181,10 @@ class TensorBatch(EnvBatch):
         if reason := self._call(self._load, state["env"]):
             return reason
         if self._own:
-            self._own.load_state_dict(state.get("own"))
-            self._generators.states |= state.get("generators", {})
+            doubts = self._own.load_state_dict(state["own"])
+            self.doubts = tuple(f"{self._name} {each}" for each in doubts)
         self._packet.records.copy_(state["records"])
-        self._writer.load_state_dict(state.get("infos", {}))
+        self._writer.load_state_dict(state["infos"])
         return None
 
     def _load(self, state: State) -> str | None:

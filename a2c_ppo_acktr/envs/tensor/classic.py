@@ -14,8 +14,8 @@ from torch import Tensor
 
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import State
-from a2c_ppo_acktr.envs.plain_data import NotRestored
 from a2c_ppo_acktr.envs.tensor.protocol import Info
+from a2c_ppo_acktr.state.rebuild import NotRestored
 
 
 class _Control(ABC):

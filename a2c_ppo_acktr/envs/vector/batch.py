@@ -12,6 +12,7 @@ from a2c_ppo_acktr.envs.base import EnvBatch, even_slices
 from a2c_ppo_acktr.envs.calls import Request
 from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog, close_env
 from a2c_ppo_acktr.envs.infos import with_infos
+from a2c_ppo_acktr.envs.instance.snapshot import Restored
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.vector.codecs import ArrayCodec
 from a2c_ppo_acktr.envs.writer import BatchWriter
@@ -33,7 +34,6 @@ class VectorDriver(ABC):
     """Drives one batch of a library, and passes what it returns to the codec and the writer."""
 
     knows_slot = False  # whether the heartbeat follows each environment, not just the batch
-    doubt: str | None = None  # why the latest restore may not have been exact
 
     @abstractmethod
     def reset(self) -> None:
@@ -53,8 +53,8 @@ class VectorDriver(ABC):
         """Return what ``restore`` needs, or under "obstacle" why nothing would do."""
         return {"obstacle": "this backend's library cannot save its environments"}
 
-    def restore(self, state: State) -> str | None:
-        """It has just been reset, and has had the run's ``set_attr`` and ``call`` again."""
+    def restore(self, state: State) -> Restored:
+        """Restore a batch that has just been reset, and has had the run's calls again."""
         raise NotImplementedError
 
     def answer(self, request: Request) -> list[Any] | None:
@@ -102,10 +102,6 @@ class VectorBatch(EnvBatch):
     def why_unrepeatable(self) -> str | None:
         return self._why_unrepeatable
 
-    def why_inexact(self) -> str | None:
-        doubts = (f"{self._name} {driver.doubt}" for driver in self._drivers if driver.doubt)
-        return super().why_inexact() or next(doubts, None)
-
     def _reset(self) -> None:
         for lane, driver in enumerate(self._drivers):
             self._call(lane, driver.reset)
@@ -132,12 +128,13 @@ class VectorBatch(EnvBatch):
             return f"they were saved in {len(states)} lane(s), and now run in {len(self._drivers)}"
         self._reset()
         self._repeat_logged_calls()
+        restored = Restored()
         for lane, saved in enumerate(states):
-            if reason := self._call(lane, self._drivers[lane].restore, saved):
-                return reason
+            restored |= self._call(lane, self._drivers[lane].restore, saved).of(self._name)
             self.packets[lane].records.reshape(-1).data[:] = saved["records"]
-            self._writers[lane].load_state_dict(saved.get("infos", {}))
-        return None
+            self._writers[lane].load_state_dict(saved["infos"])
+        self.doubts = restored.doubts
+        return restored.failure
 
     def _ask(self, request: Request) -> list[Any]:
         values: list[Any] = []

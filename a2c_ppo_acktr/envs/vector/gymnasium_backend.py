@@ -19,8 +19,6 @@ from a2c_ppo_acktr.core.plugins import given_object, import_user_module, load_re
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import explaining_failure, probing, refuse_kwargs
-from a2c_ppo_acktr.envs.instance.streams import global_states, sources_used_since
-from a2c_ppo_acktr.envs.instance.user_code import UserCode
 from a2c_ppo_acktr.envs.refusals import refuse_index
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import describe
@@ -33,6 +31,8 @@ from a2c_ppo_acktr.envs.vector.gymnasium_driver import (
 )
 from a2c_ppo_acktr.envs.vector.members import guard_members, make_in_worker
 from a2c_ppo_acktr.envs.vector.user_driver import UserDriver, builders_of
+from a2c_ppo_acktr.state.generators import global_states, sources_used_since
+from a2c_ppo_acktr.state.user_code import UserCode
 
 _Builder = Callable[[range], Any]  # from a lane's slots to its vector environment
 _MODES = ("sync", "async", "vector_entry_point")

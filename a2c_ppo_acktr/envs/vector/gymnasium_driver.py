@@ -13,11 +13,12 @@ from a2c_ppo_acktr.envs.base import LIFE_LOST, layers
 from a2c_ppo_acktr.envs.calls import NoSuchAttribute, Request
 from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.faults import env_error
+from a2c_ppo_acktr.envs.instance.snapshot import EnvSnapshot, Replay, Restored
 from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorDriver
 from a2c_ppo_acktr.envs.vector.codecs import ALL, Rows
 from a2c_ppo_acktr.envs.vector.members import answer_in_workers, guard_members
-from a2c_ppo_acktr.envs.vector.state import restore_vector, save_vector
+from a2c_ppo_acktr.state.user_code import UserCode
 
 _CLOSING_SECONDS = 5.0
 
@@ -55,11 +56,14 @@ def close_vector(env: Any) -> None:
 
 
 class GymnasiumDriver(VectorDriver):
+    code: UserCode | None = None  # the user's, if there is any in the batch
+
     def __init__(self, env: Any, name: str, context: LaneContext) -> None:
         self.env, self._name, self._context, self._codec = env, name, context, context.codec
         self._masked = bool(context.packet.action_mask.size)
         self._mask_method: Callable[[], Any] | None = None
         self.members = guard_members(env, name, context.slots, context.heartbeat)
+        self._snapshots: list[EnvSnapshot] = []  # of the batch, and then of each member
         self.knows_slot = bool(self.members)
         self._overlaps = type(env) is AsyncVectorEnv  # a wrapper only has ``step``
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
@@ -71,6 +75,8 @@ class GymnasiumDriver(VectorDriver):
 
     def reset(self) -> None:
         observations, info = seeded_reset(self.env, self._context.seeds)
+        if not (self._snapshots or isinstance(self.env.unwrapped, AsyncVectorEnv)):
+            self._snapshots = [EnvSnapshot(each, self.code) for each in (self.env, *self.members)]
         self._context.writer.begin()
         self._codec.observe(observations)
         if self._masked:
@@ -112,10 +118,15 @@ class GymnasiumDriver(VectorDriver):
     def save(self) -> State:
         if isinstance(self.env.unwrapped, AsyncVectorEnv):
             return {"obstacle": "an AsyncVectorEnv keeps them in other processes"}
-        return save_vector(self.env, self.members)
+        return {"snapshots": [snapshot.save() for snapshot in self._snapshots]}
 
-    def restore(self, state: State) -> str | None:
-        return restore_vector(self.env, self.members, state)
+    def restore(self, state: State) -> Restored:
+        if len(state["snapshots"]) != len(self._snapshots):
+            return Restored("was built by other code when it was saved")
+        restored = Restored()
+        for snapshot, saved in zip(self._snapshots, state["snapshots"], strict=True):
+            restored |= snapshot.restore(saved, Replay())
+        return restored
 
     def answer(self, request: Request) -> list[Any]:
         """From the members if they have the name, or else from the batch, for all of them."""

@@ -12,10 +12,10 @@ from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from minigrid.envs import DynamicObstaclesEnv
 
 from a2c_ppo_acktr import resume
-from a2c_ppo_acktr.envs.snapshot import GameLog, save_game
+from a2c_ppo_acktr.migrations.v1_state import _environment
 from tests.support.continuations import play, resume_outcome, source_of
 from tests.support.runs import read_json, tiny_run
-from tests.support.unruly import UNRULY, Client, Walk
+from tests.support.unruly import UNRULY, Walk
 
 
 def saved(name, steps=17):
@@ -39,14 +39,11 @@ def test_handles_stay_those_of_the_new_instance():
 
 
 def test_an_older_checkpoint_restores_no_process_id():
-    with closing(source_of(f"{UNRULY}:Client").open(1, 1)) as envs, closing(Client()) as other:
+    with closing(source_of(f"{UNRULY}:Client").open(1, 1)) as envs:
         envs.reset()
         state, (env,) = envs.state_dict(), envs._own_steppers[0]._envs
-        del state["slots"][0]["table"], other.__dict__["log_fd"]
-        state["slots"][0] |= save_game(other, GameLog())
-        other.log_fd, pid = env.ends[0].dup().detach(), env.server.pid
-        inside = '{"0.server:Popen": {"pid": 1}, '
-        state["slots"][0]["attributes"] = inside + state["slots"][0]["attributes"][1:]
+        old = {"attributes": '{"0.server:Popen": {"pid": 1}, "0": {"steps": 0}}', "opaque": None}
+        state["slots"][0]["snapshot"], pid = _environment(old), env.server.pid
         assert envs.load_state_dict(state) is None and env.server.pid == pid
 
 
@@ -168,18 +165,9 @@ class Visits(Walk):
         return is_new + len(self.found) + sorted(self.found)[0][0]
 
 
-class Archive(Visits):
-    def noise(self):
-        return super().noise() + list(self.found)[self.np_random.integers(len(self.found))][0]
-
-
 @pytest.mark.parametrize("name", ["Market", "Spawning", "Visits"])
 def test_state_that_is_easily_overlooked_is_restored(name):
     assert resume_outcome(source_of(f"{__name__}:{name}"), 200, 40) == "exact"
-
-
-def test_a_set_that_is_walked_in_another_order_is_named():
-    assert "the set Archive.found" in resume_outcome(source_of(f"{__name__}:Archive"), 200, 40)
 
 
 class Schedule:

@@ -10,7 +10,7 @@ import torch
 
 from a2c_ppo_acktr import resume
 from a2c_ppo_acktr.envs.physics.tasks import TASKS
-from a2c_ppo_acktr.envs.plain_data import NotRestored
+from a2c_ppo_acktr.state.rebuild import NotRestored
 from tests.envs.physics.support import CRANE, Crane, both, make, play, random_actions
 from tests.support.runs import progress, run_python, tiny_flags, tiny_run
 

@@ -80,7 +80,7 @@ def test_calls_are_repeated_at_their_steps_in_any_process():
 def test_a_value_that_cannot_be_stored_is_named():
     with dials() as original, dials() as restored:
         original.reset()
-        original.set_attr("render_mode", pd.DataFrame({"a": [1]}))
+        original.set_attr("render_mode", iter([1]))
         assert restored.load_state_dict(stored(original.state_dict())) is None
         assert "set_attr('render_mode') was given a value" in restored.why_inexact()
 
@@ -183,4 +183,4 @@ def test_a_loop_that_is_left_after_calls_resumes_to_the_unbroken_hash():
 
     go("cut", leave_at=2)
     assert go("cut", num_workers=1) == go("whole")
-    assert read_json("cut/run.json")["resumes"][0]["exact"]
+    assert read_json("cut/run.json")["resumes"][0]["exact"] is None  # nothing was done twice

@@ -9,8 +9,8 @@ from gymnasium.wrappers import AtariPreprocessing, StickyAction
 from a2c_ppo_acktr import Config, UsageError, resume
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import LIFE_LOST
-from a2c_ppo_acktr.envs.plain_data import NotRestored
 from a2c_ppo_acktr.envs.single.factory import make_factory
+from a2c_ppo_acktr.state.rebuild import NotRestored
 from tests.support.continuations import play, resume_outcome, source_of
 from tests.support.runs import episodes, run_python, tiny_run
 

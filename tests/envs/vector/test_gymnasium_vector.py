@@ -211,7 +211,7 @@ def test_refusals(name, options, message):
 @pytest.mark.parametrize(
     ("name", "kwargs", "lanes", "reason"),
     [
-        ("Hopper-v5", {}, 1, "not plain data"),
+        ("Hopper-v5", {}, 1, "HopperEnv.data"),
         (BATCH, {}, 2, "saved in 1 lane"),
     ],
 )

@@ -14,9 +14,9 @@ from torch import Tensor
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.calls import Request
-from a2c_ppo_acktr.envs.plain_data import NotRestored
 from a2c_ppo_acktr.envs.tensor.protocol import Info
 from a2c_ppo_acktr.envs.tensor.robots.lookup import PRIVILEGED, require_task
+from a2c_ppo_acktr.state.rebuild import NotRestored
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it leaves torch no memory
 jax: Any = import_module("jax")
