@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,10 +80,8 @@ class Snapshot:
         restorer.run()
         self._replaced, after = now.objects, self.table()
         lost = list(restorer.failures)
-        if saved["gone"] is not None:  # an upgraded checkpoint's rows have other names
-            for name, row in wanted.items():
-                if name in after.rows and row != after.rows[name]:
-                    lost += _differences(name, json.loads(row), json.loads(after.rows[name]))
+        if saved["gone"] is not None:  # an upgraded checkpoint holds only a part of each row
+            lost += _differences(wanted, saved["roots"], after)
         return Findings(list(dict.fromkeys(lost)), edited, restorer.stale, after)
 
     def _without_constants(self, name: str, row: str) -> str:
@@ -142,13 +140,29 @@ def _parts(node: Node) -> dict[str, Node] | None:
     return {f"[{json.dumps(key)}]": each for key, each in node[1]} if node[0] == "dict" else None
 
 
-def _differences(name: str, wanted: Node, found: Node) -> list[str]:
-    """Return the paths at which a row is not as wanted. An object may have more attributes."""
-    old, new = _parts(wanted), _parts(found)
-    if old is None or new is None or wanted[0] != found[0]:
-        return [name]
-    labels = [each for each in old if json.dumps(old[each]) != json.dumps(new.get(each, name))]
-    return [name + label for label in labels] or [name] * (wanted[0] == "dict")
+def _differences(wanted: Mapping[str, str], roots: list[str], found: Table) -> Iterator[str]:
+    """Yield the paths at which a table differs from the wanted rows, whatever its rows' names."""
+    twins = dict(zip(roots, found.roots, strict=False))
+    waiting = list(twins)
+
+    def is_same(old: Node, new: Node) -> bool:
+        if isinstance(old, dict) and isinstance(new, dict):
+            return is_same(list(map(list, old.items())), list(map(list, new.items())))
+        if not (isinstance(old, list) and isinstance(new, list) and len(old) == len(new)):
+            return repr(old) == repr(new)
+        if len(old) == 2 and old[0] == new[0] == "ref" and str(old[1]) in wanted:
+            waiting.extend({old[1]} - twins.keys())
+            return bool(twins.setdefault(old[1], new[1]) == new[1])
+        return all(map(is_same, old, new))
+
+    for name in waiting:
+        old, new = json.loads(wanted[name]), json.loads(found.rows.get(twins[name], "[0]"))
+        if old[0] == new[0] == "object":  # which may have more attributes than were saved
+            for key, part in old[2].items():
+                if not (key in new[2] and is_same(part, new[2][key])):
+                    yield f"{twins[name]}.{key}"
+        elif not is_same(old, new):
+            yield twins[name]
 
 
 def _with_parts(node: Node, parts: Mapping[str, Node]) -> str:
