@@ -93,6 +93,8 @@ TRAITS: dict[str, type[Traits]] = {
     "acktr": ACKTRTraits,
     "reppo": REPPOTraits,
 }
+# The --network that each of them trains by default. None is the stock one.
+BUILT_IN_NETWORKS = [each.defaults.get("network") for each in TRAITS.values()]
 ALL_OWN_SETTINGS = frozenset().union(*(each.own_settings for each in TRAITS.values()))
 
 

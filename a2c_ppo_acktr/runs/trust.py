@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from a2c_ppo_acktr.config.algorithms import BUILT_IN_NETWORKS
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, warn
@@ -100,6 +101,8 @@ def _as_list(value: Any) -> list[Any]:
 
 def _is_code(setting: str, name: Any) -> bool:
     if setting == "env_name" and _STOCK_GAME.fullmatch(str(name)):
+        return False
+    if setting == "network" and name in BUILT_IN_NETWORKS:
         return False
     return ":" in str(name) or bool(_GYM_BRIDGE.search(str(name)))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, Transform
-from a2c_ppo_acktr.config.algorithms import TRAITS
+from a2c_ppo_acktr.config.algorithms import BUILT_IN_NETWORKS
 from a2c_ppo_acktr.config.fields import flag, names_of
 from a2c_ppo_acktr.config.files import override
 from a2c_ppo_acktr.config.schema import Config, with_given
@@ -50,9 +50,8 @@ def with_network_of(config: Config, source: Config) -> Config:
 def inherit_network(config: Config) -> Config:
     """Take those settings from ``--init-from``, and say which differ from what was asked for."""
     source = stored_config(read_source(config), str(config.init_from))
-    networks = {each.defaults.get("network") for each in TRAITS.values()}
-    others = networks - {config.traits.defaults.get("network")}
-    if source.network in others and "network" not in config.given:
+    is_other = source.network != config.traits.defaults.get("network")
+    if is_other and source.network in BUILT_IN_NETWORKS and "network" not in config.given:
         raise UsageError(
             f"--init-from has the network of --algo {source.algo}, which --algo {config.algo} "
             f"cannot train. Give --algo {source.algo}."
