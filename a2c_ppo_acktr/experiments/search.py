@@ -20,7 +20,7 @@ from a2c_ppo_acktr.experiments.grid import Cell
 from a2c_ppo_acktr.experiments.jobs import DIVERGED, JobResult
 from a2c_ppo_acktr.experiments.launcher import Stretch
 from a2c_ppo_acktr.experiments.runner import refuse_stale
-from a2c_ppo_acktr.experiments.space import Space
+from a2c_ppo_acktr.experiments.space import Space, is_point_of
 from a2c_ppo_acktr.experiments.study import Scores, Study, Trial
 from a2c_ppo_acktr.experiments.suite_file import SuiteFile
 from a2c_ppo_acktr.migrations import FORMAT_VERSION, migrate
@@ -51,7 +51,7 @@ class Search:
     def __init__(self, plan: SearchPlan, space: Space, out: Path, count: int) -> None:
         self.plan, self.out, self._count = plan, out, count
         self.metric, sign = split_metric(plan.metric)
-        self.study = Study(space, sign, plan.seed, self._stored())
+        self.study = Study(space, sign, plan.seed, self._stored(space))
         self._waiting: deque[Stretch] = deque()
         self._owed: dict[str, set[Path]] = {}  # the runs that each trial's stage still needs
         self._unused: set[str] = set()
@@ -182,7 +182,7 @@ class Search:
                 self._unused.add(key)
                 warn(f"[search] {key} has no effect in {trial.name}. Its output.log says why.")
 
-    def _stored(self) -> list[Trial]:
+    def _stored(self, space: Space) -> list[Trial]:
         path = self.out / STATE
         if not (state := read_json(path, missing_ok=True)):
             for name in ("best.toml", "trials", "final", "winner", "report.md", "trials.csv"):
@@ -203,6 +203,12 @@ class Search:
             raise UsageError(
                 f"The search in {self.out} had other {', '.join(changed)}, so its scores do not "
                 "compare. Put those back, or choose another --out."
+            )
+        # Somebody else's file could otherwise name code for a trial to call.
+        if stray := [each.name for each in trials if not is_point_of(space, each.settings)]:
+            raise UsageError(
+                f"In {path}, {stray[0]} has settings that [search] does not offer. Restore that "
+                "file, or choose another --out."
             )
         return trials
 

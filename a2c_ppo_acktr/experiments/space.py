@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from optuna.distributions import (
@@ -42,6 +43,15 @@ class Dimension(NamedTuple):
 
 
 Space = dict[str, Dimension]
+
+
+def is_point_of(space: Space, settings: Mapping[str, Any]) -> bool:
+    """Return whether ``settings`` has just the searched keys, each with a number or a choice."""
+    try:
+        values = [dimension.sampled(settings[key]) for key, dimension in space.items()]
+    except (KeyError, TypeError, ValueError):
+        return False
+    return len(settings) == len(space) and all(isinstance(each, int | float) for each in values)
 
 
 def read_space(file: SuiteFile) -> Space:

@@ -3,7 +3,6 @@
 import dataclasses
 import platform
 import subprocess
-import sys
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -20,7 +19,7 @@ from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.machine import processor_model, processor_name, usable_cores
-from a2c_ppo_acktr.core.secrets import HIDDEN, hide_secrets, replace_secrets
+from a2c_ppo_acktr.core.secrets import HIDDEN, recorded_command, replace_secrets
 from a2c_ppo_acktr.migrations import FORMAT_VERSION, migrate
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
@@ -51,7 +50,7 @@ def new_manifest(config: Config, requested_env_name: str, workers: int) -> dict[
 def describe_process(config: Config, workers: int) -> dict[str, Any]:
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": hide_secrets(sys.argv),
+        "command": recorded_command(),
         "versions": package_versions(),
         "git_commit": _git_commit(),
         "hardware": describe_hardware(config.device),

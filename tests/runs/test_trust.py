@@ -11,7 +11,7 @@ import torch
 import a2c_ppo_acktr as a2c
 from a2c_ppo_acktr.runs.trust import mark_untrusted
 from tests.support.methods import Heavier
-from tests.support.runs import read_json, tiny_config
+from tests.support.runs import ROOT, read_json, tiny_config
 
 THEIRS = """
 import gymnasium, torch
@@ -31,6 +31,7 @@ class Transform(a2c.RewardTransform):
 class Callback:
     def on_update(self, run, update): ...
 """
+KEPT = ROOT / "tests/data/runs"
 SMALL = {"engine": "torch", "warmup_steps": 0, "num_env_steps": 128}
 PLAYING = ["eval run --episodes 1", "record run --out r.pt --episodes 1", "enjoy run --video v.gif"]
 TRAINING = ["resume run", "reproduce run"]
@@ -137,6 +138,26 @@ def test_a_file_cannot_borrow_a_signature_or_trust_itself(cli, forged, command):
     edit("run", **forged)
     status, _, error = cli(*command.split())
     assert status == 2 and "--trust" in error and 'ran"' in error and not Path("ran").exists()
+
+
+def test_a_runs_history_cannot_name_code_either(cli):
+    train()
+    a2c.resume("run", num_env_steps=192)
+    manifest = read_json("run/run.json")
+    manifest["resumes"][0]["changes"]["env_name"] = ["theirs:make", "CartPole-v1"]
+    Path("run/run.json").write_text(json.dumps(manifest))
+    status, _, error = cli("reproduce", "run")
+    assert status == 2 and "--trust" in error and "theirs" not in sys.modules
+
+
+def test_a_stored_search_runs_only_what_the_users_file_offers(cli):
+    shutil.copytree(KEPT / "v1-search", "out")
+    Path("s.toml").write_text((KEPT / "v1-search.toml").read_text().replace("fused", "compiled"))
+    search = read_json("out/search.json")
+    search["trials"][0]["settings"]["wrapper"] = "theirs:Wrapper"
+    Path("out/search.json").write_text(json.dumps(search))
+    status, _, error = cli("tune", "s.toml", "--out", "out", "--prune-at")
+    assert status == 2 and "trial-1 has settings that [search] does not offer" in error
 
 
 def test_calls_that_a_strangers_checkpoint_would_repeat_need_trust(stranger):
