@@ -11,11 +11,11 @@ from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION, StoredRun, read_run
 from a2c_ppo_acktr.analysis.settings import DEFAULTS, learning_settings, show_setting
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, naming, warn
-from a2c_ppo_acktr.core.fingerprints import helper_fingerprints
 from a2c_ppo_acktr.experiments.suite_file import Settings, SuiteFile, read_suite_file
 from a2c_ppo_acktr.migrations import FORMAT_VERSION
 from a2c_ppo_acktr.runs.files import set_aside, write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name
+from a2c_ppo_acktr.state.user_code import module_fingerprints
 
 OUTPUT = "output.log"
 # They do not split a report's groups, but a run with other values is not the one asked for.
@@ -82,7 +82,7 @@ def _code_of(config: Config) -> dict[str, str]:
     named += [*config.wrapper, *config.reward_transform, *config.callback]
     if str(Path.cwd()) not in sys.path:  # where the runs will look for them
         sys.path.append(str(Path.cwd()))
-    return helper_fingerprints(each.partition(":")[0] for each in named if each and ":" in each)
+    return module_fingerprints(each.partition(":")[0] for each in named if each and ":" in each)
 
 
 def folder_name(name: str) -> str:

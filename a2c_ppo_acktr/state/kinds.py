@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -38,6 +38,7 @@ _STATELESS = (
 _GLOBAL_GENERATORS = (np.random.rand.__self__, random.random.__self__)  # type: ignore[attr-defined]
 _DESCRIPTOR = re.compile(r"(^|[._])(fd|fileno|descriptor)$")
 _PROCESS = re.compile(r"(^|[._])pid$")
+_remembered: Callable[[Callable[[Any], bool]], Callable[[Any], bool]] = lru_cache(1024)
 
 
 def loaded(module: str, name: str) -> Any:
@@ -86,7 +87,7 @@ def is_code(value: Any) -> bool:
     """Return whether a name is enough to stand for the value. An inner function has state."""
     if type(value) is FunctionType:
         return "<locals>" not in value.__code__.co_qualname
-    owner = value.__self__ if type(value) is type(len) else value
+    owner = getattr(value, "__self__", None) if type(value) is type(len) else value
     natives = (np.dtype, np.ufunc, loaded("torch", "dtype"), loaded("torch", "device"))
     return owner is None or isinstance(owner, (type, ModuleType, *natives))
 
@@ -101,7 +102,7 @@ def is_stateless(value: Any) -> bool:
     return isinstance(value, _STATELESS) or any(value is each for each in _GLOBAL_GENERATORS)
 
 
-@lru_cache(maxsize=1024)
+@_remembered
 def is_handle_class(kind: type) -> bool:
     """Return whether its objects belong to one process, and so are never saved or restored."""
     if issubclass(kind, io.StringIO | io.BytesIO):
@@ -120,7 +121,7 @@ def is_raw_handle(name: str, number: int) -> bool:
     return name == ".physicsClientId"  # PyBullet numbers its connections anew in every process
 
 
-@lru_cache(maxsize=1024)
+@_remembered
 def is_plain_class(kind: Any) -> bool:
     """Return whether the attributes of its objects are all of their state."""
     if kind is SimpleNamespace:

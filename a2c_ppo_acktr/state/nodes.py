@@ -175,7 +175,7 @@ class Describer:
         if kind not in (np.random.Generator, np.random.RandomState, random.Random):
             return None
         node = [kind.__name__, tree.node(kinds.generator_state(value))]
-        seeds = value.bit_generator.seed_seq if kind is np.random.Generator else None
+        seeds: Any = value.bit_generator.seed_seq if kind is np.random.Generator else None
         # ``spawn`` counts its children apart from the generator's state.
         return [*node, tree.node(seeds.state)] if getattr(seeds, "n_children_spawned", 0) else node
 

@@ -294,8 +294,8 @@ class Builder:
                 if name.startswith("__") or not self.may_bind(owner, name):
                     raise NotRestored(f"held the method {name}, which a resume does not bind")
                 return getattr(owner, name)
-        olds = (present.func, present.args, present.keywords) if type(present) is partial else ()
-        function, arguments, keywords = self._items(node[1:], olds)
+        parts = (present.func, present.args, present.keywords) if type(present) is partial else ()
+        function, arguments, keywords = self._items(node[1:], parts)
         return partial(function, *arguments, **keywords)
 
     def _frame(self, node: Node) -> Any:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from enum import EnumType
 from functools import cache, partial
 from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -108,8 +110,8 @@ class UserCode:
             body = _code_digest(each.__code__) if type(each) is FunctionType else each.__bases__
             names = body if isinstance(body, str) else [base.__qualname__ for base in body]
             by_module.setdefault(kinds.module_of(each), []).append(f"{each.__qualname__} {names}")
-        for name, code in _own_modules(self._late_imports):
-            by_module.setdefault(name, []).append(_code_digest(code))
+        for name, digest in module_fingerprints(self._late_imports).items():
+            by_module.setdefault(name, []).append(digest)
         found = {CODE + n: digest_text(repr(sorted(set(x)))) for n, x in by_module.items()}
         return found | self._digests
 
@@ -260,28 +262,27 @@ def _package(value: Any) -> str:
     return _home(value).partition(".")[0]
 
 
-def _own_modules(names: Iterable[str]) -> Iterator[tuple[str, CodeType]]:
-    """Compile the user's files among these modules and all that they import, but run none."""
-    waiting, seen = list(names), set[str]()
+def module_fingerprints(names: Iterable[str]) -> dict[str, str]:
+    """Return digests of the user's files among these modules and all that they import.
+
+    They are compiled but not run.
+    """
+    found, waiting = dict[str, str](), list(dict.fromkeys(names))
     for name in waiting:
-        if (
-            not name
-            or name in seen
-            or is_stock(name)
-            or name.partition(".")[0] in sys.stdlib_module_names
-        ):
-            continue
-        seen.add(name)
-        spec: Any = None
-        for depth in range(name.count(".") + 1):
-            places = (
-                list(getattr(spec, "submodule_search_locations", None) or ()) if depth else None
-            )
-            spec = PathFinder.find_spec(".".join(name.split(".")[: depth + 1]), places)
-        if spec and str(spec.origin).endswith(".py") and "-packages" not in spec.origin:
-            with suppress(OSError, SyntaxError):  # an import of it will say so
-                yield name, (code := spec.loader.get_code(spec.name))
-                waiting += [chain[1] for chain in _names(code) if chain[0] == "import"]
+        top, *inner = name.split(".")
+        with suppress(OSError, SyntaxError, ValueError, ImportError):  # an import will say so
+            spec: Any = None if is_stock(top) or top in sys.stdlib_module_names else find_spec(top)
+            for part in inner:
+                places = list(getattr(spec, "submodule_search_locations", None) or ())
+                spec = PathFinder.find_spec(part, places)
+            if spec and str(spec.origin).endswith(".py") and "-packages" not in spec.origin:
+                code = compile(Path(spec.origin).read_bytes(), spec.origin, "exec")
+                found[name] = _code_digest(code)
+                imports = [chain[1] for chain in _names(code) if chain[0] == "import"]
+                parents = [name.rsplit(".", up)[0] for up in range(len(inner) + 1)]
+                imports += [f"{at}.{each.lstrip('.')}" for at in parents for each in imports]
+                waiting += [each for each in dict.fromkeys(imports) if each not in waiting]
+    return found
 
 
 @cache
@@ -304,7 +305,7 @@ def _code_digest(code: CodeType) -> str:
 
 def _names(code: CodeType) -> Iterator[list[str]]:
     """Yield each global with the attributes that follow it, each import, and each text."""
-    chain: list[str] = []
+    chain, module = list[str](), ""
     for name, value in _steps(code):
         if chain and name in ("LOAD_ATTR", "LOAD_METHOD"):
             chain.append(value)
@@ -312,5 +313,9 @@ def _names(code: CodeType) -> Iterator[list[str]]:
         if chain:
             yield chain
         chain = [value] if name in ("LOAD_GLOBAL", "STORE_GLOBAL") else []
-        if name == "IMPORT_NAME" or (name == "LOAD_CONST" and isinstance(value, str)):
-            yield ["import" if name == "IMPORT_NAME" else "const", value]
+        if name == "IMPORT_NAME":
+            yield ["import", module := value]
+        elif name == "IMPORT_FROM":
+            yield ["import", f"{module}.{value}"]
+        elif name == "LOAD_CONST" and isinstance(value, str):
+            yield ["const", value]

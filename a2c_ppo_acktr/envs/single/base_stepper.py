@@ -100,7 +100,7 @@ class BaseStepper(ABC):
 
     def why_unrepeatable(self) -> str | None:
         code = self._code()
-        return code and why_shared(self._factory.name, code)
+        return why_shared(self._factory.name, code) if code else None
 
     def close(self) -> None:
         while self._instances:
