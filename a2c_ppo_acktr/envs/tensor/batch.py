@@ -158,6 +158,9 @@ class TensorBatch(EnvBatch):
             self._fields.action_mask[...] = self._mask(flags)
 
     def _save(self) -> State:
+        for name in getattr(self.env, "curriculum_attributes", ()):
+            # New episodes are given the run's calls again, so these outlast an inexact resume.
+            self.calls.record(Request("set", name, (self._ask(Request("get", name))[0],)))
         self.calls.compact(0)
         if not (hasattr(self.env, "state_dict") and hasattr(self.env, "load_state_dict")):
             return {"obstacle": f"{self._name} has no state_dict() and load_state_dict()"}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.envs.tensor.robots import mjlab_env
 from a2c_ppo_acktr.runs.checkpoints import load_plain, serialise
 from tests.support.batches import open_batch, play, same_play
 
@@ -71,6 +72,12 @@ def test_a_seed_repeats_and_a_restore_is_exact_or_not_claimed(envs, tmp_path):
 def test_a_mistyped_task_gets_the_nearest(name):
     with pytest.raises(UsageError, match=f"Did you mean .*{name.partition('/')[2]}"):
         open_batch("tensor", name[:-1])
+
+
+def test_an_mjlab_that_resets_other_rows_too_is_refused(monkeypatch):
+    monkeypatch.setattr(mjlab_env, "version", lambda name: "1.5.2")
+    with pytest.raises(UsageError, match="mjlab>=1.6"):
+        mjlab_env.Mjlab("Mjlab-Cartpole-Balance", 2, "cpu")
 
 
 def test_a_missing_library_is_named(monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 from a2c_ppo_acktr import resume, train
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
 from a2c_ppo_acktr.transport import device as device_packet
+from tests.envs.tensor.envs import Unsaved
 from tests.support.batches import TENSORS
 from tests.support.runs import episodes, progress, read_json, tiny_run
 
@@ -57,6 +58,25 @@ def test_without_a_state_a_resume_starts_the_episodes_again_and_says_so(caplog):
     assert resume("run", num_env_steps=384).env_steps == 384
     assert "has no state_dict()" in caplog.text
     assert "has no state_dict()" in read_json("run/run.json")["resumes"][0]["episodes_restarted"]
+
+
+class Staged(Unsaved):
+    """Like mjlab, it saves no state, and counts its steps for a curriculum."""
+
+    curriculum_attributes, stage = ("stage",), 0
+
+    def step(self, actions):
+        self.stage += 1
+        return super().step(actions)
+
+    def counters(self):
+        return {"stage": self.stage}
+
+
+def test_a_curriculum_outlasts_episodes_that_start_again():
+    tensor_run("run", env_name=f"{__name__}:Staged", warmup_steps=0)
+    resume("run", num_env_steps=384)
+    assert float(progress("run")[-1]["stage"]) == 384 / 4
 
 
 def test_evaluating_changes_nothing_and_counters_are_logged():

@@ -4,6 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from functools import reduce
 from importlib import import_module
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,20 @@ from a2c_ppo_acktr.envs.tensor.robots.lookup import require_task
 
 
 class Mjlab:
-    """It resets the rows itself, since mjlab's own reset would lose their final observations.
+    """An mjlab task as a tensor environment.
 
+    It resets the rows itself, since mjlab's own reset would lose their final observations.
     ``changes`` are fields of the task's configuration, nested ones as ``outer.inner``.
     """
 
+    curriculum_attributes = ("common_step_counter",)  # all of its state that a resume keeps
+
     def __init__(self, task: str, num_envs: int, device: str, **changes: Any) -> None:
+        if tuple(map(int, version("mjlab").split(".")[:2])) < (1, 6):
+            raise UsageError(
+                f"In mjlab {version('mjlab')}, resetting one environment disturbs the others. "
+                'Run: pip install "mjlab>=1.6"'
+            )
         with redirect_stdout(sys.stderr):  # it prints tables, and stdout is for results
             warp = import_module("warp")
             warp.config.log_level = warp.LOG_WARNING
