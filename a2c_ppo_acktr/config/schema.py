@@ -198,8 +198,14 @@ class Config(Settings):
             if self.gail:
                 yield f"--gail imitates one agent, and --env-backend {self.env_backend} has many."
             return
-        for name in ("train_groups", "share_policy", "group_policy", "group_epsilon"):
-            if getattr(self, name) not in (None, ()):
+        for name in (
+            "train_groups",
+            "share_policy",
+            "group_policy",
+            "group_epsilon",
+            "opponent_pool",
+        ):
+            if getattr(self, name) != getattr(Settings, name):
                 yield f"{flag(name)} needs --env-backend magent or pettingzoo, or else must go."
 
     def _recurrent_contradictions(self) -> Iterator[str]:

@@ -380,7 +380,16 @@ class AgentSettings:
     train_groups: tuple[str, ...] = setting(
         (), "the groups that learn; without it, all that have no --group-policy"
     )
-    share_policy: tuple[str, ...] = setting((), "groups that learn one policy, such as red+blue")
+    share_policy: tuple[str, ...] = setting(
+        (), "groups that learn one policy, such as red+blue, or all"
+    )
+    opponent_pool: int = setting(
+        0,
+        "in half the worlds, play against one of this many past policies",
+        at_least=0,
+        at_most=1000,
+    )
+    pool_interval: int = setting(10, "updates between the policies that join that pool", at_least=1)
     group_policy: tuple[str, ...] = setting(
         (), "how the other groups play: GROUP=random (the default), GROUP=still or GROUP=RUN"
     )

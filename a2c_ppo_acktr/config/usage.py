@@ -66,6 +66,7 @@ def _by_settings(c: Config) -> Iterator[_Rule]:
     # A preset may choose it for a suite's final evaluation.
     counts = c.eval_interval or "eval_deterministic" not in NAMED.get()
     yield ["eval_deterministic"], counts, "on training without --eval-interval. Add it"
+    yield ["pool_interval"], c.opponent_pool, "without --opponent-pool. Add it"
     yield ["learn_slots"], c.multi_agent, "without --env-backend magent or pettingzoo"
     played = any(not entry.endswith(("=random", "=still")) for entry in c.group_policy)
     yield ["group_epsilon"], played, "without --group-policy GROUP=RUN"

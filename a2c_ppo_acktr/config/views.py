@@ -17,6 +17,8 @@ _View = TypeVar("_View")
 class EnvConfig(sections.EnvironmentSettings):
     num_workers: int | None
     env_timeout: float
+    share_policy: tuple[str, ...]
+    opponent_pool: int
     first_env_index: int = 0  # of these copies, among all that the run has open
 
 

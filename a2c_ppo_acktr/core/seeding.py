@@ -23,6 +23,7 @@ class Stream(IntEnum):
     PLUGIN = 12
     UPDATE = 13
     CALLBACK = 14
+    OPPONENT_POOL = 19
     HELD_OUT = 20  # for a policy that evaluation's own seeds may have chosen
 
 

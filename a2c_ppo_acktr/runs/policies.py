@@ -52,12 +52,18 @@ def policies_state(
     return {"config": stored_settings(config), "signatures": signatures(config), "policies": saved}
 
 
+def has_one_policy(state: State) -> bool:
+    """Return whether one group learned, or all that did shared a policy."""
+    first, *others = (saved["weights"] for saved in state["policies"].values())
+    return all(_sha256({"": weights}) == _sha256({"": first}) for weights in others)
+
+
 def saved_policy(
     state: State, source: str, group: str | None = None, trust: bool = False
 ) -> SavedPolicy:
-    """Return the policy of ``group``, which may be left out if there is only one."""
+    """Return the policy of ``group``, which may be left out if there is only one policy."""
     groups = ", ".join(state["policies"])
-    if group is None and len(state["policies"]) > 1:
+    if group is None and not has_one_policy(state):
         raise UsageError(f"{source} has a policy for each of {groups}. Name one with --group.")
     if group is not None and group not in state["policies"]:
         raise UsageError(f"{source} has no policy for the group {group!r}, only for {groups}.")
@@ -95,9 +101,9 @@ def read_policy(
     or_only: bool = False,
     trust: bool = False,
 ) -> SavedPolicy:
-    """With ``or_only``, a run that trained one group lends its policy to any other."""
+    """With ``or_only``, a run that trained one policy lends it to any group."""
     state = read_policies(run, best)
-    group = None if or_only and len(state["policies"]) == 1 else group
+    group = None if or_only and has_one_policy(state) else group
     return saved_policy(state, str(run), group, trust)
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from a2c_ppo_acktr.algo.gail.cloning import clone_behaviour
@@ -57,7 +58,7 @@ def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) 
     players: dict[str, Player] = {}
     for index, (name, team) in enumerate(mapping.teams.items()):
         own = dataclasses.replace(share, seed=seeds[team.groups[0]])
-        learners[name] = learner = build_learner(own, team.spec, _device(config, index))
+        learners[name] = learner = build_learner(own, team.spec, _device(config, index), team.past)
         learner.groups = team.groups
         share = dataclasses.replace(share, engine=learner.engine)
         players |= dict.fromkeys(team.groups, learner.player)
@@ -116,7 +117,9 @@ def check(config: Config) -> Config:
     return dataclasses.replace(planned.config, engine=learner.engine)
 
 
-def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Learner:
+def build_learner(
+    config: Config, spec: GroupSpec, device: torch.device, past: np.ndarray | None = None
+) -> Learner:
     rows = config.rollout_size // config.minibatches if device.type == "cpu" else 2
     policy = build_policy(view(config, PolicyConfig), spec, rows).to(device)
     _require_room(config, spec, policy, device)
@@ -126,7 +129,7 @@ def build_learner(config: Config, spec: GroupSpec, device: torch.device) -> Lear
         seeded_generator(derive_seed(config.seed, stream, distributed.rank()), device)
         for stream in (Stream.NOISE, Stream.MINIBATCHES)
     )
-    player = build_player(policy, spec, config, config.num_steps, noise)
+    player = build_player(policy, spec, config, config.num_steps, noise, past)
     generators = [noise, order]
 
     def build_plugin(kind: Any, flag: str, keywords: dict[str, Any], index: int) -> Any:

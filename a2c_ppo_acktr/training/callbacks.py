@@ -12,8 +12,9 @@ from a2c_ppo_acktr.core.plugins import name_of
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import State, UpdateResult
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
-from a2c_ppo_acktr.training.evaluation import Evaluator, info_means
+from a2c_ppo_acktr.training.evaluation import Evaluator, Matchup, info_means
 from a2c_ppo_acktr.training.plugins import user_generators
+from a2c_ppo_acktr.training.policy_mapping import RANDOM
 from a2c_ppo_acktr.training.user_state import UserState
 
 _LONGEST_GAME = 30_000  # steps; Atari's end at 27,000
@@ -22,9 +23,16 @@ _FEWEST_EPISODES = 10  # in a mean that may end a run
 
 def evaluation_metrics(evaluator: Evaluator) -> dict[str, float]:
     """Play the evaluation episodes, and return their mean return and the means of their infos."""
-    episodes = evaluator.run()
+    metrics: dict[str, float] = {}
+    episodes = [] if evaluator.config.opponent_pool else evaluator.run()
+    for group in evaluator.policies if evaluator.config.opponent_pool else ():
+        evaluator.rematch(Matchup(group, RANDOM))  # against itself, a policy shows no progress
+        episodes += (played := evaluator.run())
+        metrics[f"{group}/return_vs_random"] = statistics.fmean(each.score for each in played)
+        wins = [each.winner == group for each in evaluator.rounds]
+        metrics[f"{group}/win_rate_vs_random"] = statistics.fmean(wins)
     infos = {EVAL_PREFIX + key: mean for key, mean in info_means(episodes).items()}
-    return {"eval_return": statistics.fmean(each.score for each in episodes)} | infos
+    return {"eval_return": statistics.fmean(each.score for each in episodes)} | infos | metrics
 
 
 class TimeLimitHint:

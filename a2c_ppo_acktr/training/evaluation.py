@@ -84,7 +84,7 @@ class Evaluator:
         own = {"env_kwargs": config.env_kwargs | config.eval_env_kwargs}
         envs = env_view(config, copies, first_env_index=first_index or config.num_processes, **own)
         self.source = source = make_envs(envs, str(self._device))
-        self.group = matchup.group or next(iter(policies))
+        self.policies, self.group = policies, matchup.group or next(iter(policies))
         require_groups("--group", [self.group, *policies], source.groups)
         for group, policy in policies.items():
             require_same_spaces(policy.spec, source.groups[group], source.name)
@@ -106,6 +106,14 @@ class Evaluator:
             self.players = {MAIN_GROUP: player}
         self._seed = derive_seed(config.seed, stream)  # that the environments were opened with
         self.collector = Collector(source.open(self._seed, 1), self.players)
+
+    def rematch(self, matchup: Matchup) -> None:
+        """Change who plays which group, in the same environments."""
+        for player in self.players.values():
+            player.close()
+        self.group = matchup.group or self.group
+        self.players = self._sides(self.policies, matchup)
+        self.collector = Collector(self.collector.envs, self.players)
 
     def play(self, watch: Callable[[], None] | None = None) -> Iterator[Episode]:
         """Yield the episodes as they end, or are cut at ``eval_max_steps``.

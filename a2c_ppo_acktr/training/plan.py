@@ -79,6 +79,8 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
         "num_lanes": 2 if device.type == "cuda" and has_lanes else 1,
         "num_threads": min(usable_cores(), _MOST_THREADS) if spec.has_screens else 1,
     }
+    if config.opponent_pool:  # scores in self-play show no progress, and those of evaluations do
+        automatic["eval_interval"] = 10 * config.pool_interval
     if config.minibatch_size:
         slots = min(spec.slots, config.learn_slots) if config.multi_agent else spec.slots
         rows = config.num_steps * slots

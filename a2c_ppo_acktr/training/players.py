@@ -1,6 +1,7 @@
 """Picks the player that suits a group: by its size, by where it lives, and by who plays it."""
 
 import dataclasses
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
 from a2c_ppo_acktr.rollout.multi_agent import InferencePlayer, MaskedActor, Opponent, SubsetPlayer
 from a2c_ppo_acktr.rollout.on_device import DevicePlayer
+from a2c_ppo_acktr.rollout.opponent_pool import OpponentPool, PoolPlan, PoolPlayer
 from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.rollout.turns import TurnPlayer
@@ -23,34 +25,48 @@ from a2c_ppo_acktr.training.policy_mapping import RANDOM, STILL
 from a2c_ppo_acktr.transport.device import link_to
 
 
-def stored_spec(config: Config, spec: GroupSpec) -> GroupSpec:
-    """With only the slots that are learned from."""
-    slots = min(spec.slots, config.learn_slots) if config.multi_agent else spec.slots
-    return dataclasses.replace(spec, slots=slots)
+def stored_spec(config: Config, spec: GroupSpec, past: np.ndarray | None = None) -> GroupSpec:
+    """Return the spec with only the slots that are learned from."""
+    slots = spec.slots - (0 if past is None else int(past.sum()))
+    return dataclasses.replace(
+        spec, slots=min(slots, config.learn_slots) if config.multi_agent else slots
+    )
 
 
 def build_player(
-    policy: ActorCritic, spec: GroupSpec, config: Config, steps: int, noise: torch.Generator | None
+    policy: ActorCritic,
+    spec: GroupSpec,
+    config: Config,
+    steps: int,
+    noise: torch.Generator | None,
+    past: np.ndarray | None = None,
 ) -> RolloutPlayer:
+    """Return the player that fills a storage. ``past`` flags the opponent pool's slots."""
     spec = dataclasses.replace(spec, actions=policy.noise_layout)
-    kept, frames = stored_spec(config, spec), policy.frame_stack
+    past = np.zeros(spec.slots, bool) if past is None else past
+    kept, frames = stored_spec(config, spec, past), policy.frame_stack
     storage = RolloutStorage(kept, steps, policy.log_std.device, frames, policy.memory_size)
     if config.on_device:
         return DevicePlayer(policy, storage, noise)
     link = link_to(storage.records)
-    if spec.may_wait:
-        player: RolloutPlayer = TurnPlayer(
-            storage, link, MaskedActor(policy, storage, link.download), noise
-        )
-    else:
-        actor = (MaskedActor if spec.sparse_live else TorchActor)(policy, storage, link.download)
-        player = RolloutPlayer(storage, link, actor, noise)
+    actor = (MaskedActor if spec.sparse_live else TorchActor)(policy, storage, link.download)
+    player = (TurnPlayer if spec.may_wait else RolloutPlayer)(
+        storage, link, cast(MaskedActor, actor), noise
+    )
     if kept.slots == spec.slots:
         return player
-    warn(f"Learning from {kept.slots:,} of {spec.slots:,} agents (--learn-slots). All act.")
-    random = np.random.default_rng(derive_seed(config.seed, Stream.SUBSET))
-    chosen = np.sort(random.choice(spec.slots, kept.slots, replace=False))
-    return SubsetPlayer(player, _inference_player(policy, spec, noise), chosen)
+    chosen = np.flatnonzero(~past)
+    if kept.slots < len(chosen):
+        warn(f"Learning from {kept.slots:,} of {len(chosen):,} agents (--learn-slots). All act.")
+        random = np.random.default_rng(derive_seed(config.seed, Stream.SUBSET))
+        chosen = np.sort(random.choice(chosen, kept.slots, replace=False))
+    others = _inference_player(policy, spec, noise)
+    if past.any():
+        seed = derive_seed(config.seed, Stream.OPPONENT_POOL)
+        plan = PoolPlan(config.opponent_pool, config.pool_interval, seed, past)
+        pool = OpponentPool(policy, others.storage, others.link.download, plan)
+        others = PoolPlayer(others.storage, others.link, pool, noise)
+    return SubsetPlayer(player, others, chosen)
 
 
 def build_opponent(
@@ -62,7 +78,7 @@ def build_opponent(
     device: torch.device,
     trust: bool = False,
 ) -> Opponent:
-    """``how`` is random, still, or a run that holds a policy for the group."""
+    """Return the player of a group that does not learn. ``how`` is random, still or a run."""
     spec = source.groups[group]
     if how in (RANDOM, STILL):
         return Opponent(spec, float(how == RANDOM), seed)
@@ -75,7 +91,7 @@ def build_opponent(
 
 
 def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:
-    """An opponent needs no critic, so it may differ from the game in what only a critic sees."""
+    """Rebuild a saved policy for this game, which may differ in what only a critic sees."""
     theirs, ours = ([p for p in each.parts if not p.critic_only] for each in (saved.spec, spec))
     if saved.spec.parts == spec.parts or (theirs, saved.spec.actions) != (ours, spec.actions):
         require_same_spaces(saved.spec, spec, name)
@@ -102,7 +118,7 @@ def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:
 def frozen_opponent(
     policy: ActorCritic, spec: GroupSpec, epsilon: float | None, seed: int
 ) -> Opponent:
-    """Without ``epsilon`` it samples its actions."""
+    """Return a player that follows the policy. Without ``epsilon`` it samples its actions."""
     noise = seeded_generator(seed, policy.log_std.device) if epsilon is None else None
     player = _inference_player(policy, spec, noise)
     return Opponent(spec, epsilon or 0, seed, player, weights_sha256({"": policy}))

@@ -1,9 +1,11 @@
 """Who learns and who only plays: the flags about groups, checked against the environment."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
@@ -17,13 +19,20 @@ class SharedPolicyGroups(NamedTuple):
 
     groups: tuple[str, ...]
     spec: GroupSpec  # with the slots of them all
+    past: np.ndarray  # ``[slots]`` flags of those that the opponent pool plays
 
 
 class PolicyMapping(NamedTuple):
-    teams: dict[
-        str, SharedPolicyGroups
-    ]  # the first group of the first is the one that a run's return is of
+    teams: dict[str, SharedPolicyGroups]  # a run's return is that of the very first group
     opponents: dict[str, str]  # for each other group: random, still or a run
+
+
+def pool_challenger(world: int, learning: Sequence[str]) -> str | None:
+    """Return the group that meets the opponent pool in this world, or None in plain self-play.
+
+    Every other world is the pool's, and the groups take those in turn.
+    """
+    return None if world % 2 else learning[world // 2 % len(learning)]
 
 
 def map_policies(config: Config, groups: Mapping[str, GroupSpec]) -> PolicyMapping:
@@ -36,18 +45,38 @@ def map_policies(config: Config, groups: Mapping[str, GroupSpec]) -> PolicyMappi
     learning = list(dict.fromkeys(config.train_groups)) or [g for g in groups if g not in given]
     if not learning:
         raise UsageError("Every group has a --group-policy, so none would learn. Drop one.")
+    if config.opponent_pool and len(learning) < 2:
+        raise UsageError(
+            f"--opponent-pool needs two groups that learn, and only {learning[0]} does. Let its "
+            "rival learn too, or give --opponent-pool 0."
+        )
     shared = [entry.split("+") for entry in config.share_policy]
+    if shared == [["all"]]:  # those that can
+        spaces = {name: (groups[name].parts, groups[name].actions) for name in learning}
+        alike = dict.fromkeys(
+            tuple(n for n in learning if spaces[n] == each) for each in spaces.values()
+        )
+        shared = [list(names) for names in alike if len(names) > 1]
     named = [name for names in shared for name in names]
     require_groups("--share-policy", named, groups)
     if len(set(named)) < len(named) or any(len(names) < 2 for names in shared):
-        raise UsageError("--share-policy takes sets such as red+blue, and a group only once.")
+        raise UsageError(
+            "--share-policy takes all, or sets such as red+blue that name a group once."
+        )
     if idle := [name for name in named if name not in learning]:
         warn(f"--share-policy is only for groups that learn, and {', '.join(idle)} does not.")
     teams = {}
     for name in learning:
         partners = next((names for names in shared if name in names), [name])
         members = tuple(each for each in learning if each in partners)
-        teams["+".join(members)] = _team(members, groups)
+        past = np.concatenate(
+            [_past_slots(config, each, groups[each], learning) for each in members]
+        )
+        if past.all():
+            raise UsageError(
+                f"--opponent-pool leaves {name} no world to learn in. Raise --num-processes."
+            )
+        teams["+".join(members)] = SharedPolicyGroups(members, _joined(members, groups), past)
     return PolicyMapping(
         teams, {name: given.get(name, RANDOM) for name in groups if name not in learning}
     )
@@ -70,7 +99,7 @@ def group_policies(entries: Iterable[str], groups: Mapping[str, GroupSpec]) -> d
 
 
 def anchored(entry: str) -> str:
-    """Make the run in ``GROUP=RUN`` one that can be found from any working folder."""
+    """Return ``GROUP=RUN`` with the run's absolute path, so that it is found from any folder."""
     name, _, policy = entry.partition("=")
     if policy in ("", RANDOM, STILL):
         return entry
@@ -87,7 +116,16 @@ def require_groups(flag: str, names: Iterable[str], groups: Iterable[str]) -> No
             )
 
 
-def _team(members: tuple[str, ...], groups: Mapping[str, GroupSpec]) -> SharedPolicyGroups:
+def _past_slots(config: Config, group: str, spec: GroupSpec, learning: list[str]) -> np.ndarray:
+    """Return a flag for each slot of the group, which is set if the opponent pool plays it."""
+    if not config.opponent_pool:
+        return np.zeros(spec.slots, bool)
+    worlds = range(config.num_processes)
+    is_past = np.array([pool_challenger(world, learning) not in (None, group) for world in worlds])
+    return is_past.repeat(spec.slots // len(worlds))
+
+
+def _joined(members: tuple[str, ...], groups: Mapping[str, GroupSpec]) -> GroupSpec:
     first, *others = (groups[name] for name in members)
     for name, other in zip(members[1:], others, strict=True):
         if (other.parts, other.actions) != (first.parts, first.actions):
@@ -96,6 +134,4 @@ def _team(members: tuple[str, ...], groups: Mapping[str, GroupSpec]) -> SharedPo
                 f"{first.observation_space} and acts in {first.action_space}, and {name} sees "
                 f"{other.observation_space} and acts in {other.action_space}."
             )
-    return SharedPolicyGroups(
-        members, dataclasses.replace(first, slots=sum(groups[g].slots for g in members))
-    )
+    return dataclasses.replace(first, slots=sum(groups[name].slots for name in members))

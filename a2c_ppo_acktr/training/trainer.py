@@ -21,6 +21,7 @@ from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.player import Player, RolloutPlayer
 from a2c_ppo_acktr.runs.logs import PROGRESS_COLUMNS
 from a2c_ppo_acktr.training.plugins import user_generators
+from a2c_ppo_acktr.training.policy_mapping import pool_challenger
 from a2c_ppo_acktr.training.user_state import UserState
 
 _MOST_IDLE_ROUNDS = 1000
@@ -193,6 +194,8 @@ class Trainer:
             metrics = metrics | _by_group(learners, learned)
             stats.episodes = [each.as_episode(list(self.policies)) for each in stats.rounds]
             self._require_players(stats)
+        if self.config.opponent_pool:
+            metrics |= _against_the_pool(stats, list(self.policies))
         _require_finite(metrics, self.updates + 1)
         self.updates += 1
         self.env_steps += stats.steps
@@ -302,6 +305,13 @@ def _by_group(learners: list[Learner], learned: list[dict[str, float]]) -> dict[
         for group in learner.groups
         for name, value in metrics.items()
     }
+
+
+def _against_the_pool(stats: RolloutStats, learning: list[str]) -> dict[str, float]:
+    """Return the present policies' mean return in the rollout's rounds against past ones."""
+    sides = [(each, pool_challenger(each.world, learning)) for each in stats.rounds]
+    returns = [each.returns[group] for each, group in sides if group]
+    return {"return_vs_pool": math.fsum(returns) / len(returns)} if returns else {}
 
 
 def _require_finite(metrics: dict[str, float], update: int) -> None:

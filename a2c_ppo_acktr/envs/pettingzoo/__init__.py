@@ -1,1 +1,1 @@
-"""PettingZoo parallel environments, in the worker pool."""
+"""PettingZoo's games, parallel or in turns, in the worker pool."""

@@ -89,7 +89,8 @@ def make_groups(
     # Agents that join late have shown no info yet, so one mask speaks for the whole game.
     masks_in_infos = any(isinstance(info, Mapping) and MASK in info for info in infos.values())
     groups = {}
-    for name, agents in _groups(env, factory.name, False):
+    needs_sides = bool(config.opponent_pool) or "all" in config.share_policy
+    for name, agents in _groups(env, factory.name, needs_sides):
         if name in groups:
             raise UsageError(
                 f"{factory.name} has two groups that would both be called {name!r}. "
@@ -122,7 +123,7 @@ def make_groups(
 def _groups(env: Any, env_name: str, needs_sides: bool) -> Iterator[tuple[str, list[Hashable]]]:
     """Yield each group's name and agents. Agents go by name without the number, then by spaces.
 
-    Each agent is a group of its own in a game of turns, and where one group would have no rival.
+    Each agent is a group of its own in a game of turns, and in self-play of a single team.
     """
     everyone = list(env.possible_agents)
     if not everyone or len(set(everyone)) < len(everyone):

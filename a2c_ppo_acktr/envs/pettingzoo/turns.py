@@ -1,6 +1,6 @@
 """Plays one move of an AEC game, whose agents take turns."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import Any
 
 from a2c_ppo_acktr.envs.casts import BadValue
@@ -18,7 +18,9 @@ def takes_turns(env: Any) -> bool:
     return hasattr(type(env), "agent_iter")
 
 
-def play_move(env: Any, actions: Mapping[Hashable, Any]) -> tuple[dict[Hashable, Any], ...]:
+def play_move(
+    env: Any, known: Container[Hashable], actions: Mapping[Hashable, Any]
+) -> tuple[dict[Hashable, Any], ...]:
     """Make the selected agent's move, if there is one, and go on to the next agent that can move.
 
     Return what a parallel game's ``step`` does. Every agent may have a reward. The other entries
@@ -30,15 +32,15 @@ def play_move(env: Any, actions: Mapping[Hashable, Any]) -> tuple[dict[Hashable,
     def step(action: Any) -> None:
         env.step(action)
         for agent, reward in env.rewards.items():
-            if agent not in env.possible_agents:
+            if agent not in known:
                 raise BadAgent(agent, "gave a reward, but has no such name in possible_agents")
             rewards[agent] = rewards[agent] + reward if agent in rewards else reward
 
     for action in actions.values():
         step(action)
-    while len(env.agents):
+    while len(in_play := env.agents):
         agent = env.agent_selection
-        if agent not in env.agents:
+        if agent not in in_play:
             raise BadAgent(agent, "set agent_selection to a name that is not among its agents")
         if agent in terminations:
             raise BadAgent(agent, "kept a finished agent. In step, call _was_dead_step(action)")

@@ -72,7 +72,8 @@ class World:
         self._known = set(by_agent)
         self._round = self.length = 0
         self._in_turns = takes_turns(env)
-        self._play = instance.isolated(partial(play_move, env)) if self._in_turns else instance.step
+        move = instance.isolated(partial(play_move, env, self._known))
+        self._play = move if self._in_turns else instance.step
         self._info_keys, self._step_info = info_keys, step_info
         self._totals = {slot: InfoTotals(info_keys) for slot in self.slots}
         self._sums_infos = self._totals[self.slots[0]].is_running
