@@ -49,7 +49,6 @@ class Learner:
     check_values: Callable[[], None] = field(default=lambda: None)
     plugin_seed: int | None = None  # where the user's code takes part in an update
     doubts: list[str] = field(default_factory=list)  # about the latest restore
-    _repeated: set[str] = field(default_factory=set)  # names of metrics
 
     @property
     def device(self) -> torch.device:
@@ -87,16 +86,13 @@ class Learner:
         return {name: _number(name, value) for name, value in metrics.items()}
 
     def _learn(self, metrics: dict[str, SupportsFloat], progress: float) -> None:
-        for transform in self.rewards:
-            self._add(metrics, apply_transform(transform))
-        self._add(metrics, self.algorithm.update(progress) or {})
-
-    def _add(self, metrics: dict[str, SupportsFloat], more: Mapping[str, SupportsFloat]) -> None:
-        if self.plugin_seed is not None:
-            for name in sorted(more.keys() & (metrics.keys() | _OF_THE_RUN) - self._repeated):
-                self._repeated.add(name)
-                warn(f"Two metrics are named {name!r}, and only one is logged. Rename yours.")
-        metrics.update(more)
+        """Update, and add the metrics. A name that is taken gets ``_2`` after it."""
+        of_rewards = [apply_transform(transform) for transform in self.rewards]
+        for more in (self.algorithm.update(progress) or {}, *of_rewards):
+            for name, value in more.items():
+                while name in metrics or name in _OF_THE_RUN:
+                    name += "_2"
+                metrics[name] = value
 
     def state_dict(self) -> State:
         """Return its state but for the policy's weights, which a checkpoint keeps apart."""
@@ -271,8 +267,10 @@ class Envs:
     Where this process has no training to do, there are none.
     """
 
-    def __init__(self, trainer: Trainer | None) -> None:
-        self._trainer = trainer
+    def __init__(
+        self, trainer: Trainer | None, on_change: Callable[[], None] = lambda: None
+    ) -> None:
+        self._trainer, self._on_change = trainer, on_change
 
     def get_attr(self, name: str) -> list[Any]:
         """Return the attribute of each environment, in order."""
@@ -287,6 +285,8 @@ class Envs:
         return self._ask("call", name, *args, **kwargs)
 
     def _ask(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        if method != "get_attr":
+            self._on_change()
         ranks = self._trainer.ask_envs(method, *arguments, **keywords) if self._trainer else []
         return [value for values in ranks for value in values or ()]
 

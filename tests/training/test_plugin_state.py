@@ -105,7 +105,7 @@ def transform(apply):
     return {"reward_transform": [type("Mine", (a2c.RewardTransform,), {"apply": apply})]}
 
 
-def test_rewards_may_be_assigned_or_carry_a_gradient(caplog):
+def test_rewards_may_be_assigned_or_carry_a_gradient():
     def in_place(self):
         self.storage.rewards.sub_(3)
 
@@ -121,7 +121,8 @@ def test_rewards_may_be_assigned_or_carry_a_gradient(caplog):
         for each in (in_place, assigned, attached)
     ]
     assert len({each.weights_sha256 for each in runs}) == 1
-    assert caplog.text.count("Two metrics are named") == 2
+    row = progress("assigned")[-1]
+    assert (row["entropy_2"], row["episodes_2"]) == ("0", "0") and float(row["entropy"]) > 0
 
 
 class Bare(a2c.PPO):
