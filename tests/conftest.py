@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from importlib.util import find_spec
@@ -26,6 +27,10 @@ def pytest_ignore_collect(collection_path, config):
     if is_test and config.option.markexpr == "cuda":
         return "mark.cuda" not in collection_path.read_text() or None
     return None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the tests have imported
 
 
 def pytest_runtest_setup(item):

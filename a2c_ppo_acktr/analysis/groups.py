@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -19,7 +19,6 @@ from a2c_ppo_acktr.analysis.settings import (
     with_keywords_apart,
 )
 from a2c_ppo_acktr.core.errors import warn
-from a2c_ppo_acktr.core.plugins import is_local
 
 _MOST_IN_A_LABEL = 3
 _SEED = re.compile(r"[-_ .]?seed[-_= ]?\d+", re.IGNORECASE)
@@ -36,7 +35,6 @@ class Group:
     label: str
     settings: dict[str, Any]  # those that differ between the groups of some environment
     runs: list[StoredRun]
-    recipe: str  # the same for groups that differ only in the version of the user's code
     place: int = 0  # in an order that the user has asked for
 
     @property
@@ -52,19 +50,25 @@ class Group:
         return [run for run in runs if run in by_seed.values()]
 
 
-def group_runs(runs: Sequence[StoredRun]) -> list[Group]:
-    """Return the groups, sorted by environment and label."""
+def group_runs(runs: Sequence[StoredRun], same_code: bool = False) -> list[Group]:
+    """Return the groups, sorted. ``same_code`` says that edits to the user's code do not matter."""
     families = _name_families([run for run in runs if not (run.config or run.label)])
-    tasks, groups = _name_tasks(runs), dict[tuple[str, str, str | None], Group]()
     # A suite's run that never started has no run.json, so another seed's stands in for it.
     started = {(run.env_name, run.cell.get("variant")): run for run in runs if run.manifest}
+    tasks = _versions(runs, lambda run: run.env_name, lambda run: {} if same_code else run.env_code)
+    keys, methods = {}, {}
     for run in runs:
         name = run.label or run.cell.get("variant") or families.get(run.folder, "")
         like = run if run.manifest else started.get((run.env_name, run.cell.get("variant")), run)
-        settings = _method(run, like) if run.config else {}
-        recipe = json.dumps([run.env_name, name, settings | {"code": None}], sort_keys=True)
-        key = (tasks[run], recipe, settings.get("code"))
-        groups.setdefault(key, Group(tasks[run], name, settings, [], recipe)).runs.append(run)
+        methods[run] = _method(run, like) if run.config else {}
+        task = f"{run.env_name} ({tasks[run]})" if run in tasks else run.env_name
+        keys[run] = (task, name, json.dumps(methods[run], sort_keys=True))
+    versions = _versions(runs, keys.__getitem__, lambda run: {} if same_code else run.code)
+    groups: dict[tuple[Hashable, ...], Group] = {}
+    for run, (task, name, method) in keys.items():
+        settings = methods[run] | ({"code": versions[run]} if run in versions else {})
+        key = (task, name, method, versions.get(run))
+        groups.setdefault(key, Group(task, name, settings, [])).runs.append(run)
     by_name = defaultdict(list)
     apart = with_keywords_apart([group.settings for group in groups.values()])
     for group, settings in zip(groups.values(), apart, strict=True):
@@ -103,27 +107,35 @@ def _method(run: StoredRun, started: StoredRun) -> dict[str, Any]:
     return settings | {
         "ranks": started.manifest.get("ranks", 1),
         "own_loop": started.manifest.get("driven_by_script", False),
-        "code": _code_version(started, lambda name: name != "a2c_ppo_acktr"),
     }
 
 
-def _code_version(run: StoredRun, is_wanted: Callable[[str], bool]) -> str:
-    """Return a short digest of the fingerprints of the user's code, over all of a run's resumes."""
-    found = {pair for each in run.processes for pair in each["code"].items() if is_wanted(pair[0])}
-    return hashlib.sha256(repr(sorted(found)).encode()).hexdigest()[:6] if found else "none"
+def _versions(
+    runs: Sequence[StoredRun],
+    kind_of: Callable[[StoredRun], Hashable],
+    code_of: Callable[[StoredRun], dict[str, str]],
+) -> dict[StoredRun, str]:
+    """Name the version of each run's code with a digest, where runs of its kind have several.
 
-
-def _name_tasks(runs: Sequence[StoredRun]) -> dict[StoredRun, str]:
-    """Name each run's task. One closure may build several, which its fingerprint tells apart."""
-    versions = {
-        run: _code_version(run, name.__eq__) if is_local(name) else ""
-        for run in runs
-        for name in [run.config.get("env_name", "")]
-    }
-    counts = Counter(name for name, _ in {(run.env_name, versions[run]) for run in runs})
+    Two runs share a version unless a fingerprint that both have differs.
+    """
+    known: dict[Hashable, list[dict[str, str]]] = defaultdict(list)
+    found = {}
+    for run in runs:
+        code, versions = code_of(run), known[kind_of(run)]
+        alike = [each for each in versions if each | code == code | each]
+        versions += [] if alike else [code]
+        found[run] = (alike or [code])[0]
+        found[run] |= code  # in place, so the version gains the fingerprints that it lacked
+    if any(len(versions) > 1 for versions in known.values()):
+        warn(
+            "Runs whose code, or the data that it names, differs are kept apart, each with a "
+            "digest. If that cannot change their results, add --same-code."
+        )
     return {
-        run: f"{run.env_name} ({version})" if version and counts[run.env_name] > 1 else run.env_name
-        for run, version in versions.items()
+        run: hashlib.sha256(repr(sorted(code.items())).encode()).hexdigest()[:6]
+        for run, code in found.items()
+        if len(known[kind_of(run)]) > 1
     }
 
 
@@ -147,8 +159,6 @@ def _add_settings_to_labels(name: str, groups: list[Group]) -> None:
         return len({repr([g.env_name, *map(g.settings.get, names)]) for g in groups})
 
     differing = _differing(groups)
-    if kinds(others := [each for each in differing if each != "code"]) == kinds(differing):
-        differing = others  # other plug-ins have other code, which goes without saying
     # The name of the algorithm stands for whatever comes with it.
     shown = [setting for setting in differing if kinds(["algo", setting]) > kinds(["algo"])]
     if len(shown) > _MOST_IN_A_LABEL:

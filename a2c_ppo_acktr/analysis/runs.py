@@ -1,6 +1,7 @@
 """Finds runs: our folders, the cells of a suite, and folders of other people's Monitor files."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ CELL = "cell.json"
 EVALUATION = "evaluation.json"
 INFO = "info/"
 _MONITOR = "monitor.csv"
+_OUR_CODE = "a2c_ppo_acktr"
 _MADE_ABSOLUTE = ("init_from", "group_policy")  # paths, which a run spells otherwise than a suite
 
 
@@ -79,6 +81,20 @@ class StoredRun:
     def processes(self) -> list[dict[str, Any]]:
         """What ``run.json`` says of the first process, and of each resume."""
         return [self.manifest, *self.manifest["resumes"]] if self.manifest else []
+
+    @property
+    def code(self) -> dict[str, str]:
+        """The fingerprints of the user's code. One that a resume changed has both digests."""
+        digests = defaultdict(set)
+        for name, digest in (pair for each in self.processes for pair in each["code"].items()):
+            digests[name].add(digest)
+        return {name: str(sorted(each)) for name, each in digests.items() if name != _OUR_CODE}
+
+    @property
+    def env_code(self) -> dict[str, str]:
+        """The fingerprints of a closure that built the environment, and of what it captured."""
+        found, code = self.manifest.get("env_code", {}), self.code
+        return {name: digest for name, digest in found.items() if name in code}
 
     @property
     def status(self) -> str | None:

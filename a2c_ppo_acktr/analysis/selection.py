@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from a2c_ppo_acktr.analysis.groups import Group, labels_in_order
@@ -34,10 +35,7 @@ def select(
     environments: Sequence[str] | None,
     names: Renaming,
 ) -> list[Group]:
-    """Return the groups that are asked for, by their old names or their new ones.
-
-    Groups that differ only in the version of the user's code are joined if they get one name.
-    """
+    """Return the groups that are asked for, by their old names or their new ones."""
     labels = _matching("--series", series, labels_in_order(groups), names)
     known = list(dict.fromkeys(group.env_name for group in groups))
     envs = _matching("--environments", environments, known, names)
@@ -54,15 +52,10 @@ def select(
     ]
     if not chosen:
         raise UsageError("None of these --series ran in these --environments. Widen either.")
-    joined: dict[str, Group] = {}
-    for group in chosen:
-        if (first := joined.setdefault(group.title, group)) is not group:
-            if first.recipe != group.recipe:
-                raise UsageError(
-                    f"--rename makes two groups into {group.title}. Give each its own name."
-                )
-            first.runs = first.runs + group.runs
-    return list(joined.values())
+    for title, count in Counter(group.title for group in chosen).items():
+        if count > 1:
+            raise UsageError(f"--rename makes two groups into {title}. Give each its own name.")
+    return chosen
 
 
 def _matching(

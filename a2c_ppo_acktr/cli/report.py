@@ -49,6 +49,7 @@ def add_run_arguments(parser: Parser) -> None:
         metavar=("OLD", "NEW"),
         help="a group, an environment or a plotted quantity; may be repeated",
     )
+    add("--same-code", action="store_true", help="pool runs although your code differs")
     add(
         "--metric",
         metavar="NAME",
@@ -69,7 +70,7 @@ def chosen_groups(arguments: Namespace) -> tuple[list["Group"], "Renaming"]:
     from a2c_ppo_acktr.analysis.selection import Renaming, select
 
     names = Renaming(arguments.rename or ())
-    groups = group_runs(find_runs(arguments.folders, arguments.labels))
+    groups = group_runs(find_runs(arguments.folders, arguments.labels), arguments.same_code)
     return select(groups, arguments.series, arguments.environments, names), names
 
 

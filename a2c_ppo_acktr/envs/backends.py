@@ -3,6 +3,7 @@
 from functools import partial
 
 from a2c_ppo_acktr.config.views import EnvConfig
+from a2c_ppo_acktr.core.plugins import is_local
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.envs.infos import with_infos
@@ -54,4 +55,5 @@ def _make_pool(config: EnvConfig) -> EnvSource:
             factory, spec, seed=seed, layout=layout, lanes=lanes, timeout=config.env_timeout
         )
 
-    return EnvSource(factory.name, {MAIN_GROUP: spec}, open_pool)
+    built = examination.env_id if is_local(factory.name) else None  # a closure's name says little
+    return EnvSource(built or factory.name, {MAIN_GROUP: spec}, open_pool)

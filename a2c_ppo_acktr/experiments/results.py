@@ -38,7 +38,7 @@ def write_results(suite: Suite) -> str:
     for cell, run in zip(suite.cells, found, strict=True):
         if run and not grid.is_evaluated(run, cell, suite.evaluation_episodes or 0):
             run.evaluation = {}  # by an earlier form of the suite
-    groups = group_runs([run for run in found if run])
+    groups = group_runs([run for run in found if run], same_code=True)
     report = _report(suite, groups, found.count(None))
     infos = [name for run in found if run for name in run.metrics if name.startswith(_INFOS)]
     rows = [

@@ -10,6 +10,7 @@ from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.plugins import is_local, load_reference
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
@@ -34,6 +35,7 @@ from a2c_ppo_acktr.runs.policies import checkpoint_sha256, saved_policy
 from a2c_ppo_acktr.runs.secrets import revealed, store_secrets
 from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.runs.trust import require_own_calls, signatures
+from a2c_ppo_acktr.state.user_code import UserCode
 from a2c_ppo_acktr.training.callbacks import UserCallbacks
 from a2c_ppo_acktr.training.evaluation import Evaluator
 from a2c_ppo_acktr.training.exactness import Verdict
@@ -116,6 +118,9 @@ def _start(
         | _own_code(config, session, unbuilt)
         | inherited
     )
+    if is_local(config.env_name):  # one closure may build many tasks, so say which this is
+        env_code = UserCode([load_reference(config.env_name, "--env-name")]).fingerprints()
+        manifest |= {"env_id": planned.source.name, "env_code": env_code}
     if config.init_from:
         manifest["init_from_sha256"] = checkpoint_sha256(read_source(config))
     write_json(folder.manifest, manifest)

@@ -3,16 +3,18 @@
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 
+from a2c_ppo_acktr import train
 from a2c_ppo_acktr.analysis.figures import draw_curves
 from a2c_ppo_acktr.analysis.groups import group_runs
 from a2c_ppo_acktr.analysis.results import load_results
 from a2c_ppo_acktr.analysis.runs import find_runs
 from tests.analysis.folders import monitor, run_folder
-from tests.support.runs import ROOT, run_python
+from tests.support.runs import ROOT, run_python, tiny_config
 
 PROGRESS = "env_steps,decay,'=odd,info/decay,eval/is_success\n10,4,1,9,0.25\n20,2,,9,0.75\n"
 
@@ -110,9 +112,11 @@ def test_runs_of_an_edited_class_are_pooled_only_if_asked(cli):
     for seed in (1, 2, 3):
         code = {"my:Own": str(min(seed, 2)), "a2c_ppo_acktr": str(seed)}
         plug_in(str(seed), {"code": code}, seed=seed, algo="my:Own")
-    one, other = groups()
-    assert sorted(groups().values()) == [1, 2] and one.startswith("Own, code=")
-    (row,) = json.loads(cli("report", ".", "--rename", one, other, "--json")[1])
+    plug_in("other", {"code": {"my:Other": "1"}}, algo="my:Other")
+    found = groups()
+    assert found.pop("Other") == 1 and sorted(found.values()) == [1, 2]
+    assert all(label.startswith("Own, code=") for label in found)
+    (row,) = json.loads(cli("report", "1", "2", "3", "--same-code", "--json")[1])
     assert row["runs"] == 3
 
 
@@ -125,6 +129,38 @@ def test_what_a_script_adds_to_a_run_makes_it_another_method():
         "PPO, callback=none, own_loop=false": 1,
         "PPO, callback=none, own_loop=true": 1,
     }
+
+
+class Pushes:
+    def __init__(self, force):
+        self.force, self.updates = force, 0
+
+    def on_update(self, run, update):
+        self.updates += 1
+        run.envs.set_attr("force_mag", self.force)
+
+
+def test_real_runs_of_one_closure_or_callback_are_told_apart_by_what_it_holds():
+    def run(folder, seed, name="CartPole-v1", limit=500, callbacks=()):
+        config = tiny_config(log_dir=folder, seed=seed, num_env_steps=64, engine="torch")
+        train(config, lambda: gymnasium.make(name, max_episode_steps=limit), callbacks)
+
+    def counts(*folders):
+        return {group.title: len(group.runs) for group in group_runs(find_runs(folders))}
+
+    for seed in (1, 2):
+        run(f"plain/{seed}", seed)
+        run(f"pushed/{seed}", seed, callbacks=[Pushes(5.0)])
+    run("harder", 3, callbacks=[Pushes(9.0)])
+    run("acrobot", 3, "Acrobot-v1")
+    run("short", 3, limit=9)
+    assert counts("plain", "acrobot") == {"PPO on Acrobot-v1": 1, "PPO on CartPole-v1": 2}
+    assert counts("plain", "pushed") == {
+        f"PPO, callback={name} on CartPole-v1": 2 for name in ("none", f"{__name__}:Pushes")
+    }
+    assert sorted(counts("pushed", "harder").values()) == [1, 2]
+    tasks = counts("plain", "short")
+    assert sorted(tasks.values()) == [1, 2] and all("on CartPole-v1 (" in each for each in tasks)
 
 
 def test_results_are_columns_that_pandas_takes():

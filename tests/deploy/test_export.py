@@ -1,13 +1,17 @@
+import functools
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from a2c_ppo_acktr import load_policy
+from a2c_ppo_acktr.runs.outputs import Output
 from tests.deploy.policies import KINDS, OURS, flat, save_policy
 from tests.support.runs import ROOT
 
@@ -25,6 +29,14 @@ PATHS = {
         "observation_turn": ("turn",),
     },
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_registry():
+    """The exporter would spend a third of its time building the same table of operators."""
+    build_once = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+    with patch.object(ONNXRegistry, "from_torchlib", build_once):
+        yield
 
 
 def raw_inputs(kind, moment):
@@ -127,7 +139,7 @@ class Branching(torch.nn.Module):
 
 def test_an_encoder_that_cannot_be_traced_leaves_the_old_file(cli):
     save_policy(Path("p.pt"), env_name=f"{OURS}:forces", encoder=f"{__name__}:Branching")
-    Path("p.pt2").write_text("old")
+    Output(Path("p.pt2"), "export").write(b"old")
     status, _, error = cli("export", "p.pt", "--out", "p.pt2")
     assert status == 2 and error.startswith(f"error: --encoder {__name__}:Branching cannot be")
     assert Path("p.pt2").read_text() == "old"

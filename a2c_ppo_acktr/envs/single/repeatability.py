@@ -10,6 +10,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from a2c_ppo_acktr.core.errors import EnvError
+from a2c_ppo_acktr.envs.base import layers
 from a2c_ppo_acktr.envs.faults import Heartbeat, explaining_failure, probing
 from a2c_ppo_acktr.envs.instance.instance import Instance
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, Repeatability
@@ -43,6 +44,7 @@ class Examination(Generic[_Factory, _Spec]):
     play: Callable[[_Factory, _Spec, Instance, Heartbeat], Course]
     noun: str = "Environment"
     spec: _Spec = dataclasses.field(init=False)
+    env_id: str | None = None  # of the instance, if Gymnasium made it
 
     def run(self, timed: bool, workers: int | None, compare: bool = True) -> float | None:
         """Set ``spec`` and the factory's repeatability. If ``timed``, return the seconds of a step.
@@ -92,6 +94,7 @@ class Examination(Generic[_Factory, _Spec]):
         ):
             if is_first:
                 self.spec = self.describe(factory, instance)
+                self.env_id = getattr(getattr(layers(instance.env)[-1], "spec", None), "id", None)
             else:
                 instance.reset(0)
             code = factory.user_code(instance.env)
