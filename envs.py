@@ -28,6 +28,7 @@ def make_vec_envs(
 
     config = Config(
         algo="a2c",
+        read_by_shape=True,
         env_name=env_name,
         seed=seed,
         num_processes=num_processes,

@@ -35,8 +35,8 @@ from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput
 from a2c_ppo_acktr.maths.continuous import Normal, SquashedNormal
 from a2c_ppo_acktr.maths.returns import linear_scan
+from a2c_ppo_acktr.policy.action_scale import distribution_bounds
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, Prediction
-from a2c_ppo_acktr.policy.checks import finite_bounds
 from a2c_ppo_acktr.policy.layers import mlp
 from a2c_ppo_acktr.rollout.storage import Minibatch
 
@@ -88,7 +88,8 @@ class Network(ActorCritic):
         if unmet := [need for need, is_unmet in needs.items() if is_unmet]:
             raise UsageError(f"--algo reppo needs {' and '.join(unmet)}. Use --algo ppo.")
         super().__init__(spec, config)
-        self.register_buffer("bounds", finite_bounds(spec, "tanh"), persistent=False)
+        bounds = distribution_bounds(spec, "tanh", config.scale_actions)
+        self.register_buffer("bounds", bounds, persistent=False)
 
     def build_critic(self, inputs: int) -> nn.Module:
         return Critic(inputs + self.layout.continuous, self.config)
@@ -108,7 +109,7 @@ class Network(ActorCritic):
 
 def _is_unbounded(spec: GroupSpec) -> bool:
     try:
-        finite_bounds(spec, "tanh")
+        distribution_bounds(spec, "tanh", is_scaled=True)
     except UsageError:
         return True
     return False

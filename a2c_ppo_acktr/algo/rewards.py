@@ -16,7 +16,7 @@ from a2c_ppo_acktr.core.types import (
     State,
     Stateful,
 )
-from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, RunningMeanStd
+from a2c_ppo_acktr.maths.moments import ReturnStatistics, RobustReturnStatistics
 from a2c_ppo_acktr.maths.returns import linear_scan
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 
@@ -40,7 +40,7 @@ class RewardTransform(Plugin, ABC):
 
     @torch.no_grad()
     def observations(self) -> Tensor:
-        """``[T + 1, N, observation_size]``, scaled as the policy saw them.
+        """Return the ``[T + 1, N, observation_size]`` observations, scaled as the policy saw them.
 
         Step t led to row t + 1, or where it ended an episode, the next one starts there.
         """
@@ -50,7 +50,11 @@ class RewardTransform(Plugin, ABC):
 
 
 def apply_transform(transform: Transform) -> Metrics:
-    """The rewards are a view of the records, so they stay that tensor, and outside autograd."""
+    """Run a transform, and return its metrics.
+
+    A user's may assign a new tensor to ``storage.rewards``. That is copied back, without its
+    gradient, since the rewards have to stay a view of the records.
+    """
     if not isinstance(transform, RewardTransform):
         return transform.apply()
     storage, name = transform.storage, type(transform).__name__
@@ -92,9 +96,9 @@ class RewardSign:
 class ReturnScaling:
     """Divides rewards by the standard deviation of each episode's discounted sum so far."""
 
-    def __init__(self, storage: RolloutStorage, gamma: float) -> None:
+    def __init__(self, storage: RolloutStorage, gamma: float, robust: bool = False) -> None:
         self.storage, self.gamma = storage, gamma
-        self.moments = RunningMeanStd(1).to(storage.device)
+        self.moments = (RobustReturnStatistics if robust else ReturnStatistics)().to(storage.device)
         self.sums = self.moments.mean.new_zeros(storage.slots)
 
     def apply(self) -> Metrics:
@@ -102,13 +106,12 @@ class ReturnScaling:
         # sum[t] = r[t] + gamma * sum[t-1], and an episode's first step has nothing before it.
         decays = (~storage.first[:-1]).double() * self.gamma
         decays.masked_fill_(~live, 1)  # a slot that waits for its turn keeps its sum
-        rewards = storage.rewards.double() * live
+        rewards = self.moments.screen(storage.rewards.double() * live)
         rewards[0] += decays[0] * self.sums
         sums = linear_scan(rewards.flip(0), decays.flip(0)).flip(0)
         self.sums.copy_(sums[-1])
         self.moments.add(sums.view(-1, 1), live.flatten())
-        scaled = storage.rewards / self.moments.std().float()
-        storage.rewards.copy_(torch.clamp(scaled, -NORMALISED_LIMIT, NORMALISED_LIMIT))
+        storage.rewards.copy_(self.moments.scale(storage.rewards))
         return {}
 
     def state_dict(self) -> State:

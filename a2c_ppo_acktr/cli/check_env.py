@@ -17,9 +17,8 @@ def add_arguments(parser: Parser) -> None:
     )
     environment = ("env_name", "env_kwargs", "env_backend", "env_index_kwarg", "wrapper")
     batch = ("num_processes", "device")  # for the backends that step one batch
-    add_settings(
-        parser, (*environment, "critic_keys", "action_masks", *batch, "seed", "env_timeout")
-    )
+    keys = ("critic_keys", "image_keys", "vector_keys", "max_items")
+    add_settings(parser, (*environment, *keys, "action_masks", *batch, "seed", "env_timeout"))
 
 
 def run(arguments: Namespace) -> int:

@@ -29,6 +29,8 @@ from a2c_ppo_acktr.runs.policies import policies_state
 from a2c_ppo_acktr.training.plan import resolve
 
 _FIXED: dict[str, Any] = {"engine": "torch", "device": "cpu", "action_masks": False, "save_dir": ""}
+# The other libraries read and scale observations in their own way, and do not scale actions.
+_FIXED |= {"scale_actions": False, "robust_stats": False, "read_by_shape": True}
 
 
 def import_policy(

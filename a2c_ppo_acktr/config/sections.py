@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from a2c_ppo_acktr.config.fields import setting
+from a2c_ppo_acktr.core.types import Reading
 
 _Schedule = Literal["constant", "linear", "cosine"]
 
@@ -60,14 +61,31 @@ class EnvironmentSettings:
         16, "number of environments, or of worlds of agents", aliases=("num_envs",), at_least=1
     )
     frame_stack: int | None = setting(
-        None, "frames per observation; automatic: 4 for screens, 1 otherwise", at_least=1
+        None, "frames per observation; automatic: 4 for single screens, else 1", at_least=1
     )
     critic_keys: tuple[str, ...] = setting(
         (), "keys of a Dict observation that only the critic sees; nested keys as outer.inner"
     )
     critic_state: bool = setting(False, "show the critic a PettingZoo game's global state (MAPPO)")
+    image_keys: tuple[str, ...] = setting(
+        (),
+        "keys of the observation to read as images; an observation without keys is `observation`",
+    )
+    vector_keys: tuple[str, ...] = setting((), "keys to read as plain numbers, and not as images")
+    max_items: int = setting(
+        32, "the longest Sequence; a shorter one is padded", at_least=1, at_most=65_536
+    )
+    read_by_shape: bool = setting(
+        False, "as upstream: take any three axes for an image, and obey no mask in the observation"
+    )
+    scale_actions: bool = setting(
+        True, "stretch the policy's -1 to 1 over the action's bounds; off for robot simulators"
+    )
     action_masks: bool = setting(True, "obey the environment's action mask, if it has one")
     normalize_obs: bool = setting(True, "standardise vector and small grid observations")
+    robust_stats: bool = setting(
+        True, "keep glitches out of the statistics; without it they are those of VecNormalize"
+    )
     warmup_steps: int = setting(
         64,
         "steps per environment, rounded up to whole rollouts, that start the observation "
@@ -104,9 +122,10 @@ class EnvironmentSettings:
         return self.env_backend in MULTI_AGENT_BACKENDS
 
     @property
-    def private_keys(self) -> tuple[str, ...]:
-        """The keys of the observation that only the critic sees."""
-        return self.critic_keys + (GLOBAL_STATE,) * self.critic_state
+    def reading(self) -> Reading:
+        critic_keys = self.critic_keys + (GLOBAL_STATE,) * self.critic_state
+        keys = critic_keys, self.image_keys, self.vector_keys
+        return Reading(*keys, self.max_items, self.read_by_shape)
 
 
 @dataclass(frozen=True, kw_only=True)

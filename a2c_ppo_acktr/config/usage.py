@@ -84,6 +84,8 @@ def _by_spaces(c: Config, specs: Collection[GroupSpec]) -> Iterator[_Rule]:
     parts = [part for spec in specs for part in spec.parts]
     continuous = ["log_std_init", "distribution", "sde_sample_freq", "reset_log_std"]
     yield continuous, any(spec.actions.continuous for spec in specs), "on discrete actions"
+    has_sequences = any(leaf.path[-1:] == ("mask",) for part in parts for leaf in part.leaves)
+    yield ["max_items"], has_sequences, "without a Sequence in the observation"
     has_images = any(part.is_image for part in parts)
     yield ["cnn", "cnn_features"], has_images or c.cnn == "none", "without images"
     has_layers = c.hidden_sizes or c.critic_hidden_sizes or c.network

@@ -26,6 +26,8 @@ class EnvConfig(sections.EnvironmentSettings):
 class PolicyConfig(sections.NetworkSettings):
     frame_stack: int
     normalize_obs: bool
+    robust_stats: bool
+    scale_actions: bool
     precision: str
     seed: int
 
@@ -38,7 +40,6 @@ class AlgorithmConfig(sections.ACKTRSettings, sections.PPOSettings, sections.Alg
 @dataclass(frozen=True, kw_only=True)
 class GailConfig(sections.GailSettings):
     env_name: str
-    critic_keys: tuple[str, ...]
     frame_stack: int
     cnn: str
     eps: float

@@ -139,6 +139,8 @@ def _environment(entry: Keys, env_name: str) -> dict[str, Any]:
         "num_processes": entry.setting("n_envs", "num_processes", 1),
         "frame_stack": entry.setting("frame_stack", "frame_stack", 1),
         "action_masks": False,
+        "scale_actions": False,
+        "robust_stats": False,
         **_normalisation(entry),
         **_wrappers(entry, env_name),
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, SupportsFloat
 
 if TYPE_CHECKING:
@@ -15,7 +16,67 @@ State = dict[str, Any]  # tensors and plain data only
 Metrics = Mapping[str, SupportsFloat]  # tensors may stay on the device until they are read
 
 MAIN_GROUP = "agent"  # the one group of a single-agent task
+ACTION_MASK = "action_mask"  # a key of an info, or of an observation
 SMALLEST_SCREEN = 36  # pixels a side that the Atari networks need
+
+
+class Reading(NamedTuple):
+    """The settings that decide how an observation is read."""
+
+    critic_keys: tuple[str, ...] = ()
+    image_keys: tuple[str, ...] = ()
+    vector_keys: tuple[str, ...] = ()
+    max_items: int = 32
+    by_shape: bool = False
+
+
+class Leaf(NamedTuple):
+    """One array or number of the raw observation, and where it is stored."""
+
+    path: tuple[str | int, ...]
+    space: Any
+    part: str
+    columns: slice | None  # its place in a vector; None for an image
+    axes: tuple[int, ...] = ()  # an image's axes, in the order height, width, frames, channels
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def options(self) -> list[int]:
+        """The width of each of its one-hot codes. Only a Discrete or a MultiDiscrete has any."""
+        if hasattr(self.space, "nvec"):
+            return list(map(int, self.space.nvec.flat))
+        return [int(self.space.n)] if hasattr(self.space, "start") else []
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether all its stored numbers are 0 or 1."""
+        box = self.space
+        if not hasattr(box, "low"):
+            return True
+        return bool(box.dtype.kind != "f" and (box.low >= 0).all() and (box.high <= 1).all())
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether it is an image whose first axis holds several frames."""
+        is_grey_stack = self.axes == (1, 2, 0) and self.space.shape[0] not in (1, 3)
+        return is_grey_stack or len(self.axes) == 4
+
+    def view_of(self, array: Any) -> Any:
+        """Return its place in its part's ``[rows, ...]`` array, in the environment's shape."""
+        shape, axes = self.space.shape, self.axes
+        if self.columns is not None:
+            return array[:, self.columns].reshape(array.shape[0], *shape)
+        split = array.reshape(array.shape[0], *(shape[axis] for axis in axes))
+        return permuted(split, [axes.index(axis) for axis in range(len(axes))])
+
+
+def permuted(batch: Any, axes: Sequence[int]) -> Any:
+    """Reorder the axes of each row of a numpy array or a tensor."""
+    order = (0, *(axis + 1 for axis in axes))
+    return batch.permute(order) if hasattr(batch, "permute") else batch.transpose(order)
 
 
 @dataclass(frozen=True)
@@ -27,6 +88,7 @@ class ObservationPart:
     dtype: str = "float32"
     scale: float | None = None  # a fixed divisor; None asks for running statistics
     critic_only: bool = False
+    leaves: tuple[Leaf, ...] = field(default=(), compare=False)
 
     @property
     def is_image(self) -> bool:
@@ -90,6 +152,21 @@ class GroupSpec:
     still_action: tuple[float, ...] | None = None  # the row that does nothing, if there is one
     info_keys: tuple[InfoKey, ...] = field(default=(), compare=False)  # of ``Packet.infos``
     step_info: tuple[str, ...] = field(default=(), compare=False)  # keys of ``Packet.step_info``
+    reading: Reading = field(default=Reading(), compare=False)
+
+    @cached_property
+    def observed_mask(self) -> tuple[str, slice] | None:
+        """The part and the columns that hold ``observation["action_mask"]``, if it is obeyed."""
+        for part in self.parts if self.actions.masked and not self.reading.by_shape else ():
+            places = [x.columns for x in part.leaves if x.path[:1] == (ACTION_MASK,) and x.columns]
+            if places and places[-1].stop - places[0].start == self.actions.logits:
+                return part.name, slice(places[0].start, places[-1].stop)
+        return None
+
+    def mask_in(self, obs: Mapping[str, Any]) -> Any:
+        """Return the ``[rows, logits]`` flags that these stored observations hold, if they do."""
+        place = self.observed_mask
+        return obs[place[0]][:, place[1]] != 0 if place else None
 
     @property
     def has_images(self) -> bool:
@@ -107,6 +184,11 @@ class PolicyInput(NamedTuple):
     first: Tensor  # [L * B]; the memory is cleared before these rows
     action_mask: Tensor  # [L * B, logits], or no columns
     memory: Tensor  # [B, size], from before each sequence; no columns if there is none
+
+    @property
+    def raw(self) -> Any:
+        """In a network's ``forward``: the newest observation, as the environment gave it."""
+        return self.obs.raw  # type: ignore[attr-defined]
 
 
 class Episode(NamedTuple):

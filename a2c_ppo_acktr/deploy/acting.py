@@ -16,7 +16,7 @@ class ActingNetwork(nn.Module):
         super().__init__()
         self.module = rebuild_policy(saved)
         self.parts = {part.name: part for part in saved.spec.parts}
-        self.codec = ObservationCodec(saved.spec.observation_space, saved.config.private_keys)
+        self.codec = ObservationCodec(saved.spec.observation_space, saved.config.reading)
         self.actor_leaves = [
             leaf for leaf in self.codec.leaves if not self.parts[leaf.part].critic_only
         ]

@@ -10,6 +10,7 @@ from a2c_ppo_acktr.deploy.acting import ActingNetwork
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.spaces import Path, leaves
 from a2c_ppo_acktr.envs.tensor.codecs import leaf_decoder, leaf_reader, torch_dtype
+from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.runs.policies import SavedPolicy
 
 
@@ -19,7 +20,9 @@ class PolicyGraph(nn.Module):
     def __init__(self, saved: SavedPolicy) -> None:
         super().__init__()
         self.network = network = ActingNetwork(saved).requires_grad_(False)
-        self._masked = saved.spec.actions.masked
+        self._spec, self._scale = saved.spec, ActionScale(saved.spec, saved.config.scale_actions)
+        place = saved.spec.observed_mask
+        self._masked = saved.spec.actions.masked and not (place and place[0] == "vector")
         observed, action_space = network.actor_leaves, saved.spec.action_space
         self._readers = [leaf_reader(leaf, network.parts[leaf.part]) for leaf in observed]
         cpu = torch.device("cpu")
@@ -63,10 +66,13 @@ class PolicyGraph(nn.Module):
         memory = inputs.get("memory", torch.zeros(batch, 0))
         memory = memory.reshape(batch, network.module.memory_size)
         first = ~memory.any(1) if "memory" in inputs else torch.zeros(batch, dtype=torch.bool)
+        newest = {name: stack[:, -1] for name, stack in stacks.items()}
+        mask = inputs["action_mask"] if self._masked else self._spec.mask_in(newest)
         rows, _, _, memory = network.module.act(
-            network.inputs(stacks, memory, first, inputs.get("action_mask")),
+            network.inputs(stacks, memory, first, mask),
             torch.zeros(batch, network.module.noise_layout.noise_width),
         )
+        rows = self._scale.to_env(rows)
         outputs = dict(
             zip(self._action_names, (each(rows) for each in self._decoders), strict=True)
         )

@@ -11,13 +11,14 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput
+from a2c_ppo_acktr.core.types import GroupSpec, Leaf, PolicyInput
 from a2c_ppo_acktr.deploy.acting import ActingNetwork
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.casts import BadValue
-from a2c_ppo_acktr.envs.observations import Leaf, find_non_finite
+from a2c_ppo_acktr.envs.observations import find_non_finite
 from a2c_ppo_acktr.envs.spaces import pick
 from a2c_ppo_acktr.maths.distributions import draw_noise
+from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy
 
@@ -44,6 +45,7 @@ class Policy:
         """Wrap a saved policy. ``task`` is the spec of another environment with like spaces."""
         task = task or saved.spec
         self.observation_space, self.action_space = task.observation_space, task.action_space
+        self._scale = ActionScale(task, saved.config.scale_actions)
         # The network keeps the bounds that it was trained with, and the task's clip its actions.
         saved = saved._replace(spec=dataclasses.replace(task, action_space=saved.spec.action_space))
         self._saved, self._network = saved, ActingNetwork(saved)
@@ -110,7 +112,7 @@ class Policy:
 
     @torch.no_grad()
     def _act(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> np.ndarray:
-        if masks is None and self._layout.masked:
+        if masks is None and self._layout.masked and not self._saved.spec.observed_mask:
             raise UsageError(
                 "This policy was trained with action masks, and would choose forbidden actions "
                 'without one. Call policy(observation, info["action_mask"]).'
@@ -123,7 +125,7 @@ class Policy:
         step = self.module.act(inputs, self._noise)
         self._history = _History(inputs.obs, step.memory, torch.ones_like(inputs.first), blanks)
         self._steps += 1
-        return step.actions.numpy()
+        return self._scale.to_env(step.actions).numpy()
 
     def _inputs(
         self, observations: Sequence[Any], masks: Sequence[Any] | None, for_critic: bool
@@ -133,7 +135,9 @@ class Policy:
         if not count:
             raise UsageError("The batch is empty.")
         try:
-            frames, is_whole = self._read(observations, for_critic)
+            frames, is_whole = self._read(list(map(network.codec.pad, observations)), for_critic)
+            if masks is None and not for_critic:
+                masks = self._saved.spec.mask_in({k: v.numpy() for k, v in frames.items()})
             mask = self._flat_masks(masks, count)
         except BadValue as error:
             verb = "give a value" if for_critic else "act"

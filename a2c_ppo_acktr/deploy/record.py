@@ -12,6 +12,7 @@ from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.seeding import Stream
 from a2c_ppo_acktr.core.types import MAIN_GROUP, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
+from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.runs.checkpoints import serialise
 from a2c_ppo_acktr.runs.outputs import named_output
 from a2c_ppo_acktr.training.evaluation import saved_evaluator
@@ -40,6 +41,7 @@ def record(
             raise UsageError(f"{run} trained groups of agents, and only a single agent records.")
         episodes, spec, config = evaluator.run(keep), evaluator.source.spec, evaluator.config
     live, *columns = map(torch.cat, zip(*chunks, strict=True))
+    columns[1] = ActionScale(spec, config.scale_actions).to_env(columns[1])
     low, high = torch.from_numpy(ActionCodec(spec.action_space).continuous_bounds())
     columns[1][..., len(spec.actions.choices) :].clamp_(low, high)  # as the environment got them
     trajectories, taken = [], [0] * spec.slots
@@ -49,5 +51,5 @@ def record(
         first, actions, rewards, *frames = (column[steps, slot] for column in columns)
         named = {part.name: each for part, each in zip(spec.parts, frames, strict=True)}
         trajectories.append(Trajectory(named, first, actions, rewards))
-    output.write(serialise(recording(trajectories, spec, config.env_name, config.critic_keys)))
+    output.write(serialise(recording(trajectories, spec, config.env_name)))
     return evaluator.results(episodes)

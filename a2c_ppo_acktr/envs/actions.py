@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import ActionLayout
 from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, path_name, pick
@@ -44,6 +44,23 @@ class ActionCodec:
         self._decoders = [_decoder(*leaf, self.layout.width) for leaf in self.leaves]
         self._is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
         self.first_options = np.cumsum([0, *choices[:-1]])  # each choice's place in a mask
+
+    def check_bounds(self) -> None:
+        """Refuse reversed bounds, and name the values whose equal bounds leave no choice."""
+        for path, box in leaves(self._space):
+            name = path_name("action", path)
+            if not isinstance(box, spaces.Box):
+                continue
+            if len(places := np.argwhere(~(box.low <= box.high))):
+                raise UsageError(
+                    f"The bounds of {name}{places[0].tolist()} are reversed or NaN, in {box}. "
+                    "Give the space a low that is under its high."
+                )
+            if len(places := np.argwhere(box.low == box.high)):
+                equal = f"The bounds of {name}{places[0].tolist()} are equal, in {box}"
+                if len(places) == self.layout.width:
+                    raise UsageError(f"{equal}, so there is nothing to learn. Widen them.")
+                warn(f"{equal}, so the policy cannot change that value.")
 
     def decode(self, rows: np.ndarray) -> Sequence[Any]:
         """Return one action per row, clipped to its bounds, sharing no memory with ``rows``."""

@@ -1,81 +1,41 @@
 """Flattens any observation into a vector, and into images that keep their own type."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
-from a2c_ppo_acktr.core.types import SMALLEST_SCREEN, ObservationPart
+from a2c_ppo_acktr.core.errors import warn
+from a2c_ppo_acktr.core.types import Leaf, Reading
 from a2c_ppo_acktr.envs.casts import BadValue as BadValue
 from a2c_ppo_acktr.envs.casts import IntegerCast, as_numbers
-from a2c_ppo_acktr.envs.spaces import Path, leaves, path_name, pick
+from a2c_ppo_acktr.envs.parts import is_text, parts_of, read_space
+from a2c_ppo_acktr.envs.sequences import has_sequences, padded
+from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
 
-_SMALLEST_GRID = 5  # below this a side, a convolution has nothing to slide over
-_COMPACT = (np.uint8, np.bool_, np.float16)  # an image of these keeps its type
-_SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _Write = Callable[[Any, Any], None]
-
-
-class Leaf(NamedTuple):
-    """One array or number of the raw observation, and where it goes."""
-
-    path: Path
-    space: Any
-    part: str
-    columns: slice | None  # its place in a vector; None for an image
-    channels_first: bool = False
-
-    @property
-    def name(self) -> str:
-        return path_name("observation", self.path)
-
-    def view_of(self, array: np.ndarray) -> np.ndarray:
-        """Its place in its part's ``[rows, ...]`` array, shaped as the environment gives it."""
-        if self.channels_first:
-            return array.transpose(0, 3, 1, 2)
-        place = array if self.columns is None else array[:, self.columns]
-        return place.reshape(len(array), *self.space.shape)
 
 
 class ObservationCodec:
     """Writes raw observations into the arrays that ``parts`` describes."""
 
-    def __init__(self, space: spaces.Space[Any], critic_keys: Sequence[str] = ()) -> None:
-        self.leaves: list[Leaf] = []
-        self.dropped: list[str] = []
-        widths = {"vector": 0, "critic_vector": 0}
-        images = []
-        for path, leaf, critic_only in self._usable(space, critic_keys):
-            if image := _as_image(leaf):
-                name = ".".join(["image", *map(str, path)])
-                shape, channels_first = image
-                dtype = leaf.dtype.name if leaf.dtype in _COMPACT else "float32"
-                images.append(ObservationPart(name, shape, dtype, _scale(leaf, shape), critic_only))
-                self.leaves.append(Leaf(path, leaf, name, None, channels_first))
-            else:
-                name = "critic_vector" if critic_only else "vector"
-                columns = slice(widths[name], widths[name] + spaces.flatdim(leaf))
-                widths[name] = columns.stop
-                self.leaves.append(Leaf(path, leaf, name, columns))
-        vectors = [
-            ObservationPart(name, (width,), critic_only=name == "critic_vector")
-            for name, width in widths.items()
-            if width
-        ]
-        self.parts = (*vectors, *images)
+    def __init__(self, space: spaces.Space[Any], reading: Reading = Reading()) -> None:  # noqa: B008
+        self._space, self._max_items = space, reading.max_items
+        placed = read_space(space, reading)
+        self.leaves, self.parts = [leaf for leaf, _ in placed], parts_of(placed)
+        self._is_padded = has_sequences(space)
         self._casts = [IntegerCast(leaf.space.dtype, leaf.name) for leaf in self.leaves]
-        if all(part.critic_only for part in self.parts):
-            raise UsageError(
-                f"Nothing in the observation space {space} is left for the actor. "
-                "It needs a numeric entry that is not in --critic-keys."
-            )
 
     def announce_dropped(self) -> None:
-        for name in self.dropped:
-            warn(f"{name} is text, so the policy does not see it.")
+        for path, leaf in leaves(self._space):
+            if is_text(leaf):
+                warn(f"{path_name('observation', path)} is text, so the policy does not see it.")
+
+    def pad(self, observation: Any) -> Any:
+        """Return one observation in the form that the paths of ``leaves`` lead into."""
+        return padded(self._space, observation, self._max_items) if self._is_padded else observation
 
     def writer(self, arrays: dict[str, np.ndarray]) -> Callable[[int, Any], None]:
         """Return ``write(row, observation)`` into ``[rows, *shape]`` arrays, one per part."""
@@ -84,6 +44,7 @@ class ObservationCodec:
             return writers[0][1]
 
         def write(row: int, observation: Any) -> None:
+            observation = self.pad(observation)
             for leaf, write_leaf in writers:
                 try:
                     value = pick(observation, leaf.path)
@@ -94,61 +55,11 @@ class ObservationCodec:
         return write
 
     def leaf_writers(self, arrays: dict[str, np.ndarray]) -> list[tuple[Leaf, _Write]]:
-        """Each takes a row and its value, or a slice or an array of rows and a batch of values."""
+        """Return each leaf's ``write(row, value)``, which also takes several rows and values."""
         return [
             (leaf, _leaf_writer(leaf, arrays[leaf.part], cast))
             for leaf, cast in zip(self.leaves, self._casts, strict=True)
         ]
-
-    def _usable(
-        self, space: spaces.Space[Any], critic_keys: Sequence[str]
-    ) -> Iterator[tuple[Path, Any, bool]]:
-        found = list(leaves(space))
-        known = {key for path, _ in found for key in _dotted_prefixes(path)}
-        for key in critic_keys:
-            if key not in known:
-                hint = did_you_mean(key, known) or f" The observation space is {space}."
-                raise UsageError(f"--critic-keys: the observation has no key {key!r}.{hint}")
-        for path, leaf in found:
-            name = path_name("observation", path)
-            if isinstance(leaf, _SUPPORTED):
-                yield path, leaf, any(key in critic_keys for key in _dotted_prefixes(path))
-            elif path and _holds_text(leaf):
-                self.dropped.append(name)
-            else:
-                raise UsageError(
-                    f"{name} is a {type(leaf).__name__} space, which has no fixed numeric form. "
-                    "Drop it, or turn it into a Box, with --wrapper module:Class."
-                )
-
-
-def _holds_text(space: spaces.Space[Any]) -> bool:
-    return space.dtype is not None and space.dtype.kind == "U"
-
-
-def _dotted_prefixes(path: Path) -> list[str]:
-    return [".".join(map(str, path[: end + 1])) for end in range(len(path))]
-
-
-def _as_image(space: Any) -> tuple[tuple[int, ...], bool] | None:
-    """Return an image's channels-last shape and whether it arrives channels first."""
-    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
-        return None
-    if len(space.shape) == 2:  # grey pixels, or just a matrix of features
-        smallest = _SMALLEST_GRID if space.dtype == np.uint8 else SMALLEST_SCREEN
-        return ((*space.shape, 1), False) if min(space.shape) >= smallest else None
-    first, middle, last = space.shape
-    channels_first = first != middle and (middle == last or first < last)
-    shape = (middle, last, first) if channels_first else space.shape
-    return (shape, channels_first) if min(shape[:2]) >= _SMALLEST_GRID else None
-
-
-def _scale(space: spaces.Box, shape: tuple[int, ...]) -> float | None:
-    """Small grids often declare 0..255 and hold a few symbols, so they get statistics."""
-    largest = max(abs(float(space.low.min())), abs(float(space.high.max())))
-    if largest <= 1:
-        return 1.0
-    return largest if largest <= 255 and min(shape[:2]) >= SMALLEST_SCREEN else None
 
 
 def _leaf_writer(leaf: Leaf, array: np.ndarray, cast: IntegerCast) -> _Write:
@@ -165,7 +76,7 @@ def _leaf_writer(leaf: Leaf, array: np.ndarray, cast: IntegerCast) -> _Write:
             )
         return found.reshape(wanted)
 
-    if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
+    if leaf.options:
         return _one_hot_writer(leaf, array[:, leaf.columns], conform)
     target = leaf.view_of(array)
     pixels = None if target.dtype.kind == "f" else target.dtype
@@ -182,7 +93,7 @@ def _one_hot_writer(
     leaf: Leaf, target: np.ndarray, conform: Callable[[Any, Any], np.ndarray]
 ) -> _Write:
     space, numbers = leaf.space, np.arange(len(target))[:, None]
-    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    counts = np.array(leaf.options)
     starts, offsets = np.ravel(space.start), np.cumsum(counts) - counts
     choices = list(zip(starts.tolist(), counts.tolist(), offsets.tolist(), strict=True))
 

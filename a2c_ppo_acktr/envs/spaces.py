@@ -48,6 +48,9 @@ def space_to_data(space: spaces.Space[Any]) -> dict[str, Any]:
         return {"kind": "Dict", "items": [[k, space_to_data(v)] for k, v in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"kind": "Tuple", "items": [space_to_data(child) for child in space]}
+    if isinstance(space, spaces.Sequence):
+        item = space_to_data(space.feature_space)
+        return {"kind": "Sequence", "item": item, "stack": space.stack}
     data: dict[str, Any] = {"dtype": str(space.dtype), "shape": list(map(int, space.shape or ()))}
     if isinstance(space, spaces.Box):
         return data | {"kind": "Box", "low": _bound(space.low), "high": _bound(space.high)}
@@ -67,6 +70,8 @@ def space_from_data(data: dict[str, Any]) -> spaces.Space[Any]:
             return spaces.Dict([(key, space_from_data(child)) for key, child in data["items"]])
         case "Tuple":
             return spaces.Tuple(map(space_from_data, data["items"]))
+        case "Sequence":
+            return spaces.Sequence(space_from_data(data["item"]), stack=data["stack"])
         case "Box":
             low, high = (
                 np.full(data["shape"], data[end], data["dtype"]) for end in ("low", "high")
@@ -82,12 +87,12 @@ def space_from_data(data: dict[str, Any]) -> spaces.Space[Any]:
 
 
 def _bound(bound: np.ndarray) -> Any:
-    """One number where all agree, which keeps an image's description small."""
+    """Return one number if all agree, which keeps an image's description small."""
     return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
 
 
 def form_of(space: spaces.Space[Any]) -> list[Any]:
-    """What gives a member's numbers their meaning. Bounds and precision may differ."""
+    """Return what gives a member's numbers their meaning, which is not its bounds or dtype."""
     described = ((path, space_to_data(leaf)) for path, leaf in leaves(space))
     return [
         (path, data["kind"], data.get("n"), data.get("start"), math.prod(data.get("shape", ())))

@@ -1,8 +1,10 @@
 """Weighted means and variances. A weight of 0 removes a row.
 
-Where the rows are spread over several processes, ``pool`` adds up a sum from each.
+Where the rows are spread over several ranks, ``pool`` adds up a sum from each. The running
+statistics change their buffers in place and read no value, so that they can be compiled.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -15,26 +17,37 @@ NORMALISED_LIMIT = 10.0
 VARIANCE_EPSILON = 1e-8
 ADVANTAGE_EPSILON = 1e-5
 _Pool = Callable[[Tensor], Tensor]
-_PRIOR_COUNT = 1e-4  # a trace of N(0, 1), so that there is never a division by zero
-_FAR, _BEYOND_A_BYTE = 16, 256  # from zero, for a feature that varies and for one that has not yet
+_PRIOR_COUNT = 1e-4  # upstream starts from this much of a standard normal
+_SEGMENTS = 4  # of a batch. A value is usual if every one of them reaches it.
+_MARGIN = 3  # times what is usual, up to which a value counts in full
+_CONSTANT_ROWS = 1024  # the most that a feature's past weighs while it has never varied
+_LARGEST_GAIN = 1e30  # so that it fits into float32
+_LARGEST_REWARD = 100.0  # of those that recur, after scaling
 
 
 def _alone(own: Tensor) -> Tensor:
     return own
 
 
+def _largest_of_ranks(own: Tensor) -> Tensor:
+    """Return the largest of each element over the ranks. None may be negative."""
+    rows = [own * (rank == distributed.rank()) for rank in range(distributed.world_size())]
+    return distributed.all_reduce_sum(torch.stack(rows)).amax(0)
+
+
 def weighted_mean(values: Tensor, weights: Tensor, pool: _Pool = _alone) -> Tensor:
+    """Return the mean over all elements, or 0 if none has a weight."""
     return pool((values * weights).sum()) / pool(weights.sum()).clamp(min=1)
 
 
 def _weighted_variance(values: Tensor, weights: Tensor, pool: _Pool = _alone) -> Tensor:
-    """The sample variance; that of a single row is 0."""
+    """Return the sample variance. That of a single row is 0."""
     deviations = values - weighted_mean(values, weights, pool)
     return pool((deviations.square() * weights).sum()) / (pool(weights.sum()) - 1).clamp(min=1)
 
 
 def standardise(values: Tensor, weights: Tensor, pool: _Pool = _alone) -> Tensor:
-    """``(x - mean) / (sample standard deviation + 1e-5)``.
+    """Return ``(x - mean) / (sample standard deviation + 1e-5)``.
 
     A single row has no spread and would become 0, so it is left as it is.
     """
@@ -44,29 +57,14 @@ def standardise(values: Tensor, weights: Tensor, pool: _Pool = _alone) -> Tensor
 
 
 def explained_variance(predictions: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """``1 - Var(target - prediction) / Var(target)``, or 0 if the targets are all equal."""
+    """Return ``1 - Var(target - prediction) / Var(target)``, or 0 if the targets are all equal."""
     spread = _weighted_variance(targets, weights)
     return (1 - _weighted_variance(targets - predictions, weights) / spread).where(spread > 0, 0)
 
 
-def merge_moments(
-    mean: Tensor,
-    variance: Tensor,
-    count: Tensor,
-    rows: Tensor,
-    weights: Tensor,
-    pool: _Pool = _alone,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Fold ``[B, D]`` rows into a running mean and variance (Chan et al. 1979), in float64."""
-    rows, weights = rows.double(), weights.double()[:, None]
-    total = count + pool(weights.sum())
-    new_mean = mean + pool(((rows - mean) * weights).sum(0)) / total
-    old_squares = count * (variance + (mean - new_mean).square())
-    new_squares = pool(((rows - new_mean).square() * weights).sum(0))
-    return new_mean, (old_squares + new_squares) / total, total
-
-
 class RunningMeanStd(nn.Module):
+    """The mean and variance of each of ``width`` features, as upstream and SB3 keep them."""
+
     mean: Tensor
     variance: Tensor
     count: Tensor
@@ -80,23 +78,123 @@ class RunningMeanStd(nn.Module):
     def std(self) -> Tensor:
         return (self.variance + VARIANCE_EPSILON).sqrt()
 
-    def centre(self, rows: Tensor, weights: Tensor) -> None:
-        """Before the first ``add``, move the prior to features that lie far from zero.
-
-        Its trace adds ``1e-4 * mean**2`` to the sum of squares, which would drown their spread.
-        """
-        pool = distributed.all_reduce_sum
-        rows, weights = rows.double(), weights.double()[:, None]
-        mean = pool((rows * weights).sum(0)) / pool(weights.sum()).clamp(min=1)
-        squares = pool(((rows - mean).square() * weights).sum(0))
-        is_far = mean.abs() > torch.where(squares > 0, _FAR, _BEYOND_A_BYTE)
-        is_drowned = _PRIOR_COUNT * mean.square() > 10 * squares
-        self.mean.copy_(mean.where(is_far & is_drowned & (self.count < 1), self.mean))
+    def standardise(self, values: Tensor) -> Tensor:
+        """Return ``[..., width]`` values in standard deviations from the mean."""
+        return (values - self.mean.float()) / self.std().float()
 
     def add(self, rows: Tensor, weights: Tensor) -> None:
-        """Take in ``[B, width]`` rows. The buffers change in place: engines hold views of them."""
-        merged = merge_moments(
-            self.mean, self.variance, self.count, rows, weights, distributed.all_reduce_sum
-        )
-        for buffer, value in zip((self.mean, self.variance, self.count), merged, strict=True):
-            buffer.copy_(value)
+        """Fold in ``[B, width]`` rows with ``[B]`` weights, in float64 (Chan et al. 1979)."""
+        pool, rows, weights = distributed.all_reduce_sum, rows.double(), weights.double()[:, None]
+        count = self.count + pool(weights.sum())
+        divisor = count.clamp(min=_PRIOR_COUNT)
+        mean = self.mean + pool(((rows - self.mean) * weights).sum(0)) / divisor
+        old_squares = self.count * (self.variance + (self.mean - mean).square())
+        new_squares = pool(((rows - mean).square() * weights).sum(0))
+        self.variance.copy_((old_squares + new_squares) / divisor)
+        self.mean.copy_(mean)
+        self.count.copy_(count)
+
+
+class RobustMeanStd(RunningMeanStd):
+    """Statistics of observations that work in any units, and that a glitch cannot spoil.
+
+    A feature that has never varied is standardised to 0, since nothing has been learned about it.
+    ``kept`` is ``[width]``, and marks the features that pass through unchanged.
+    """
+
+    kept: Tensor
+    spike: Tensor  # the size of a feature's latest departure from its usual range
+    offset: Tensor
+    gain: Tensor
+
+    def __init__(self, kept: Tensor) -> None:
+        super().__init__(len(kept))
+        self.variance, self.count = torch.zeros_like(self.mean), torch.zeros_like(self.mean)
+        self.register_buffer("kept", kept, persistent=False)
+        self.register_buffer("spike", torch.zeros_like(self.mean))
+        self.register_buffer("offset", torch.zeros(len(kept)))
+        self.register_buffer("gain", torch.ones(len(kept)))
+
+    def std(self) -> Tensor:
+        return self.variance.sqrt()
+
+    def standardise(self, values: Tensor) -> Tensor:
+        return (values - self.offset) * self.gain
+
+    def add(self, rows: Tensor, weights: Tensor) -> None:
+        """Fold in ``[B, width]`` rows, given in the order of time, with outliers clipped."""
+        rows = rows.double()
+        super().add(rows.clamp(*self._limits(rows, weights[:, None] > 0)), weights)
+        has_varied, is_kept = self.variance > 0, self.kept | (self.count == 0)
+        # Or a long constant past would make the first real movements look huge.
+        self.count.copy_(self.count.where(has_varied, self.count.clamp(max=_CONSTANT_ROWS)))
+        gain = (1 / self.std()).clamp(max=_LARGEST_GAIN) * has_varied
+        self.gain.copy_(gain.masked_fill(is_kept, 1))
+        self.offset.copy_(self.mean.masked_fill(is_kept, 0))
+
+    def _limits(self, rows: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the ``[width]`` bounds of the values that count in full.
+
+        They take in what has been usual so far, and what lasts through this whole batch. So a real
+        change of scale is followed at once, and a short burst is not.
+        """
+        highs = torch.stack([x.amax(0) for x in rows.where(live, -math.inf).chunk(_SEGMENTS)])
+        lows = torch.stack([x.amin(0) for x in rows.where(live, math.inf).chunk(_SEGMENTS)])
+        high = highs.where(highs > -math.inf, math.inf).amin(0)  # an empty segment has no say
+        low = lows.where(lows < math.inf, -math.inf).amax(0)
+        margin = torch.maximum(_MARGIN * (high - low).abs(), NORMALISED_LIMIT * self.std())
+        # A feature that is constant but for rare events gets its scale from the second of them.
+        spike = torch.maximum(highs.amax(0) - high, low - lows.amin(0)).clamp(min=0)
+        spike = distributed.all_reduce_sum(spike)
+        margin = torch.maximum(margin, torch.minimum(spike, self.spike) * (self.variance == 0))
+        self.spike.copy_(spike.where(spike > 0, self.spike))
+        ends = torch.stack([low, high, self.mean.where(self.count > 0, high)])
+        return ends.amin(0) - margin, ends.amax(0) + margin
+
+
+class ReturnStatistics(RunningMeanStd):
+    """The spread of discounted sums of rewards, and rewards scaled by it, as upstream has them."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def screen(self, rewards: Tensor) -> Tensor:
+        """Take note of ``[T, N]`` rewards, and return them as the sums should count them."""
+        return rewards
+
+    def scale(self, rewards: Tensor) -> Tensor:
+        return (rewards / self.std().float()).clamp(-NORMALISED_LIMIT, NORMALISED_LIMIT)
+
+
+class RobustReturnStatistics(ReturnStatistics):
+    """Scales rewards of any units. A size of reward is believed once it has come at two steps.
+
+    Rewards of a believed size keep their ratios. Larger ones keep their order, but are compressed,
+    and add no more to the spread than a believed one could.
+    """
+
+    largest: Tensor  # the two largest magnitudes so far, from different steps
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.count.zero_()
+        self.register_buffer("largest", torch.zeros(2, dtype=torch.float64))
+
+    def screen(self, rewards: Tensor) -> Tensor:
+        sizes = torch.cat([self.largest, _largest_of_ranks(rewards.abs().amax(1))])
+        first = sizes.amax(0)
+        is_first = sizes == first
+        second = sizes.masked_fill(is_first & (is_first.sum() == 1), 0).amax(0)
+        self.largest.copy_(torch.stack([first, second]))
+        return rewards.clamp(-_MARGIN * second, _MARGIN * second)
+
+    def scale(self, rewards: Tensor) -> Tensor:
+        first, second = self.largest.unbind()
+        # The spread alone is too small where the sums are nearly constant, or nearly always 0.
+        spread = torch.maximum(self.variance.sqrt(), self.mean.abs() / NORMALISED_LIMIT)
+        spread = torch.maximum(spread, second / _LARGEST_REWARD)
+        # The very first reward has nothing to be compared with, so it is its own unit.
+        spread = spread.where(second > 0, first.where(first > 0, 1))
+        limit, sizes = _MARGIN * second.where(second > 0, first), rewards.double().abs()
+        compressed = sizes.where(sizes <= limit, limit * (2 - (limit / sizes).sqrt()))
+        return (compressed.where(rewards > 0, -compressed) / spread).float()

@@ -1,6 +1,5 @@
 """Converts the torch files of format 1: checkpoints, policy files and demonstrations."""
 
-from collections.abc import Callable
 from typing import Any
 
 from a2c_ppo_acktr.migrations.v1_settings import convert_config
@@ -27,5 +26,10 @@ def _add_outcomes(checkpoint: dict[str, Any]) -> None:
             world["outcomes"] = [None] * len(world["seats"])
 
 
+def _add_reading(recording: dict[str, Any]) -> None:
+    """Images used to be told from other arrays by their shape."""
+    recording["reading"] = {"critic_keys": recording.pop("critic_keys"), "by_shape": True}
+
+
 CHECKPOINT = [convert_config, _complete_training, _add_outcomes, convert_state]
-DEMONSTRATIONS: list[Callable[[dict[str, Any]], None]] = []
+DEMONSTRATIONS = [_add_reading]

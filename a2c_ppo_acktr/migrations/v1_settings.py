@@ -25,7 +25,10 @@ _ADDED: dict[str, Any] = {
     "layer_norm": False,
     "learn_slots": 65536,
     "log_info": [],
+    "image_keys": [],
+    "max_items": 32,
     "minibatch_size": None,
+    "vector_keys": [],
     "network": None,
     "network_kwargs": {},
     "opponent_pool": 0,
@@ -46,21 +49,23 @@ _ADDED: dict[str, Any] = {
     "trust": False,
     "weight_decay": 0.0,
 }
+# What every run of format 1 did, where the default now differs.
+FORMER_BEHAVIOUR = {"scale_actions": False, "robust_stats": False, "read_by_shape": True}
 
 
 def former_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Return what a suite of format 1 gave to the settings that are not among these."""
     if settings.keys() & {"preset", "from_zoo"}:
-        return {}
+        return dict(FORMER_BEHAVIOUR)
     minibatches = {} if "minibatch_size" in settings else {"num_mini_batch": 32}
     slots = {} if "num_envs" in settings else {"num_processes": 16}
-    return {"preset": "upstream", "num_steps": 5} | minibatches | slots
+    return FORMER_BEHAVIOUR | {"preset": "upstream", "num_steps": 5} | minibatches | slots
 
 
 def convert_config(data: dict[str, Any]) -> None:
     """Complete and convert ``data["config"]``, which holds all the settings of one run."""
     config = data["config"]
-    for name, value in _ADDED.items():
+    for name, value in (_ADDED | FORMER_BEHAVIOUR).items():
         config.setdefault(name, copy.copy(value))
     convert_settings(config)
 

@@ -18,15 +18,17 @@ from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, PolicyInput
 from a2c_ppo_acktr.maths.continuous import Beta, Normal, SquashedNormal, StateDependentNoise
 from a2c_ppo_acktr.maths.distributions import ActionDistribution, Continuous
-from a2c_ppo_acktr.policy.checks import finite_bounds, require_room
+from a2c_ppo_acktr.policy.action_scale import distribution_bounds
+from a2c_ppo_acktr.policy.checks import require_room
 from a2c_ppo_acktr.policy.encoders import build_encoder
 from a2c_ppo_acktr.policy.layers import HIDDEN_GAIN, mlp
 from a2c_ppo_acktr.policy.normaliser import ObservationNormaliser
+from a2c_ppo_acktr.policy.raw import Observations
 from a2c_ppo_acktr.policy.recurrent import RecurrentCore
 from a2c_ppo_acktr.policy.validate import try_out
 
-_QUIET_GAIN = 0.01  # so that every option starts about equally likely, and every state's spread
-_LOG_STD_OFFSETS = (-5, 2)  # how far state-std may move a state's from ``log_std``
+_QUIET_GAIN = 0.01  # so that all options start about equally likely, and all spreads equal
+_LOG_STD_OFFSETS = (-5, 2)  # how far state-std may move a state's log spread from ``log_std``
 
 
 class Prediction(NamedTuple):
@@ -65,14 +67,19 @@ class ActorCritic(nn.Module):
         self.layout, self.frame_stack = spec.actions, config.frame_stack
         self._kind = kind = config.distribution if self.layout.continuous else "gaussian"
         if kind in ("tanh", "beta"):
-            self.register_buffer("bounds", finite_bounds(spec, kind), persistent=False)
-        self.scaler = ObservationNormaliser(spec.parts, config.frame_stack, config.normalize_obs)
+            bounds = distribution_bounds(spec, kind, config.scale_actions)
+            self.register_buffer("bounds", bounds, persistent=False)
+        self.scaler = ObservationNormaliser(
+            spec.parts, config.frame_stack, config.normalize_obs, config.robust_stats
+        )
         self._shared, private = (
             {part.name: self.scaler.shape(part) for part in spec.parts if part.critic_only == flag}
             for flag in (False, True)
         )
         after_images = config.cnn_features, config.layer_norm
-        self.encoder, width = build_encoder(self._shared, config.cnn, config.encoder, *after_images)
+        self.encoder, width = build_encoder(
+            self._shared, config.cnn, config.encoder, *after_images, spec.parts
+        )
         self.memory: RecurrentCore | None = None
         if config.recurrent_policy:
             self.memory = RecurrentCore(
@@ -97,7 +104,7 @@ class ActorCritic(nn.Module):
         self.eval()
 
     def build_actor(self, inputs: int, outputs: int) -> nn.Module:
-        """From ``[B, inputs]`` to the logits, then the parameters of the continuous values."""
+        """Build the map from ``[B, inputs]`` to the logits, then the continuous parameters."""
         config, hidden = self.config, resolved(self.config.hidden_sizes)
         actor = mlp(inputs, hidden, outputs, config.activation, 1, config.layer_norm)
         last_layer = actor.get_parameter(f"{len(actor) - 1}.weight").detach()
@@ -110,13 +117,18 @@ class ActorCritic(nn.Module):
         return actor
 
     def build_critic(self, inputs: int) -> nn.Module:
-        """From ``[B, inputs]`` to ``[B, 1]``."""
+        """Build the map from ``[B, inputs]`` to ``[B, 1]`` values."""
         config, hidden = self.config, self.config.critic_hidden_sizes
         hidden = resolved(config.hidden_sizes) if hidden is None else hidden
         gain = HIDDEN_GAIN if hidden else 1  # upstream's MLP and its CNN differ in this
         return mlp(inputs, hidden, 1, config.activation, gain, config.layer_norm)
 
+    def __call__(self, inputs: PolicyInput) -> Any:
+        obs = Observations(inputs.obs, self.spec.parts, inputs.obs)  # which gives ``inputs.raw``
+        return super().__call__(inputs._replace(obs=obs))
+
     def forward(self, inputs: PolicyInput) -> Prediction:
+        """Return the distribution, the ``[B]`` values, the next memory and the actor's features."""
         for_actor, for_critic, memory = self.encode(inputs)
         outputs, features = self._run_actor(for_actor)
         distribution = self.distribution(outputs, features, inputs.action_mask)
@@ -126,7 +138,8 @@ class ActorCritic(nn.Module):
     def encode(self, inputs: PolicyInput) -> tuple[Tensor, Tensor, Tensor]:
         """Return what the actor takes, what the critic takes, and the next memory."""
         scaled = self.scaler(inputs.obs)
-        encoded = self._run(self.encoder, {name: scaled[name] for name in self._shared})
+        shared = {name: scaled[name] for name in self._shared}
+        encoded = self._run(self.encoder, Observations(shared, self.spec.parts, inputs.obs))
         memory = inputs.memory
         if self.memory is not None:
             encoded, memory = self.memory(encoded, inputs.first, memory)
@@ -135,13 +148,13 @@ class ActorCritic(nn.Module):
         return encoded, torch.cat([encoded, self._run(self.critic_encoder, scaled)], 1), memory
 
     def distribution(self, outputs: Tensor, features: Tensor, mask: Tensor) -> ActionDistribution:
-        """The distribution over whole actions, from the actor's outputs."""
+        """Return the distribution over whole actions, from the actor's outputs."""
         logits, rest = outputs[:, : self.layout.logits], outputs[:, self.layout.logits :]
         continuous = self.continuous(rest, features) if self.layout.continuous else None
         return ActionDistribution(self.noise_layout, logits, mask, continuous)
 
     def continuous(self, outputs: Tensor, features: Tensor) -> Continuous:
-        """The distribution over the continuous values, from the outputs after the logits."""
+        """Return the distribution of the continuous values, from the outputs after the logits."""
         match self._kind:
             case "state-std":
                 mean, offsets = outputs.chunk(2, 1)
@@ -156,6 +169,7 @@ class ActorCritic(nn.Module):
         return Normal(outputs, self.log_std)
 
     def act(self, inputs: PolicyInput, noise: Tensor) -> Step:
+        """Choose ``[B, width]`` actions, in the policy's own units. Zero noise gives the mode."""
         distribution, values, memory, _ = self(inputs)
         actions = distribution.sample(noise)
         return Step(actions, distribution.log_prob(actions), values, memory)
@@ -165,6 +179,7 @@ class ActorCritic(nn.Module):
         return values
 
     def evaluate(self, inputs: PolicyInput, actions: Tensor) -> Evaluation:
+        """Return the ``[B]`` log-probabilities of ``[B, width]`` actions, and more for a loss."""
         distribution, values, _, features = self(inputs)
         log_probs = distribution.log_prob(actions)
         return Evaluation(log_probs, distribution.entropy(), values, distribution, features)
@@ -195,7 +210,7 @@ class ActorCritic(nn.Module):
             warn("--reset-log-std leaves the part of the spread that your own actor computes.")
 
     def _head(self) -> nn.Linear | None:
-        """The actor's last layer, if the actor is a plain chain that ends in a linear one."""
+        """Return the last layer, if the actor is a plain chain that ends in a linear one."""
         last = self.actor[-1] if type(self.actor) is nn.Sequential else None
         return last if isinstance(last, nn.Linear) else None
 
@@ -213,7 +228,7 @@ class ActorCritic(nn.Module):
         return self._run(head, features), features
 
     def _run(self, network: Callable[[Any], Tensor], inputs: Any) -> Tensor:
-        """Only the networks work in bfloat16: the memory and the losses need every digit."""
+        """Call a network, in bfloat16 if asked. The memory and the losses always use float32."""
         if self.config.precision != "bf16":
             return network(inputs)
         # A cached cast would go stale inside a CUDA graph.
@@ -236,7 +251,7 @@ def build_policy(config: PolicyConfig, spec: GroupSpec, rows: int = 2) -> ActorC
 
 @contextmanager
 def initialising(seed: int) -> Iterator[None]:
-    """On one CPU thread, so that a seed gives the same weights on every device."""
+    """Seed torch and use one CPU thread, so that a seed gives the same weights on every device."""
     with torch.random.fork_rng(devices=[]), torch_threads(1):
         torch.default_generator.manual_seed(seed)
         yield

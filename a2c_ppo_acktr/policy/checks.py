@@ -2,14 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
-
-import numpy as np
-import torch
-from gymnasium import spaces
-from torch import Tensor
 
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.views import PolicyConfig
@@ -17,7 +11,6 @@ from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import format_bytes, usable_memory
 from a2c_ppo_acktr.core.types import GroupSpec
 
-_LARGEST_BOUND = 1e9  # some spaces say "no bound" with the largest float
 _BYTES_PER_WEIGHT = 16  # with its gradient and the optimiser's two moments
 _FIRST_FILTERS = 16 * 3 * 3  # the fewest weights that any of the CNNs has for each channel
 _SMALLEST: dict[str, Any] = {
@@ -50,7 +43,7 @@ def require_room(config: PolicyConfig, spec: GroupSpec, rows: int) -> None:
 
 
 def _least_bytes(config: PolicyConfig, spec: GroupSpec, rows: int) -> int:
-    """A lower bound on the weights, and on the activations of so many rows."""
+    """Return a lower bound on the bytes of the weights, and of the activations of ``rows``."""
     weights = activations = 0
     widths = {False: 0, True: 0}  # of what both see, and of what only the critic does
     for part in spec.parts:
@@ -72,26 +65,3 @@ def _least_bytes(config: PolicyConfig, spec: GroupSpec, rows: int) -> int:
         weights += sum((before + 1) * after for before, after in pairwise(chain))
         activations += sum(chain[1:])
     return _BYTES_PER_WEIGHT * weights + 4 * rows * activations
-
-
-def finite_bounds(spec: GroupSpec, distribution: str) -> Tensor:
-    """Return the centre and the radius of each continuous action value, as ``[2, C]``."""
-    boxes = list(_boxes(spec.action_space))
-    low, high = np.concatenate(
-        [[box.low.ravel(), box.high.ravel()] for box in boxes], 1, dtype=float
-    )
-    if np.abs([low, high]).max() > _LARGEST_BOUND:
-        raise UsageError(
-            f"--distribution {distribution} needs bounds on every continuous action, and "
-            f"{spec.action_space} is unbounded. Bound it, or use --distribution gaussian."
-        )
-    radius = np.where(high > low, (high - low) / 2, 1)  # the decoder clips a value that is fixed
-    return torch.from_numpy(np.stack([(low + high) / 2, radius])).float()
-
-
-def _boxes(space: spaces.Space[Any]) -> Iterator[spaces.Box]:
-    if isinstance(space, spaces.Box):
-        yield space
-    elif isinstance(space, spaces.Dict | spaces.Tuple):
-        for child in space.values() if isinstance(space, spaces.Dict) else space:
-            yield from _boxes(child)

@@ -1,14 +1,15 @@
 """Networks that turn the scaled parts of an observation into one row of features."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.plugins import load_reference, user_traceback
-from a2c_ppo_acktr.core.types import SMALLEST_SCREEN
+from a2c_ppo_acktr.core.types import SMALLEST_SCREEN, ObservationPart
 from a2c_ppo_acktr.policy.layers import dense, orthogonal
+from a2c_ppo_acktr.policy.raw import Observations
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -26,7 +27,7 @@ _RESIDUAL_GAIN = 0.5  # at the usual gain, each of the six blocks would double t
 def _image_network(
     shape: tuple[int, ...], cnn: str, features: int | None, layer_norm: bool
 ) -> nn.Module:
-    """For a ``(channels, height, width)`` image."""
+    """Build the network that turns ``[B, channels, height, width]`` into ``[B, features]``."""
     if cnn == "none":
         return nn.Flatten()
     layers, outputs, usual = _impala(*shape) if cnn == "impala" else _convolutions(cnn, *shape)
@@ -38,7 +39,7 @@ def _image_network(
 def _convolutions(
     cnn: str, channels: int, height: int, width: int
 ) -> tuple[list[nn.Module], int, int]:
-    """Returns the layers, the size of their output, and the usual width of the next layer."""
+    """Return the layers, the size of their output, and the usual width of the next layer."""
     convolutions, features = _SCREEN_NETWORKS[cnn]
     if min(height, width) < SMALLEST_SCREEN:  # small grids keep every cell
         convolutions, features = _GRID_NETWORK
@@ -53,7 +54,7 @@ def _convolutions(
 
 
 def _impala(channels: int, height: int, width: int) -> tuple[list[nn.Module], int, int]:
-    """The deep network of Espeholt et al. 2018. Each of its three stages halves the sides."""
+    """Do the same for the network of Espeholt et al. 2018, whose three stages halve the sides."""
     layers: list[nn.Module] = []
     for filters in _IMPALA_CHANNELS:
         layers += [
@@ -77,7 +78,7 @@ class _ResidualBlock(nn.Module):
 
 
 class _DefaultEncoder(nn.Module):
-    """A network for each image; vectors pass through."""
+    """Runs a network on each image, and joins the results to the vectors, as ``[B, features]``."""
 
     def __init__(self, shapes: Shapes, cnn: str, features: int | None, layer_norm: bool) -> None:
         super().__init__()
@@ -98,11 +99,15 @@ def build_encoder(
     reference: str | None = None,
     cnn_features: int | None = None,
     layer_norm: bool = False,
+    parts: Sequence[ObservationPart] = (),
 ) -> tuple[nn.Module, int]:
-    """Return the encoder, ours or the user's, and the width of its output."""
+    """Return the encoder, ours or the user's, and the width of its output.
+
+    The user's is tried on zeros, with ``inputs.raw`` made from ``parts``.
+    """
     if reference is None:
         encoder: nn.Module = _DefaultEncoder(shapes, cnn, cnn_features, layer_norm)
-        return encoder, _try_out(encoder, shapes).shape[1]
+        return encoder, _try_out(encoder, shapes, parts).shape[1]
     kind = load_reference(reference, "--encoder")
     contract = (
         f"It is built from the shapes {dict(shapes)}, is called with a dict of those tensors, "
@@ -112,7 +117,7 @@ def build_encoder(
         raise UsageError(f"--encoder {reference} must be a torch.nn.Module class. {contract}")
     try:
         encoder = kind(dict(shapes))
-        features = _try_out(encoder, shapes)
+        features = _try_out(encoder, shapes, parts)
     except Exception as error:
         raise UsageError(
             f"--encoder {reference} failed. {contract}\n{user_traceback(error)}"
@@ -124,5 +129,7 @@ def build_encoder(
 
 
 @torch.no_grad()
-def _try_out(encoder: nn.Module, shapes: Shapes) -> Tensor:
-    return encoder.eval()({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
+def _try_out(encoder: nn.Module, shapes: Shapes, parts: Sequence[ObservationPart]) -> Tensor:
+    scaled = {name: torch.zeros(2, *shape) for name, shape in shapes.items()}
+    stacks = {part.name: torch.zeros(2, 1, *part.shape) for part in parts}
+    return encoder.eval()(Observations(scaled, parts, stacks))

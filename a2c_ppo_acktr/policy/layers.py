@@ -28,7 +28,7 @@ def orthogonal(layer: _Layer, gain: float = HIDDEN_GAIN) -> _Layer:
 
 
 def dense(inputs: int, outputs: int, layer_norm: bool) -> list[nn.Module]:
-    """A hidden layer, before its activation."""
+    """Return a hidden layer up to its activation."""
     linear = orthogonal(nn.Linear(inputs, outputs))
     return [linear, nn.LayerNorm(outputs)] if layer_norm else [linear]
 
@@ -41,7 +41,7 @@ def mlp(
     gain: float = 1,
     layer_norm: bool = False,
 ) -> nn.Sequential:
-    """The last layer is linear, with this gain."""
+    """Build a map from ``[B, inputs]`` to ``[B, outputs]``. Its linear last layer has ``gain``."""
     widths = [inputs, *hidden]
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):

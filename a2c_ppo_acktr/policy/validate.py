@@ -20,7 +20,7 @@ _ROWS = 3
 
 @torch.no_grad()
 def try_out(policy: ActorCritic, reference: str) -> None:
-    """It also puts the user's own layers in eval mode."""
+    """Refuse a network that breaks its contract, and put its layers in eval mode."""
     if not hasattr(policy, "spec"):
         raise UsageError(f"--network {reference} must call super().__init__(spec, config).")
     try:
@@ -35,7 +35,7 @@ def try_out(policy: ActorCritic, reference: str) -> None:
 
 
 def _problems(policy: ActorCritic) -> Iterator[str]:
-    """Each of these would otherwise train, and be wrong in silence."""
+    """Yield the faults with which a network would train, and be wrong in silence."""
     layout, inputs = policy.noise_layout, _some_inputs(policy, secret=0)
     if policy.memory_size and not policy.config.recurrent_policy:
         yield "has a memory, which learns only from sequences. Add --recurrent-policy."
@@ -62,7 +62,7 @@ def _problems(policy: ActorCritic) -> Iterator[str]:
 
 
 def _some_inputs(policy: ActorCritic, secret: int) -> PolicyInput:
-    """The parts that only the critic sees are filled with ``secret``, and the others with ones."""
+    """Fill the parts that only the critic sees with ``secret``, and the others with ones."""
     layout, stacks = policy.layout, (_ROWS, policy.frame_stack)
     return PolicyInput(
         obs={

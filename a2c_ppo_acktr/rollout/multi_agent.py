@@ -29,7 +29,7 @@ class MaskedActor(TorchActor):
         live = live if self.skipped is None else live & ~self.skipped[columns]
         self.act_at(storage.row_numbers[step, columns][live])
         # A copy, since groups that share a policy share its download buffer too.
-        return np.array(self._download(storage.actions[step, columns]))
+        return np.array(self._download(self._scale.to_env(storage.actions[step, columns])))
 
     def act_at(self, rows: Tensor) -> None:
         """Choose and store the actions at ``[B]`` row numbers."""

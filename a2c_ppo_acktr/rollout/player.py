@@ -15,6 +15,7 @@ from a2c_ppo_acktr.core.types import (
 )
 from a2c_ppo_acktr.envs.infos import InfoReader
 from a2c_ppo_acktr.maths.distributions import draw_noise
+from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.transport.device import DeviceLink, HostLink
@@ -65,6 +66,7 @@ class TorchActor:
         self, policy: ActorCritic, storage: RolloutStorage, download: Callable[[Tensor], Any]
     ) -> None:
         self._policy, self._storage, self._download = policy, storage, download
+        self._scale = ActionScale(storage.spec, policy.config.scale_actions, storage.device)
         self.choose: Callable[[Tensor], Tensor] = self._choose  # a CUDA graph may stand in
 
     def act(self, step: int, columns: slice) -> Any:
@@ -76,7 +78,7 @@ class TorchActor:
 
     @torch.no_grad()
     def _choose(self, rows: Tensor) -> Tensor:
-        """Act at ``[B]`` rows of the storage, and return the ``[B, width]`` actions."""
+        """Act at ``[B]`` rows of the storage, and return the actions in the task's units."""
         storage = self._storage
         noise = storage.noise.flatten(0, 1).index_select(0, rows)
         actions, log_probs, values, memory = self._policy.act(storage.inputs(rows), noise)
@@ -85,7 +87,7 @@ class TorchActor:
         storage.values.view(-1).index_copy_(0, rows, values)
         if memory.numel():
             storage.memory[1:].flatten(0, 1).index_copy_(0, rows, memory)
-        return actions
+        return self._scale.to_env(actions)
 
 
 @dataclass(eq=False)

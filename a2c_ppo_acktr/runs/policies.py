@@ -72,9 +72,11 @@ def saved_policy(
     observations, actions = (
         space_from_data(saved[f"{k}_space"]) for k in ("observation", "action")
     )
-    parts = ObservationCodec(observations, config.private_keys).parts
+    parts = ObservationCodec(observations, config.reading).parts
     layout = ActionCodec(actions, saved["masked"]).layout
-    spec = GroupSpec(1, observations, actions, parts, layout, saved["atari"])
+    spec = GroupSpec(
+        1, observations, actions, parts, layout, saved["atari"], reading=config.reading
+    )
     return SavedPolicy(config, spec, saved["weights"])
 
 

@@ -25,12 +25,12 @@ from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
 from a2c_ppo_acktr.engines.choice import attach_engine
 from a2c_ppo_acktr.engines.cuda_graphs import use_env_graph
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
+from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising, torch_threads
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.executor import GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
-from a2c_ppo_acktr.rollout.value_checks import ValueChecks
 from a2c_ppo_acktr.runs.trackers import require_trackers
 from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.players import (
@@ -160,19 +160,12 @@ def build_learner(
     for index, (kind, keywords) in enumerate(transform_classes(config), 1):
         rewards.append(build_plugin(kind, "--reward-transform", keywords, index))
     if config.normalize_reward:
-        rewards.append(ReturnScaling(player.storage, config.gamma))
+        rewards.append(ReturnScaling(player.storage, config.gamma, config.robust_stats))
     learner = Learner(policy, player, rewards, algorithm, generators)
     if config.gail:
         _add_imitation(learner, view(config, GailConfig), config.seed, spec, device)
     learner.engine = attach_engine(config, player, algorithm)
     learner.updates_statistics = not config.freeze_obs_stats
-    normalised = [
-        part for part, _ in policy.scaler.normalised_parts() if learner.updates_statistics
-    ]
-    is_raw = not (config.clip_rewards or config.gail or config.reward_transform)
-    learner.check_values = ValueChecks(
-        player.storage, normalised, bool(config.normalize_reward) and is_raw
-    )
     if is_own or config.reward_transform:
         learner.plugin_seed = derive_seed(config.seed, Stream.UPDATE, distributed.rank())
     if config.init_from:
@@ -184,9 +177,13 @@ def build_learner(
 def _add_imitation(
     learner: Learner, config: GailConfig, seed: int, spec: GroupSpec, device: torch.device
 ) -> None:
-    demonstrations = load_demonstrations(config, spec)
+    scale = ActionScale(spec, learner.policy.config.scale_actions)
+    demonstrations = [
+        each._replace(actions=scale.to_policy(each.actions))
+        for each in load_demonstrations(config, spec)
+    ]
     with initialising(derive_seed(seed, Stream.DISCRIMINATOR)):
-        discriminator = Discriminator(spec, learner.policy.scaler, config).to(device)
+        discriminator = Discriminator(spec, learner.policy.scaler, config, scale).to(device)
     generator = seeded_generator(derive_seed(seed, Stream.IMITATION, distributed.rank()), device)
     learner.generators.append(generator)
     learner.rewards.insert(

@@ -18,14 +18,13 @@ from a2c_ppo_acktr.core.types import MAIN_GROUP, ActionLayout, GroupSpec
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.envs.casts import as_numbers
+from a2c_ppo_acktr.envs.parts import wrong_bounds
 from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
 from a2c_ppo_acktr.rollout.on_device import DeviceEpisodeLog
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
-from a2c_ppo_acktr.rollout.value_checks import ValueChecks
 from a2c_ppo_acktr.training.plan import pick_device
 
 _COMPARED_STEPS = 211  # a prime, so unlikely to end just where an episode does
-_KEPT_BYTES = 2**26
 _WIDE_ACTION = 10.0  # an untrained policy's actions have a standard deviation of 1
 
 
@@ -62,7 +61,7 @@ def check_env(config: Config, steps: int) -> Findings:
         with fresh() as trial:
             trial.reset()
             opening = trial.play(steps, findings)
-            trial.check_values(findings.warnings.append)
+            findings.warnings += trial.check_images()
             if trial.episode_log and trial.episode_log.lacked_finals:
                 findings.warnings.append(
                     'Truncated episodes have no info["final_obs"] to bootstrap from.'
@@ -93,7 +92,6 @@ class _Trial:
         self._storage = device and RolloutStorage(envs.groups[MAIN_GROUP], 1, device)
         self.episode_log = self._storage and DeviceEpisodeLog(self._storage)
         self._packets: Mapping[str, Any] = {}
-        self._kept: list[list[np.ndarray]] = []  # each group's records, at the first steps
 
     def reset(self) -> None:
         self._packets = cast(Any, self.envs.reset()[0])
@@ -115,18 +113,14 @@ class _Trial:
             if findings:
                 findings.step_seconds.append(seconds)
                 findings.scores += scores
-                if step * sum(rows.nbytes for rows in records) < _KEPT_BYTES:
-                    self._kept.append([rows.copy() for rows in records])
         return digests
 
-    def check_values(self, say: Callable[[str], None]) -> None:
-        """Look at the kept steps as training looks at a rollout."""
-        for spec, steps in zip(
-            self.envs.groups.values(), zip(*self._kept, strict=True), strict=True
-        ):
-            storage = RolloutStorage(spec, len(steps), torch.device("cpu"))
-            storage.records[1:] = torch.from_numpy(np.stack(steps))
-            ValueChecks(storage, [part for part in spec.parts if part.scale is None], True)(say)
+    def check_images(self) -> Iterator[str]:
+        """Yield a warning for each image whose latest values do not fit its declared bounds."""
+        for group, packet in self._packets.items():
+            for part in self.envs.groups[group].parts:
+                largest = abs(self._on_host(packet.obs[part.name]).astype(float)).max()
+                yield from filter(None, [wrong_bounds(part, largest)])
 
     def _random_actions(self, group: str, generator: np.random.Generator) -> Any:
         masks = self._on_host(self._packets[group].action_mask)

@@ -101,7 +101,9 @@ class Evaluator:
             self.players = self._sides(policies, matchup)
         else:
             self._noise = None if config.eval_deterministic else seeded_generator(0, self._device)
-            spec = dataclasses.replace(policies[MAIN_GROUP].spec, slots=copies)
+            spec = dataclasses.replace(
+                policies[MAIN_GROUP].spec, slots=copies, action_space=source.spec.action_space
+            )
             player = build_player(policies[MAIN_GROUP], spec, config, self._steps, self._noise)
             self.players = {MAIN_GROUP: player}
         self._seed = derive_seed(config.seed, stream)  # that the environments were opened with

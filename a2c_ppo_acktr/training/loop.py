@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, suppress
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.core.errors import RunError, warn
 from a2c_ppo_acktr.core.types import State, UpdateResult
+from a2c_ppo_acktr.envs.parts import describe_parts
 from a2c_ppo_acktr.runs.display import Display
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.history import History
@@ -80,6 +81,9 @@ class Loop:
             f"engine on {config.device}, {trainer.collector.envs.workers} worker(s), "
             f"into {folder.path}"
         )
+        for group, spec in trainer.collector.envs.groups.items():
+            owner = f"{group}'s " * config.multi_agent
+            title += "".join(f"\n  {owner}{line}" for line in describe_parts(spec))
         self._display = stack.enter_context(
             closing(Display(title, config.total_steps, self.history, config.quiet))
         )

@@ -18,6 +18,7 @@ from a2c_ppo_acktr.core.plugins import given_object
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvSource
+from a2c_ppo_acktr.envs.robot_simulators import ROBOT_SIMULATORS
 from a2c_ppo_acktr.training.plugins import with_classes
 from a2c_ppo_acktr.training.policy_mapping import PolicyMapping, anchored, map_policies
 from a2c_ppo_acktr.training.transfer import inherit_network
@@ -69,8 +70,9 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
     given, config = config.given, _with_task_defaults(config, spec)
     device = pick_device(config)
     has_lanes = config.num_processes > 1 and not (config.on_device or config.multi_agent)
+    is_stacked = any(leaf.is_stack for part in spec.parts for leaf in part.leaves)
     automatic: dict[str, Any] = {
-        "frame_stack": 4 if spec.has_screens else 1,
+        "frame_stack": 4 if spec.has_screens and not is_stacked else 1,
         "normalize_reward": config.gail or not (spec.has_screens or spec.atari),
         "clip_rewards": spec.atari and not config.gail,
         "lr_schedule": "linear" if config.use_linear_lr_decay else "constant",
@@ -100,6 +102,7 @@ def _with_task_defaults(config: Config, spec: GroupSpec) -> Config:
     upstream = {name: getattr(Config, name) for name in config.automatic}
     values = upstream | task_defaults(config.traits, kind, config.gail)
     values["num_mini_batch"] = min(values.get("num_mini_batch", 1), config.num_mini_batch)
+    values["scale_actions"] = config.env_name.partition("/")[0] not in ROBOT_SIMULATORS
     kept = {"num_processes", "num_steps"}  # the environments have been made for them
     if "use_linear_lr_decay" not in config.automatic:
         kept |= {"lr_schedule"}

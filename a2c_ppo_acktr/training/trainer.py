@@ -16,9 +16,11 @@ from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, war
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, RolloutStats, State, UpdateResult
 from a2c_ppo_acktr.envs.base import EnvBatch
+from a2c_ppo_acktr.envs.parts import wrong_bounds
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.player import Player, RolloutPlayer
+from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.logs import PROGRESS_COLUMNS
 from a2c_ppo_acktr.training.plugins import user_generators
 from a2c_ppo_acktr.training.policy_mapping import pool_challenger
@@ -46,7 +48,6 @@ class Learner:
     engine: Any = "torch"
     initialise: Callable[[str], None] | None = None  # from another run's policy for this group
     updates_statistics: bool = True
-    check_values: Callable[[], None] = field(default=lambda: None)
     plugin_seed: int | None = None  # where the user's code takes part in an update
     doubts: list[str] = field(default_factory=list)  # about the latest restore
 
@@ -70,7 +71,6 @@ class Learner:
         """Transform the rollout's rewards and learn from it. ``number`` counts the updates."""
         metrics: dict[str, SupportsFloat] = {}
         storage = self.player.storage
-        self.check_values()
         if not storage.spec.sparse_live or storage.live[:-1].any():
             if storage.infos:
                 storage.infos.settle(storage.live[:-1], storage.game_over)
@@ -150,6 +150,8 @@ class Trainer:
             if learner.initialise:
                 learner.initialise(learner.groups[0])
         self.collector.reset()
+        for learner in learners:
+            _check_images(learner.player.storage)
         has_statistics = any(each.policy.scaler.moments for each in learners)
         if config.warmup_steps and has_statistics and not config.init_from:
             steps = 0
@@ -157,7 +159,6 @@ class Trainer:
             for _ in range(math.ceil(self.config.warmup_steps / self.config.num_steps)):
                 steps += self._collect().steps
                 for learner in learners:
-                    learner.check_values()
                     learner.player.actor.refresh_statistics()
                     learner.player.storage.after_update()
             self.collector.reset()
@@ -296,6 +297,15 @@ def _number(name: str, value: Any) -> float:
         return float(value.detach() if isinstance(value, torch.Tensor) else value)
     except (TypeError, ValueError, RuntimeError):
         raise RunError(f"The metric {name} must be one number, not {value!r:.60}.") from None
+
+
+def _check_images(storage: RolloutStorage) -> None:
+    """Warn if the first observations do not fit the bounds by which they will be divided."""
+    for part in storage.spec.parts:
+        if part.scale and not storage.records.is_meta:
+            largest = float(storage.obs[part.name][0].float().abs().max())
+            if text := wrong_bounds(part, largest):
+                warn(text)
 
 
 def _by_group(learners: list[Learner], learned: list[dict[str, float]]) -> dict[str, float]:

@@ -20,7 +20,8 @@ _OF_TRAINING = {"log_std_init", "actor_gain", "chunk_length", "sde_sample_freq"}
 OF_THE_WEIGHTS = sorted(
     names_of(NetworkSettings) - _OF_TRAINING
     | {"frame_stack", "normalize_obs", "critic_keys", "critic_state"}
-    | {"normalize_reward", "clip_rewards"}
+    | {"image_keys", "vector_keys", "max_items", "read_by_shape", "robust_stats"}
+    | {"scale_actions", "normalize_reward", "clip_rewards"}
 )
 
 

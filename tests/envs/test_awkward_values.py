@@ -13,7 +13,6 @@ from gymnasium import spaces
 from a2c_ppo_acktr.core.errors import EnvError
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.casts import BadValue, IntegerCast
-from a2c_ppo_acktr.maths.moments import RunningMeanStd
 from tests.support.batches import open_batch, played
 from tests.support.runs import tiny_run, tiny_trainer
 
@@ -38,9 +37,9 @@ SHOWN = {
 class Shows(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
-    def __init__(self, kind="plain", spike=None, reward=1.0):
+    def __init__(self, kind="plain"):
         self.observation_space, self.show = SHOWN[kind]
-        self.spike, self.reward, self.steps = spike, reward, 0
+        self.steps = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -48,9 +47,7 @@ class Shows(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        spike = self.spike if self.steps == 40 else None
-        seen = self.show(-1e20 if spike == "observation" else self.np_random.random())
-        return seen, -1e25 if spike == "reward" else self.reward, False, self.steps % 7 == 0, {}
+        return self.show(self.np_random.random()), 1.0, False, self.steps % 7 == 0, {}
 
 
 NAME = f"{__name__}:Shows"
@@ -87,19 +84,6 @@ def test_a_resize_may_overshoot_and_a_later_picture_may_be_dark():
     assert cast(np.array([0.0, 0.9])).tolist() == [0, 0]
 
 
-def test_only_a_feature_that_the_prior_would_drown_is_centred():
-    noise = torch.randn(64, 1, generator=torch.Generator().manual_seed(0))
-    spreads, means = torch.tensor([1, 0, 50, 1e-2, 0]), torch.tensor([0, 255, 900, 900, -1e7])
-    rows, moments = noise * spreads + means, RunningMeanStd(5)
-    moments.centre(rows, torch.ones(64))
-    assert moments.mean.tolist() == pytest.approx([0, 0, 0, 900, -1e7], abs=0.01)
-    moments.add(rows, torch.ones(64))
-    assert moments.std()[3:].tolist() == pytest.approx([1e-2, 0], abs=2e-3)
-    before = moments.mean.clone()
-    moments.centre(rows + 1e6, torch.ones(64))
-    assert moments.mean.equal(before)
-
-
 def test_a_magent_world_that_hangs_is_named(monkeypatch):
     magent2 = pytest.importorskip("magent2")
     options = {"settings": {"env_timeout": 0.3}, "map_size": 20}
@@ -122,8 +106,6 @@ def test_features_far_from_zero_keep_their_spread(engine):
 
 
 RUINOUS = [
-    ({"spike": "reward"}, "A reward was -1e+25"),
-    ({"spike": "observation"}, "vector[0] was -1e+20"),
     ({"kind": "unscaled"}, "far too large"),
     ({"kind": "scaled-twice"}, "nearly black"),
 ]
@@ -140,8 +122,3 @@ def test_a_run_names_what_ruins_it_once(kwargs, notice, caplog):
 def test_check_env_names_it_too(cli, kwargs, notice):
     flags = ["--env-backend", "vector", "--env-name", NAME, "--env-kwargs", json.dumps(kwargs)]
     assert notice in cli("check-env", *flags, "--num-processes", 2, "--steps", 45)[1]
-
-
-def test_rewards_that_are_all_large_need_no_notice(caplog):
-    tiny_run("run", env_name=NAME, env_kwargs={"reward": 1e9}, engine="torch")
-    assert "reward was" not in caplog.text

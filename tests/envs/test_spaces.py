@@ -41,7 +41,7 @@ IMAGES = [
     (spaces.Box(0, 255, (36, 36), np.uint8), (36, 36, 1)),
     (spaces.Box(0, 1, (1, 20, 17), np.float64), (20, 17, 1)),
     (spaces.Box(0, 1, (10, 10, 12), bool), (10, 10, 12)),
-    (spaces.Box(-np.inf, np.inf, (12, 5, 5)), (5, 5, 12)),
+    (spaces.Box(-2, 2, (12, 5, 5)), (5, 5, 12)),
 ]
 
 
@@ -176,9 +176,9 @@ def test_masked_taxi_never_takes_a_masked_action(settings):
     ("observations", "actions", "message"),
     [
         (
-            spaces.Dict(a=spaces.Dict(b=spaces.Sequence(ACTIONS[0]))),
+            spaces.Dict(a=spaces.Dict(b=spaces.OneOf([ACTIONS[0]]))),
             ACTIONS[0],
-            r"observation\['a'\]\['b'\] is a Sequence.*--wrapper",
+            r"observation\['a'\]\['b'\] is a OneOf.*--wrapper",
         ),
         (
             ACTIONS[0],
@@ -236,7 +236,8 @@ def test_a_custom_encoder_is_trained_and_loaded_again(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("torch.nn:Identity", "returned dict"), ("os:getcwd", "Module class")]
+    ("name", "message"),
+    [("torch.nn:Identity", "returned Observations"), ("os:getcwd", "Module class")],
 )
 def test_a_bad_encoder_is_told_the_contract(name, message):
     with pytest.raises(UsageError, match=rf"{message}.*\[batch, features\]"):

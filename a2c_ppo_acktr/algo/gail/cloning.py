@@ -4,7 +4,6 @@ import torch
 
 from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
 from a2c_ppo_acktr.config.views import GailConfig
-from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import PolicyInput, Trajectory
 from a2c_ppo_acktr.maths.moments import weighted_mean
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
@@ -20,14 +19,11 @@ def clone_behaviour(
     config: GailConfig,
     generator: torch.Generator,
 ) -> None:
-    """Uses every step of the demonstrations. The spread of continuous actions is left alone."""
+    """Train the policy on every demonstrated step, but leave the spread of its actions alone."""
     device, steps = policy.log_std.device, sum(len(each.first) for each in demonstrations)
     for each in demonstrations:  # or the statistics would soon shift under what was learned
         frames = {name: part.to(device) for name, part in each.frames.items()}
-        shares = (
-            torch.ones(len(each.first), device=device) / distributed.world_size()
-        )  # each has them all
-        policy.scaler.observe(frames, shares)
+        policy.scaler.observe(frames, torch.ones(len(each.first), device=device))
     everything = torch.ones(steps, dtype=torch.bool)
     ring = FrameRing.holding(
         demonstrations, everything, policy.scaler.parts, config.frame_stack, device

@@ -80,7 +80,7 @@ def _read(source: Path | str, spec: GroupSpec, config: GailConfig) -> Iterable[T
             return read_recording(data, source, spec, config.env_name)
         raw = formats.padded_episodes(data, source)
     with_steps = (each for each in raw if len(each.rewards))
-    return (formats.encode_episode(each, spec, config.critic_keys, source) for each in with_steps)
+    return (formats.encode_episode(each, spec, source) for each in with_steps)
 
 
 def _is_hdf5(path: Path) -> bool:

@@ -24,7 +24,7 @@ _PADDED_NAMES = (
 
 
 class RawEpisode(NamedTuple):
-    """Nested like the spaces, with time as the first axis of every leaf."""
+    """An episode that is nested like the spaces. Every leaf is ``[steps, ...]``."""
 
     observations: Any
     actions: Any
@@ -64,7 +64,7 @@ def hdf5_episodes(path: Path) -> list[RawEpisode]:
 
 
 def minari_episodes(source: str | Path) -> Iterator[RawEpisode]:
-    """From a dataset's folder, or from its id under ``MINARI_DATASETS_PATH``."""
+    """Read a dataset from its folder, or by its id under ``MINARI_DATASETS_PATH``."""
     try:
         import minari
         from minari.dataset.minari_storage import is_image_space
@@ -89,10 +89,8 @@ def minari_episodes(source: str | Path) -> Iterator[RawEpisode]:
         yield RawEpisode(episode.observations, episode.actions, episode.rewards)
 
 
-def encode_episode(
-    episode: RawEpisode, spec: GroupSpec, critic_keys: tuple[str, ...], source: object
-) -> Trajectory:
-    """Bring it into the storage's form, through the code that a live environment goes through."""
+def encode_episode(episode: RawEpisode, spec: GroupSpec, source: object) -> Trajectory:
+    """Bring an episode into the storage's form, as a live environment's steps would be."""
     steps = len(episode.rewards)
     try:
         observations = _leaf_arrays(episode.observations, spec.observation_space, steps)
@@ -101,7 +99,7 @@ def encode_episode(
         found = f"observations {_shapes(episode.observations)}, actions {_shapes(episode.actions)}"
         raise mismatch(source, found, spec) from None
     frames = {part.name: np.zeros((steps, *part.shape), part.dtype) for part in spec.parts}
-    write = ObservationCodec(spec.observation_space, critic_keys).writer(frames)
+    write = ObservationCodec(spec.observation_space, spec.reading).writer(frames)
     try:
         for step in range(steps):
             write(step, assemble(spec.observation_space, (leaf[step] for leaf in observations)))
@@ -120,7 +118,10 @@ def _as_array(value: Any) -> np.ndarray:
 
 
 def _leaf_arrays(nested: Any, space: Any, steps: int) -> list[np.ndarray]:
-    """Minari has one observation more than steps, and upstream gives scalars an axis."""
+    """Return each leaf as ``[steps, *shape]``.
+
+    Minari has one observation more than steps, and upstream gives scalars an axis.
+    """
     arrays = []
     for path, leaf in leaves(space):
         array, shape = np.asarray(pick(nested, path))[:steps], leaf.shape or ()

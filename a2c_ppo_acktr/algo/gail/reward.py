@@ -2,13 +2,14 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
 from a2c_ppo_acktr.config.views import GailConfig
 from a2c_ppo_acktr.core.types import GroupSpec, Metrics, State, Trajectory
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.maths.moments import weighted_mean
+from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.policy.encoders import build_encoder
 from a2c_ppo_acktr.policy.layers import mlp
 from a2c_ppo_acktr.policy.normaliser import ObservationNormaliser
@@ -24,7 +25,9 @@ class Discriminator(nn.Module):
 
     bounds: Tensor
 
-    def __init__(self, spec: GroupSpec, scaler: ObservationNormaliser, config: GailConfig) -> None:
+    def __init__(
+        self, spec: GroupSpec, scaler: ObservationNormaliser, config: GailConfig, scale: ActionScale
+    ) -> None:
         super().__init__()
         self._scale = scaler.forward  # not a submodule: the statistics are the policy's
         self._choices, self._sees_actions = spec.actions.choices, config.gail_input == "action"
@@ -37,7 +40,8 @@ class Discriminator(nn.Module):
         self.encoder, width = build_encoder(shapes, config.cnn)
         self.head = mlp(width, config.gail_hidden_sizes, 1, "tanh")
         bounds = torch.from_numpy(ActionCodec(spec.action_space).continuous_bounds())
-        self.register_buffer("bounds", bounds, persistent=False)
+        rows = scale.to_policy(pad(bounds, (len(self._choices), 0)))
+        self.register_buffer("bounds", rows[:, len(self._choices) :], persistent=False)
 
     def inputs(self, ring: FrameRing, rows: Tensor) -> dict[str, Tensor]:
         inputs = self._scale(ring.stacks(rows))

@@ -14,8 +14,8 @@ from torch import Tensor
 from a2c_ppo_acktr.compat.formats import Misfit
 from a2c_ppo_acktr.compat.sb3.files import Model, Moments, Statistics
 from a2c_ppo_acktr.core.errors import warn
-from a2c_ppo_acktr.core.types import GroupSpec, ObservationPart
-from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec
+from a2c_ppo_acktr.core.types import GroupSpec, Leaf, ObservationPart
+from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import leaves
 from a2c_ppo_acktr.maths.moments import NORMALISED_LIMIT, VARIANCE_EPSILON
 
@@ -42,7 +42,9 @@ class Inputs(NamedTuple):
 def match_inputs(
     model: Model, statistics: Statistics | None, spec: GroupSpec, frame_stack: int | None
 ) -> Inputs:
-    ours = {leaf.path: leaf for leaf in ObservationCodec(spec.observation_space).leaves}
+    ours = {
+        leaf.path: leaf for leaf in ObservationCodec(spec.observation_space, spec.reading).leaves
+    }
     theirs = dict(leaves(model.observation_space))
     if ours.keys() != theirs.keys():
         raise Misfit

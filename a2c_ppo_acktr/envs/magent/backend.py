@@ -215,13 +215,14 @@ def make_magent(config: EnvConfig) -> EnvSource:
             features=spaces.Box(-np.inf, np.inf, features, np.float32),
             view=spaces.Box(0, 1, view, np.dtype(plan.game.view_dtype).type),
         )
-        codecs[kind.name] = ObservationCodec(space, config.critic_keys)
+        codecs[kind.name] = ObservationCodec(space, config.reading)
         groups[kind.name] = GroupSpec(
             slots=worlds * plan.counts[kind.name],
             observation_space=space,
             action_space=spaces.Discrete(options),
             parts=codecs[kind.name].parts,
             actions=ActionLayout((options,)),
+            reading=config.reading,
             sparse_live=True,
             still_action=(float(kind.still),),
         )

@@ -51,7 +51,7 @@ def make_game_factory(config: EnvConfig) -> GameFactory:
         load_reference(name, "--env-name"),
         config.env_kwargs,
         tuple(load_reference(reference, "--wrapper") for reference in config.wrapper),
-        config.private_keys,
+        config.reading,
         config.action_masks,
         critic_state=config.critic_state,
         **numbering(config),

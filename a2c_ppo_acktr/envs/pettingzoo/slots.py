@@ -33,7 +33,7 @@ class GroupWriter:
 
     def __init__(self, factory: GameFactory, group: AgentGroup, packet: Packet) -> None:
         self.factory, self.group, self.packet = factory, group, packet
-        observations = ObservationCodec(group.spec.observation_space, factory.critic_keys)
+        observations = ObservationCodec(group.spec.observation_space, group.spec.reading)
         self.write = observations.writer(packet.obs)
         self.write_final = observations.writer(packet.final_obs)
         self.actions = ActionCodec(group.spec.action_space, group.spec.actions.masked)

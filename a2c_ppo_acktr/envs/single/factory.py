@@ -16,6 +16,7 @@ from a2c_ppo_acktr.config.files import preset_names
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 from a2c_ppo_acktr.core.plugins import given_object, import_user_module, is_local, load_reference
+from a2c_ppo_acktr.core.types import Reading
 from a2c_ppo_acktr.envs.base import Env, layers
 from a2c_ppo_acktr.envs.faults import explaining_failure
 from a2c_ppo_acktr.envs.instance.instance import Instance
@@ -51,7 +52,7 @@ class EnvFactory:
     entry_point: Callable[..., Any]
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     wrappers: tuple[Callable[[Env], Env], ...] = ()
-    critic_keys: tuple[str, ...] = ()
+    reading: Reading = Reading()  # noqa: RUF009 - a tuple
     use_masks: bool = True
     atari: bool = False
     index_kwarg: str | None = None
@@ -104,7 +105,7 @@ def make_factory(config: EnvConfig) -> EnvFactory:
         entry_point,
         config.env_kwargs,
         wrappers,
-        config.critic_keys,
+        config.reading,
         config.action_masks,
         atari=family is ATARI,
         **numbering(config),

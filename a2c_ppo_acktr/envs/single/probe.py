@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from a2c_ppo_acktr.core.errors import UsageError
-from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.core.types import ACTION_MASK, GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import Heartbeat
 from a2c_ppo_acktr.envs.instance.instance import Instance
@@ -32,12 +32,24 @@ def describe(
                 f"{factory.name} must have an observation_space and an action_space from "
                 f"gymnasium.spaces, but has {space!r}."
             )
-    observations = ObservationCodec(observation_space, factory.critic_keys)
+    reading = factory.reading
+    observations = ObservationCodec(observation_space, reading)
     observations.announce_dropped()
-    actions = ActionCodec(action_space, has_mask and factory.use_masks)
-    return GroupSpec(
-        slots, observation_space, action_space, observations.parts, actions.layout, factory.atari
+    entries = [leaf for leaf in observations.leaves if leaf.path[:1] == (ACTION_MASK,)]
+    is_observed = bool(entries) and not has_mask and not reading.by_shape
+    actions = ActionCodec(action_space, (has_mask or is_observed) and factory.use_masks)
+    actions.check_bounds()
+    spaces = observation_space, action_space
+    spec = GroupSpec(
+        slots, *spaces, observations.parts, actions.layout, factory.atari, reading=reading
     )
+    if is_observed and actions.layout.masked and not spec.observed_mask:
+        raise UsageError(
+            f"The observation's {ACTION_MASK} is {observation_space[ACTION_MASK]}, but "
+            f"{action_space} needs a flag for each of its {actions.layout.logits} options. "
+            "Give it that width, or add --no-action-masks."
+        )
+    return spec
 
 
 def probe(factory: EnvFactory, slots: int, timeout: float) -> GroupSpec:

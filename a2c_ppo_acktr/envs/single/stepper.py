@@ -45,8 +45,8 @@ class Stepper(BaseStepper):
         place: str = "",
     ) -> None:
         super().__init__(factory, slots, seed, heartbeat, instances, place)
-        self._packet = packet
-        observations = ObservationCodec(spec.observation_space, factory.critic_keys)
+        self._packet, self._spec = packet, spec
+        observations = ObservationCodec(spec.observation_space, spec.reading)
         self._write = observations.writer(packet.obs)
         self._write_final = observations.writer(packet.final_obs)
         self._actions = ActionCodec(spec.action_space, spec.actions.masked)
@@ -157,6 +157,8 @@ class Stepper(BaseStepper):
         mask, method = info.get("action_mask"), self._mask_methods[row]
         if mask is None and method is not None:
             mask = method()
+        elif mask is None and (place := self._spec.observed_mask):
+            mask = self._packet.obs[place[0]][row, place[1]]
         self._packet.action_mask[row] = self._actions.flat_mask(mask)
 
     def _check_finite(self, arrays: dict[str, np.ndarray]) -> None:

@@ -22,6 +22,7 @@ from a2c_ppo_acktr.envs.faults import (
 from a2c_ppo_acktr.envs.infos import with_infos
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.refusals import refuse_index
+from a2c_ppo_acktr.envs.sequences import refuse_sequences
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.tensor.batch import TensorBatch
@@ -73,9 +74,7 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
 
     unopened = [build()]
     close_unopened = weakref.finalize(open_batch, close_env, unopened[0], name)
-    factory = EnvFactory(
-        name, entry_point, critic_keys=config.critic_keys, use_masks=config.action_masks
-    )
+    factory = EnvFactory(name, entry_point, reading=config.reading, use_masks=config.action_masks)
     try:
         spec = apart(lambda: _describe(unopened[0], factory, config))
     except BaseException:
@@ -109,13 +108,14 @@ def _describe(env: Any, factory: EnvFactory, config: EnvConfig) -> GroupSpec:
     with probing(name, config.env_timeout, slots):
         has_mask = "action_mask" in unpacked(env.reset(seed=0), "reset")[1]
     spec = describe(factory, env.single_observation_space, env.single_action_space, slots, has_mask)
-    for leaf in ObservationCodec(spec.observation_space, factory.critic_keys).leaves:
+    refuse_sequences(spec.observation_space, name)
+    for leaf in ObservationCodec(spec.observation_space, spec.reading).leaves:
         if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
             raise UsageError(
                 f"The {leaf.name} of {name} is a {type(leaf.space).__name__} space, which a tensor "
                 "environment cannot have. Return it one-hot, as a Box."
             )
-        if leaf.path == (PRIVILEGED,) and not factory.critic_keys and not config.first_env_index:
+        if leaf.path == (PRIVILEGED,) and not config.critic_keys and not config.first_env_index:
             warn(
                 f"The actor sees the {leaf.name} of {name}, which a real robot could not. "
                 f"To keep it for the critic, add --critic-keys {PRIVILEGED}."

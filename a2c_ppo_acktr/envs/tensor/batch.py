@@ -49,10 +49,8 @@ class TensorBatch(EnvBatch):
         self._fields, device = packet.numpy_view, self._packet.actions.device
         self._writer = BatchWriter(self._fields, np if self._takes_numpy else torch)
         self._decode = action_decoder(spec, device)
-        self._observe = observation_writer(spec, config.critic_keys, packet.obs)
-        self._observe_final = observation_writer(
-            spec, config.critic_keys, packet.final_obs, "final "
-        )
+        self._observe = observation_writer(spec, packet.obs)
+        self._observe_final = observation_writer(spec, packet.final_obs, "final ")
         self._reward = checker("the reward", (spec.slots,), torch.float32, device)
         self._terminated = checker("terminated", (spec.slots,), torch.bool, device)
         self._truncated = checker("truncated", (spec.slots,), torch.bool, device)
@@ -152,7 +150,7 @@ class TensorBatch(EnvBatch):
         self._observe(observations)
         if self.spec.actions.masked:
             mask = info.get("action_mask")
-            if mask is None:
+            if mask is None and (mask := self.spec.mask_in(self._packet.obs)) is None:
                 raise BadValue("gave an action mask at first, but none now")
             flags = mask.bool() if isinstance(mask, Tensor) else mask
             self._fields.action_mask[...] = self._mask(flags)

@@ -3,7 +3,7 @@
 Only shapes and types are looked at, so it never waits for a device, and it can be traced.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from a2c_ppo_acktr.core.types import GroupSpec, ObservationPart
+from a2c_ppo_acktr.core.types import GroupSpec, Leaf, ObservationPart, permuted
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.casts import BadValue
-from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec
+from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import assemble, pick
 from a2c_ppo_acktr.transport.device import numpy_view
 
@@ -74,11 +74,11 @@ def _checked(
 
 
 def observation_writer(
-    spec: GroupSpec, critic_keys: Sequence[str], parts: dict[str, Any], label: str = ""
+    spec: GroupSpec, parts: dict[str, Any], label: str = ""
 ) -> Callable[[Any], None]:
     """Return ``write(observations)`` into ``[slots, *shape]`` tensors, one for each part."""
     targets = []
-    for leaf in ObservationCodec(spec.observation_space, critic_keys).leaves:
+    for leaf in ObservationCodec(spec.observation_space, spec.reading).leaves:
         rows, part = parts[leaf.part], next(p for p in spec.parts if p.name == leaf.part)
         form = (len(rows), *leaf.space.shape), torch_dtype(leaf.space), rows.device
         place = numpy_view(rows if leaf.columns is None else rows[:, leaf.columns])
@@ -111,8 +111,8 @@ def action_decoder(spec: GroupSpec, device: torch.device) -> Callable[[Any], Any
 def leaf_reader(leaf: Leaf, part: ObservationPart) -> Callable[[Any], Any]:
     """From a batch of one raw leaf to its image, or to its columns of the vector."""
     space = leaf.space
-    if leaf.channels_first:
-        return lambda value: value.swapaxes(1, 2).swapaxes(2, 3)
+    if list(leaf.axes) != sorted(leaf.axes):
+        return lambda value: permuted(value, leaf.axes).reshape(-1, *part.shape)
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         shape = part.shape if part.is_image else (spaces.flatdim(space),)
         if space.shape == shape:

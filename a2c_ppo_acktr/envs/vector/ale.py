@@ -74,7 +74,7 @@ def make_ale(config: EnvConfig) -> VectorBackend:
     # Either id means four frames a step: v5 skips them itself, and v4 leaves it to the trainer.
     registered: dict[str, Any] = gymnasium.spec(name).kwargs | {"frameskip": 4}
     entry_point = partial(AtariVectorEnv, **registered | config.env_kwargs | _FIXED)
-    factory = EnvFactory(name, entry_point, critic_keys=config.critic_keys, atari=True)
+    factory = EnvFactory(name, entry_point, reading=config.reading, atari=True)
     with explaining_failure(config.env_name, config.env_kwargs, config.env_backend):
         env = entry_point(num_envs=1)
     screen = gymnasium.spaces.Box(0, 255, (env.single_observation_space.shape or ())[1:], np.uint8)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.core.types import GroupSpec, Leaf
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.casts import BadValue, as_numbers
 from a2c_ppo_acktr.envs.faults import LARGEST_REWARD, env_error
-from a2c_ppo_acktr.envs.observations import Leaf, ObservationCodec, find_non_finite
+from a2c_ppo_acktr.envs.observations import ObservationCodec, find_non_finite
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.spaces import assemble, leaves, pick
 from a2c_ppo_acktr.transport.packet import Packet
@@ -27,9 +27,9 @@ class ArrayCodec:
 
     def __init__(self, factory: EnvFactory, spec: GroupSpec, packet: Packet, slots: range) -> None:
         self._name, self._packet, self._slots = factory.name, packet, slots
-        self._space = spec.observation_space
+        self._spec, self._space = spec, spec.observation_space
         self._rows = np.arange(len(slots))
-        codec = ObservationCodec(self._space, factory.critic_keys)
+        codec = ObservationCodec(self._space, spec.reading)
         self._leaves = codec.leaf_writers(packet.obs)
         self._write_row = codec.writer(packet.obs)
         self._write_final_row = codec.writer(packet.final_obs)
@@ -70,8 +70,10 @@ class ArrayCodec:
         self._check_finite(self._packet.final_obs)
 
     def mask(self, masks: Any, rows: Rows = ALL) -> None:
-        """Write these rows, from one mask for every row."""
+        """Write these rows, from one mask for every row, or else from their observations."""
         target = self._packet.action_mask
+        if masks is None and (masks := self._spec.mask_in(self._packet.obs)) is None:
+            masks = [None] * len(target)
         if isinstance(masks, np.ndarray) and masks.shape == target.shape and masks.dtype != object:
             flags = masks[rows].astype(bool)
             if np.logical_or.reduceat(flags, self._actions.first_options, axis=1).all():

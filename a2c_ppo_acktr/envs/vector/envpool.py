@@ -56,7 +56,7 @@ def make_envpool(config: EnvConfig) -> VectorBackend:
     factory = EnvFactory(
         name,
         entry_point,
-        critic_keys=config.critic_keys,
+        reading=config.reading,
         use_masks=config.action_masks,
         atari=atari,
     )
@@ -149,7 +149,7 @@ class _EnvPoolDriver(VectorDriver):
                 masks[rows] = _masks(info)
             if self._lives:
                 self._lives.begin(rows, info["lives"])
-        if masks is not None:
+        if self._spec.actions.masked:
             codec.mask(masks)
 
     def close(self) -> None:

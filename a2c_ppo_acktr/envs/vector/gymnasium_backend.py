@@ -20,6 +20,7 @@ from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.faults import explaining_failure, probing, refuse_kwargs
 from a2c_ppo_acktr.envs.refusals import refuse_index
+from a2c_ppo_acktr.envs.sequences import refuse_sequences
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend, VectorBatch
@@ -119,7 +120,7 @@ def _from_factory(
         config.env_name,
         entry_point,
         config.env_kwargs,
-        critic_keys=config.critic_keys,
+        reading=config.reading,
         use_masks=config.action_masks,
     )
     return factory, lambda slots: entry_point(num_envs=len(slots), **config.env_kwargs)
@@ -190,6 +191,7 @@ def _probe(
         warn(f"{factory.name} has no metadata['autoreset_mode']. Taking it to be next-step.")
     spaces = [getattr(env, f"single_{kind}_space", None) for kind in ("observation", "action")]
     spec = describe(factory, spaces[0], spaces[1], config.num_processes, has_mask)
+    refuse_sequences(spec.observation_space, factory.name)
     sources = code.sources | sources_used_since(before)
     return spec, sources if sources or code.definitions else None
 

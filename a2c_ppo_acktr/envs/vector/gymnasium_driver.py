@@ -185,7 +185,7 @@ class GymnasiumDriver(VectorDriver):
             len(self._context.slots),
         )
         if masks is None:
-            masks = self._mask_method() if self._mask_method else [None] * count
+            masks = self._mask_method() if self._mask_method else None
         elif isinstance(masks, dict) or (given is not None and not given[rows].all()):
             masks = [
                 _info_row(masks, row) if given is None or given[row] else None

@@ -146,7 +146,7 @@ def test_a_real_game_is_played_as_the_library_plays_it():
 def test_the_global_state_is_for_the_critic_alone(masks):
     config = Config(env_backend="pettingzoo", critic_state=True)
     for spec in game(kwargs={"masks": masks}, critic_state=True).groups.values():
-        assert spec.parts == ObservationCodec(spec.observation_space, config.private_keys).parts
+        assert spec.parts == ObservationCodec(spec.observation_space, config.reading).parts
         found = [(part.shape, part.critic_only) for part in spec.parts]
         assert found == [((7 if masks else 4,), False), ((3,), True)]
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_map
 
 from a2c_ppo_acktr import RunError, UsageError
-from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.core.types import MAIN_GROUP, Reading
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.observations import ObservationCodec
@@ -59,7 +59,7 @@ def test_observations_and_actions_are_coded_as_on_the_host():
     keys = ("secret", "joints.load")
     with closing(open_batch("tensor", f"{TENSORS}:Mixed", settings={"critic_keys": keys})) as envs:
         trace, env = play(envs, 12), envs.env
-    observations = ObservationCodec(env.single_observation_space, keys)
+    observations = ObservationCodec(env.single_observation_space, Reading(keys))
     actions = ActionCodec(env.single_action_space, masked=True)
     assert (trace.spec.parts, trace.spec.actions) == (observations.parts, actions.layout)
     assert trace.truncated.any() and not (trace.truncated & trace.terminated).any()
