@@ -21,11 +21,11 @@ def _parse(argv: Sequence[str] | None) -> Config:
 
 
 def get_args(argv: Sequence[str] | None = None) -> Namespace:
-    """Return every setting. As upstream, ``cuda`` says whether a GPU will be used."""
-    import torch
+    """Return every setting. As upstream, ``cuda`` says whether a GPU may be used."""
+    from a2c_ppo_acktr.training.devices import usable_gpus
 
     config = _parse(argv)
-    cuda = config.cuda and config.device != "cpu" and torch.cuda.is_available()
+    cuda = config.cuda and config.device != "cpu" and usable_gpus() > 0
     own = {"no_cuda": not config.cuda, "cuda": cuda}
     return Namespace(**dataclasses.asdict(config) | own)
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from a2c_ppo_acktr.config.schema import Config
     from a2c_ppo_acktr.core.errors import RunError, UsageError
     from a2c_ppo_acktr.deploy.evaluate import evaluate
+    from a2c_ppo_acktr.deploy.learn import learn
     from a2c_ppo_acktr.deploy.policy import Policy, load_policy
     from a2c_ppo_acktr.policy.actor_critic import ActorCritic
     from a2c_ppo_acktr.training.run import Run, resume, train
@@ -33,6 +34,7 @@ __all__ = [
     "Summary",
     "UsageError",
     "evaluate",
+    "learn",
     "load_config",
     "load_policy",
     "load_results",
@@ -58,6 +60,7 @@ _MODULES = {
     "Summary": "training.summary",
     "UsageError": "core.errors",
     "evaluate": "deploy.evaluate",
+    "learn": "deploy.learn",
     "load_config": "config.files",
     "load_results": "analysis.results",
     "load_policy": "deploy.policy",

@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> int:
     from a2c_ppo_acktr.runs.files import json_bytes
     from a2c_ppo_acktr.runs.manifest import describe_hardware, package_versions
     from a2c_ppo_acktr.runs.outputs import named_output
-    from a2c_ppo_acktr.training.plan import pick_device
+    from a2c_ppo_acktr.training.devices import pick_device
 
     out = named_output(arguments.out, "--out", (".json",), "bench gpu")
     device = str(pick_device(Config(device=arguments.device)))

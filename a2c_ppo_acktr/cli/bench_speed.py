@@ -97,7 +97,7 @@ def _require_runnable(name: str, device: str) -> None:
     config = ROWS[name].config(1, device=device, num_workers=0)
     make_envs(env_view(config))
     if device != "cpu":
-        from a2c_ppo_acktr.training.plan import pick_device
+        from a2c_ppo_acktr.training.devices import pick_device
 
         pick_device(config)
 

@@ -4,6 +4,7 @@ They lie over the defaults of ``sections.py``, which are upstream's. A preset an
 whole recipes that build on upstream's values, so these tables do not apply to them.
 """
 
+from itertools import pairwise
 from typing import Any, Literal
 
 from a2c_ppo_acktr.config.algorithms import TRAITS, Traits
@@ -14,6 +15,7 @@ TaskKind = Literal["vectors", "grids", "screens"]
 # The size of a rollout is needed before the environment is built, so it is the same for all tasks.
 _ROLLOUTS = {"ppo": (8, 128), "a2c": (16, 5), "acktr": (16, 32)}
 _SHORTEST_ROLLOUT = 32  # steps per environment, when there are more environments than above
+_LARGE_NETWORK = 250_000  # weights between hidden layers
 
 _SMALL_TASKS = {"use_gae": True, "lr_schedule": "linear", "entropy_coef": 0.0, "log_std_init": -0.5}
 _PPO = _SMALL_TASKS | {"lr": 1e-3, "num_mini_batch": 8, "ppo_epoch": 10}
@@ -60,6 +62,15 @@ def task_defaults(traits: type[Traits], kind: TaskKind, gail: bool) -> dict[str,
     if traits.defaults is TRAITS.get(traits.family or "", Traits).defaults:
         return {**traits.defaults, **values}
     return {**values, **traits.defaults}
+
+
+def suits_a_gpu(config: Settings, has_screens: bool) -> bool:
+    """Return whether ``--device auto`` should take a GPU. A small network is faster on the CPU."""
+    actor = config.hidden_sizes or ()
+    chains = actor, config.critic_hidden_sizes or actor, [config.recurrent_size or 0] * 4
+    weights = sum(before * after for chain in chains for before, after in pairwise(chain))
+    is_faster = has_screens or config.env_backend == "tensor" or weights >= _LARGE_NETWORK
+    return config.cuda and config.engine != "compiled" and is_faster
 
 
 def default_rollout(

@@ -264,7 +264,10 @@ class NetworkSettings:
 class MachineSettings:
     """Machine"""
 
-    device: str = setting("auto", "auto, cpu, cuda or cuda:N")
+    device: str = setting(
+        "auto",
+        "cpu, cuda or cuda:N; auto takes a GPU for screens, tensor environments and large networks",
+    )
     cuda: bool = setting(True, "let --device auto pick a GPU")
     cuda_deterministic: bool = setting(False, "use only deterministic CUDA kernels")
     cuda_graphs: bool = setting(True, "on a GPU, replay acting and the minibatch step as graphs")

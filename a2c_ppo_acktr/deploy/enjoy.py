@@ -23,10 +23,12 @@ from a2c_ppo_acktr.deploy.enjoy_options import EnjoyOptions
 from a2c_ppo_acktr.deploy.policy import Policy
 from a2c_ppo_acktr.envs.base import LIFE_LOST, Env
 from a2c_ppo_acktr.envs.faults import env_error
+from a2c_ppo_acktr.envs.infos import recorded_score
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import probe
 from a2c_ppo_acktr.envs.single.stepper import mask_method
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
+from a2c_ppo_acktr.envs.wrapper_statistics import freeze_one
 from a2c_ppo_acktr.runs.folder import RunFolder, file_name
 from a2c_ppo_acktr.runs.manifest import stored_config
 from a2c_ppo_acktr.runs.outputs import Output, named_output
@@ -74,6 +76,7 @@ def _episodes(
     policy = Policy(saved, config.eval_deterministic, noise_seed, spec)
     count = options.episodes or (1 if video else None)
     with closing(rendering.make_rendering(factory)) as env:
+        freeze_one(env, saved.wrapper_statistics)
         speed = options.fps or rendering.steps_per_second(env)
         stride = math.ceil(speed / _MOST_PICTURES_PER_SECOND)
         screen = (
@@ -119,7 +122,7 @@ class _Stage:
             if game_over or length % self.stride == 0:
                 self._draw()
             if game_over:
-                return Episode(score, length, 0)
+                return Episode(recorded_score(info, score), length, 0)
             if terminated:
                 observation, info = self._reset(None)
         warn(f"An episode was cut after {longest} steps (--max-steps).")

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ class _History(NamedTuple):
 
 class Policy:
     """Acts in one environment or in a batch of them, on the CPU. ``load_policy`` makes one."""
+
+    run_dir: Path | None = None  # the folder that it came from; None for a file
 
     def __init__(
         self,
@@ -253,4 +256,9 @@ def load_policy(
         "encoder": encoder,
     }
     config = dataclasses.replace(saved.config, **{k: v for k, v in given.items() if v is not None})
-    return Policy(saved._replace(config=config), deterministic, seed)
+    policy, path = (
+        Policy(saved._replace(config=config), deterministic, seed),
+        Path(run).expanduser(),
+    )
+    policy.run_dir = path if path.is_dir() else None
+    return policy

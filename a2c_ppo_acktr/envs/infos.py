@@ -44,6 +44,16 @@ def as_number(value: Any) -> float:
     return number if math.isfinite(number) else NOT_A_NUMBER
 
 
+def recorded_score(info: Any, total: float) -> float:
+    """Return ``info["episode"]["r"]``, or else ``total``, the sum of the game's rewards.
+
+    An environment that records its own score may have rescaled the rewards since.
+    """
+    episode = info.get("episode") if isinstance(info, Mapping) else None
+    score = as_number(episode.get("r")) if isinstance(episode, Mapping) else ABSENT
+    return score if math.isfinite(score) else total
+
+
 class InfoTotals:
     """Combines one episode's infos. If ``is_running``, call ``add`` at every step."""
 

@@ -69,6 +69,7 @@ class BatchWriter:
             packet.step_info[:, column] = ABSENT if values is None else values
         if self._totals or self.may_have(packet.game_over):
             self._log_infos(info, ended, has_fillers)
+            self._take_recorded_scores(info)
         if has_fillers:
             packet.live[...] = True
         return ended
@@ -96,6 +97,15 @@ class BatchWriter:
         """Restore the totals. A key that was not logged then starts in mid-episode."""
         for key, totals in self._totals.items():
             totals[...] = self._arrays.asarray(state.get(saved_name(key), 0), dtype=totals.dtype)
+
+    def _take_recorded_scores(self, info: _Info) -> None:
+        """Where a game is over and has an ``info["episode"]["r"]``, make that its score."""
+        packet, arrays = self._packet, self._arrays
+        for source in (info, info.get("final_info")):
+            episode = source.get("episode") if isinstance(source, Mapping) else None
+            if isinstance(episode, Mapping) and (scores := self._column(episode, "r")) is not None:
+                counts = packet.game_over & arrays.isfinite(scores) & source.get("_episode", True)
+                packet.score[...] = arrays.where(counts, scores, packet.score)
 
     def _log_infos(self, info: _Info, ended: Any, has_fillers: bool) -> None:
         """Bring ``packet.infos``, ``[rows, keys]``, up to each episode's values so far."""

@@ -20,10 +20,12 @@ from a2c_ppo_acktr.core.errors import UsageError, missing_extra, warn
 
 GRACE_SECONDS = 60.0  # for a run to end its update and leave a checkpoint
 POLL_SECONDS = 0.1
+SURVEY = ".suite.gpus"  # the file in which the check tells the suite about GPUs
 ERROR_MARK = "\nerror: "
 # Exit statuses of a job. Success is not 0, which an environment may exit with halfway.
 DONE, REFUSED, DIVERGED = 100, 2, 101
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _TAIL_BYTES = 20_000
 _CONNECT_SECONDS = 10
 
@@ -35,6 +37,7 @@ class JobSpec(NamedTuple):
     threads: int = 1
     cores: int = 1
     gpus: int = 0
+    gpu_number: int | None = None  # on this machine, among the visible ones: the one to use
     working_folder: str | None = None
     module_folders: tuple[str, ...] = ()  # where the suite itself would find the user's modules
 
@@ -64,7 +67,10 @@ class LocalJob:
         # With -P, the very modules that we see.
         variables["PYTHONPATH"] = os.pathsep.join([*sys.path, *spec.module_folders])
         if hide_gpus:
-            variables["CUDA_VISIBLE_DEVICES"] = ""
+            variables[_VISIBLE_GPUS] = ""
+        elif (number := spec.gpu_number) is not None:
+            visible = os.environ.get(_VISIBLE_GPUS)
+            variables[_VISIBLE_GPUS] = visible.split(",")[number] if visible else str(number)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.work"],
             bufsize=0,
@@ -148,6 +154,13 @@ def ray_jobs(address: str) -> Iterator[Callable[[JobSpec], Job]]:
         yield _RayJob
     finally:
         ray.shutdown()
+
+
+def ray_gpus() -> int:
+    """Return the number of GPUs in the cluster."""
+    import ray
+
+    return int(ray.cluster_resources().get("GPU", 0))
 
 
 def ray_capacity(cores: int, gpus: int) -> int:

@@ -10,8 +10,10 @@ from typing import Any
 
 import filelock
 
+from a2c_ppo_acktr.config.defaults import suits_a_gpu
 from a2c_ppo_acktr.config.schema import Config, settings_of
 from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
+from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.core.secrets import find_secrets, replace_secrets
 from a2c_ppo_acktr.experiments import grid
@@ -19,11 +21,13 @@ from a2c_ppo_acktr.experiments.grid import Cell
 from a2c_ppo_acktr.experiments.jobs import (
     POLL_SECONDS,
     REFUSED,
+    SURVEY,
     Job,
     JobResult,
     JobSpec,
     LocalJob,
     ray_capacity,
+    ray_gpus,
     ray_jobs,
     stop_all,
     wait_for,
@@ -33,18 +37,23 @@ from a2c_ppo_acktr.runs.folder import file_lock, require_writable
 Stretch = tuple[Cell, int | None]  # and the steps at which it pauses, if before its end
 
 
-@dataclass(frozen=True)
+@dataclass
 class Launcher:
     start: Callable[[JobSpec], Job]
     marker: Path  # a file that every node must see
     is_local: bool
     evaluation_episodes: int | None
+    gpus: int = 0  # that the runs can use; ``check`` finds this and the next
+    screens: Sequence[str] = ()  # the environments that have them
 
     def capacity(self, cells: Sequence[Cell]) -> int:
-        """Return how many runs like these fill the cores."""
+        """Return how many runs like these fill the cores, or the GPUs if they take one each."""
         cores = max(_cores(cell.config) for cell in cells)
-        gpus = max(_gpus(cell.config) for cell in cells)
-        return max(usable_cores() // cores if self.is_local else ray_capacity(cores, gpus), 1)
+        gpus = max(self._takes_gpu(cell.config) for cell in cells)
+        if not self.is_local:
+            return max(ray_capacity(cores, gpus), 1)
+        most = usable_cores() // cores
+        return max(min(most, self.gpus) if gpus else most, 1)
 
     def check(self, configs: Mapping[str, Sequence[Config]]) -> None:
         """Refuse a name if none of its configurations would start.
@@ -57,11 +66,16 @@ class Launcher:
             name: [_job_settings(config, num_workers=0) for config in alternatives]
             for name, alternatives in configs.items()
         }
-        arguments = {"configs": settings, "marker": str(self.marker.absolute())}
-        gpus = max(_gpus(config) for alternatives in configs.values() for config in alternatives)
+        arguments: dict[str, Any] = {"configs": settings, "marker": str(self.marker.absolute())}
+        arguments["gpus"] = None if self.is_local else ray_gpus()
+        gpus = max(self._takes_gpu(config) for each in configs.values() for config in each)
         result = wait_for(self.start(_spec("check", arguments, gpus=gpus)))
         if result.status == REFUSED:
             raise UsageError(result.error)
+        survey = self.marker.with_name(SURVEY)
+        if found := read_json(survey, missing_ok=True):
+            self.gpus, self.screens = found["gpus"], found["screens"]
+            survey.unlink()
 
     def run(
         self,
@@ -71,12 +85,16 @@ class Launcher:
     ) -> None:
         """Keep ``jobs`` running until nothing is next, and tell ``conclude`` how each ends."""
         running: dict[Job, Cell] = {}
+        numbers: dict[Job, int | None] = {}  # of the GPU that each was given
         is_alone = jobs == 1 and self.is_local  # then its workers may have the other cores
         try:
             while True:
                 while len(running) < jobs and (stretch := next_stretch()):
                     grid.record(stretch[0])
-                    running[self.start(self._run_spec(*stretch, is_alone))] = stretch[0]
+                    taken = [numbers[job] for job in running]
+                    spec = self._run_spec(*stretch, is_alone, taken)
+                    job = self.start(spec)
+                    running[job], numbers[job] = stretch[0], spec.gpu_number
                 if not running:
                     return
                 ended = [(job, result) for job in running if (result := job.poll())]
@@ -93,18 +111,28 @@ class Launcher:
         finally:
             stop_all(running)
 
-    def _run_spec(self, cell: Cell, until: int | None, is_alone: bool) -> JobSpec:
+    def _run_spec(
+        self, cell: Cell, until: int | None, is_alone: bool, taken: list[int | None]
+    ) -> JobSpec:
         config, folder = cell.config, cell.folder.absolute()
         workers = config.num_workers if is_alone else config.num_workers or 0
         settings = _job_settings(config, log_dir=str(folder), resume=True, num_workers=workers)
+        is_dealt = self.is_local and self._takes_gpu(config) and ":" not in config.device
+        number = min(range(self.gpus), key=taken.count, default=None) if is_dealt else None
         return _spec(
             "run",
             {"settings": settings, "until": until, "episodes": self.evaluation_episodes},
             log=str(folder / grid.OUTPUT),
             threads=config.num_threads or 1,
             cores=_cores(config),
-            gpus=_gpus(config),
+            gpus=self._takes_gpu(config),
+            gpu_number=number,
         )
+
+    def _takes_gpu(self, config: Config) -> int:
+        if config.device != "auto":
+            return int(config.device.startswith("cuda"))
+        return int(self.gpus > 0 and suits_a_gpu(config, config.env_name in self.screens))
 
 
 @contextmanager
@@ -156,7 +184,3 @@ def _spec(task: str, arguments: dict[str, Any], **needs: Any) -> JobSpec:
 
 def _cores(config: Config) -> int:
     return max(config.num_threads or 1, config.num_workers or 0)
-
-
-def _gpus(config: Config) -> int:
-    return int(config.device.startswith("cuda"))

@@ -50,12 +50,12 @@ def tune(
         search = Search(plan, space, out, trials)
         require_free_results(out, search_files(file), SEARCH_OWNER)
         search.reopen(same_code)
-        jobs = jobs or launcher.capacity(samples)
         if search.has_work:
             firsts = [cell.config for cell in samples if cell.config.seed == samples[0].config.seed]
             launcher.check(
                 {env: [c for c in firsts if c.env_name == env] for env in file.environments}
             )
+            jobs = jobs or launcher.capacity(samples)
             runs = len(file.environments) * len(file.seeds)
             eprint(
                 f"Searching: {trials} trials of {runs} run(s), {jobs} run(s) at a time, in {out}"
@@ -71,7 +71,9 @@ def tune(
         first = 1 + max(cell.config.seed for cell in samples)
         count = final_seeds or max(len(file.seeds), _LEAST_FINAL_SEEDS)
         seeds = list(range(first, first + count))
-        run = partial(_run_on_seeds, search, launcher, jobs, same_code)
+        run = partial(
+            _run_on_seeds, search, launcher, jobs or launcher.capacity(samples), same_code
+        )
         finals = [run(best, seeds, "final")]
         if len(best) > 1 and finals[0].finalists[0].scores:  # which flatter it, since they chose it
             winner = finals[0].finalists[0].trial

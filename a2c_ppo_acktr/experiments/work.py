@@ -19,6 +19,7 @@ from typing import Any
 
 from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION
 from a2c_ppo_acktr.config.schema import Config, with_given
+from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, eprint
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.experiments.jobs import (
@@ -28,6 +29,7 @@ from a2c_ppo_acktr.experiments.jobs import (
     GRACE_SECONDS,
     POLL_SECONDS,
     REFUSED,
+    SURVEY,
 )
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder
@@ -43,8 +45,14 @@ def _config(given: list[str], **settings: Any) -> Config:
     return with_given(Config(**settings), given)
 
 
-def _check(configs: dict[str, list[dict[str, Any]]], marker: str) -> None:
-    """Open each environment, and refuse a name if none of its configurations fits."""
+def _check(configs: dict[str, list[dict[str, Any]]], marker: str, gpus: int | None) -> None:
+    """Open each environment, and refuse a name if none of its configurations fits.
+
+    ``gpus`` is the cluster's number, or None to count this machine's. If there are any, it
+    writes that number beside ``marker``, with the environments that show screens.
+    """
+    from a2c_ppo_acktr.training.devices import usable_gpus
+
     if not Path(marker).exists():
         raise UsageError(
             f"This node does not see {Path(marker).parent}. Choose an --out that all nodes share."
@@ -53,6 +61,19 @@ def _check(configs: dict[str, list[dict[str, Any]]], marker: str) -> None:
         refusals = list(takewhile(bool, (_refusal(name, _config(**each)) for each in alternatives)))
         if len(refusals) == len(alternatives):
             raise UsageError(refusals[0])
+    if gpus := usable_gpus() if gpus is None else gpus:
+        tasks = {each["env_name"]: each for listed in configs.values() for each in listed}
+        screens = [name for name, each in tasks.items() if _has_screens(_config(**each))]
+        write_json(Path(marker).with_name(SURVEY), {"gpus": gpus, "screens": screens})
+
+
+def _has_screens(config: Config) -> bool:
+    from a2c_ppo_acktr.envs.backends import make_envs
+
+    with suppress(Exception):  # then its runs will fail by themselves
+        groups = () if config.on_device else make_envs(env_view(config, 1)).groups.values()
+        return any(spec.has_screens for spec in groups)
+    return False
 
 
 def _refusal(name: str, config: Config) -> str | None:

@@ -26,10 +26,22 @@ def _add_outcomes(checkpoint: dict[str, Any]) -> None:
             world["outcomes"] = [None] * len(world["seats"])
 
 
+def _add_wrapper_statistics(checkpoint: dict[str, Any]) -> None:
+    """Those of a user's normalising wrapper were not saved with the policy."""
+    for policy in checkpoint["policies"].values():
+        policy["wrapper_statistics"] = None
+
+
 def _add_reading(recording: dict[str, Any]) -> None:
     """Images used to be told from other arrays by their shape."""
     recording["reading"] = {"critic_keys": recording.pop("critic_keys"), "by_shape": True}
 
 
-CHECKPOINT = [convert_config, _complete_training, _add_outcomes, convert_state]
+CHECKPOINT = [
+    convert_config,
+    _complete_training,
+    _add_outcomes,
+    convert_state,
+    _add_wrapper_statistics,
+]
 DEMONSTRATIONS = [_add_reading]

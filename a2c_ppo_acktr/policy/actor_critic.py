@@ -15,7 +15,7 @@ from a2c_ppo_acktr.config.views import PolicyConfig
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.plugins import check_keywords, construct, load_class
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, PolicyInput
+from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, PolicyInput, State
 from a2c_ppo_acktr.maths.continuous import Beta, Normal, SquashedNormal, StateDependentNoise
 from a2c_ppo_acktr.maths.distributions import ActionDistribution, Continuous
 from a2c_ppo_acktr.policy.action_scale import distribution_bounds
@@ -60,6 +60,7 @@ class ActorCritic(nn.Module):
     """
 
     bounds: Tensor  # the centre and the radius of each continuous value, for tanh and beta
+    wrapper_statistics: State | None = None  # of a normalising wrapper that it learned behind
 
     def __init__(self, spec: GroupSpec, config: PolicyConfig) -> None:
         super().__init__()

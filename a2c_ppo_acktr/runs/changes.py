@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import torch
+
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import OBJECT, Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, warn
@@ -33,8 +35,9 @@ def keep_machine_choices(config: Config, stored: Config) -> Config:
     if "use_linear_lr_decay" in config.given:
         names -= {"lr_schedule"}
     kept: dict[str, Any] = {name: getattr(stored, name) for name in names}
-    if config.device == "auto" and stored.device == "cpu":
-        kept["device"] = "cpu"
+    has_gpu = config.cuda and stored.device == "cuda" and torch.cuda.is_available()
+    if config.device == "auto" and (stored.device == "cpu" or has_gpu):
+        kept["device"] = stored.device
     if config.engine == "auto" and (
         stored.engine == "torch" or config.device in ("auto", stored.device)
     ):

@@ -27,6 +27,7 @@ class SavedPolicy(NamedTuple):
     config: Config
     spec: GroupSpec
     weights: dict[str, Tensor]
+    wrapper_statistics: State | None = None
 
 
 def policies_state(
@@ -48,6 +49,7 @@ def policies_state(
             "masked": specs[group].actions.masked,
             "atari": specs[group].atari,
             "weights": weights,
+            "wrapper_statistics": policy.wrapper_statistics,
         }
     return {"config": stored_settings(config), "signatures": signatures(config), "policies": saved}
 
@@ -77,7 +79,7 @@ def saved_policy(
     spec = GroupSpec(
         1, observations, actions, parts, layout, saved["atari"], reading=config.reading
     )
-    return SavedPolicy(config, spec, saved["weights"])
+    return SavedPolicy(config, spec, saved["weights"], saved["wrapper_statistics"])
 
 
 def rebuild_policy(saved: SavedPolicy) -> ActorCritic:
@@ -93,6 +95,7 @@ def rebuild_policy(saved: SavedPolicy) -> ActorCritic:
         policy.load_state_dict(saved.weights)
     except RuntimeError as error:
         raise UsageError(f"The saved weights do not fit the network: {error}") from None
+    policy.wrapper_statistics = saved.wrapper_statistics
     return policy
 
 

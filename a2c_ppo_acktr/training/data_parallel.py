@@ -14,7 +14,8 @@ from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.types import RolloutStats, State, UpdateResult
 from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.training.build import assemble
-from a2c_ppo_acktr.training.plan import RunPlan, pick_device, plan
+from a2c_ppo_acktr.training.devices import pick_device
+from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.plugins import showing_user_errors
 from a2c_ppo_acktr.training.trainer import Trainer
 

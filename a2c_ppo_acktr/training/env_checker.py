@@ -22,7 +22,7 @@ from a2c_ppo_acktr.envs.parts import wrong_bounds
 from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
 from a2c_ppo_acktr.rollout.on_device import DeviceEpisodeLog
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
-from a2c_ppo_acktr.training.plan import pick_device
+from a2c_ppo_acktr.training.devices import pick_device
 
 _COMPARED_STEPS = 211  # a prime, so unlikely to end just where an episode does
 _WIDE_ACTION = 10.0  # an untrained policy's actions have a standard deviation of 1

@@ -22,12 +22,13 @@ from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import even_slices
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
+from a2c_ppo_acktr.envs.wrapper_statistics import freeze_statistics
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.runs.manifest import stored_config
 from a2c_ppo_acktr.runs.policies import read_policies, rebuild_policy, saved_policy
 from a2c_ppo_acktr.training.build import group_seeds
-from a2c_ppo_acktr.training.plan import pick_device
+from a2c_ppo_acktr.training.devices import pick_device
 from a2c_ppo_acktr.training.players import (
     build_opponent,
     build_player,
@@ -80,7 +81,8 @@ class Evaluator:
         most = config.num_processes if config.multi_agent else _MOST_SLOTS
         copies = copies or min(config.eval_episodes, most)
         self.config, self._stream = config, stream
-        self._device = next(iter(policies.values())).log_std.device
+        self._policy = next(iter(policies.values()))
+        self._device = self._policy.log_std.device
         own = {"env_kwargs": config.env_kwargs | config.eval_env_kwargs}
         envs = env_view(config, copies, first_env_index=first_index or config.num_processes, **own)
         self.source = source = make_envs(envs, str(self._device))
@@ -168,6 +170,7 @@ class Evaluator:
             self._seed, self.collector.envs = seed, self.source.open(seed, 1)
         if self._noise is not None:
             self._noise.manual_seed(seed)
+        freeze_statistics(self.collector.envs, self._policy.wrapper_statistics)
         self.collector.reset()
 
     def _play_until_cut(

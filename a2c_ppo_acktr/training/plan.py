@@ -4,8 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 from a2c_ppo_acktr.config.defaults import TaskKind, task_defaults
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import Config, for_one_of, settings_of, with_given
@@ -19,6 +17,7 @@ from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.robot_simulators import ROBOT_SIMULATORS
+from a2c_ppo_acktr.training.devices import pick_device
 from a2c_ppo_acktr.training.plugins import with_classes
 from a2c_ppo_acktr.training.policy_mapping import PolicyMapping, anchored, map_policies
 from a2c_ppo_acktr.training.transfer import inherit_network
@@ -48,13 +47,17 @@ def plan(requested: Config, is_new: bool = True) -> RunPlan:
         config = inherit_network(config) if config.init_from else config
     share = for_one_of(config, distributed.world_size())
     envs = env_view(share, first_env_index=distributed.rank() * share.num_processes)
-    source = make_envs(envs, str(pick_device(config)))
+    device = pick_device(config)
+    source = make_envs(envs, str(device))
     mapping = map_policies(config, source.groups)
     specs = [team.spec for team in mapping.teams.values()]
     # One set of settings serves every team, so it follows the one that asks the least.
     spec = min(specs, key=lambda each: (each.has_images, each.slots))
+    # A source on the device has been made for it, so screens can no longer change the choice.
+    has_screens = not config.on_device and any(each.has_screens for each in specs)
+    device = pick_device(config, has_screens) if has_screens else device
     name = source.name if given_object(config.env_name) is None else config.env_name
-    resolved = resolve(dataclasses.replace(share, env_name=name), spec)
+    resolved = resolve(dataclasses.replace(share, env_name=name, device=str(device)), spec)
     unused = unused_settings(resolved, specs)
     if is_new:
         warn_of_unused(requested, unused)
@@ -107,19 +110,6 @@ def _with_task_defaults(config: Config, spec: GroupSpec) -> Config:
     if "use_linear_lr_decay" not in config.automatic:
         kept |= {"lr_schedule"}
     return dataclasses.replace(config, **{name: values[name] for name in config.automatic - kept})
-
-
-def pick_device(config: Config) -> torch.device:
-    if config.device == "auto":
-        use_gpu = config.cuda and torch.cuda.is_available()
-        return torch.device("cuda" if use_gpu else "cpu")
-    device = torch.device(config.device)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UsageError(
-            f"--device {config.device}: torch {torch.__version__} finds "
-            f"{torch.cuda.device_count() or 'no'} CUDA GPU(s) here. Use --device cpu, or auto."
-        )
-    return device
 
 
 def _anchored(config: Config) -> Config:

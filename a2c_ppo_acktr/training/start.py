@@ -277,7 +277,7 @@ def _assemble(planned: RunPlan, session: Session) -> tuple[Trainer, Evaluator | 
 def _restore(trainer: Trainer, saved: State, source: EnvSource) -> str | None:
     """Load the checkpoint. Returns why the episodes had to start again, if they had to."""
     for group, policy in trainer.policies.items():
-        _, spec, weights = saved_policy(saved, "The checkpoint", group)
+        _, spec, weights, policy.wrapper_statistics = saved_policy(saved, "The checkpoint", group)
         require_same_spaces(spec, source.groups[group], source.name)
         policy.load_state_dict(weights)
     reason = trainer.load_state_dict(saved["trainer"])

@@ -17,6 +17,7 @@ from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, RolloutStats, State, UpdateResult
 from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.envs.parts import wrong_bounds
+from a2c_ppo_acktr.envs.wrapper_statistics import read_statistics
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.player import Player, RolloutPlayer
@@ -136,6 +137,7 @@ class Trainer:
         self.env_steps = 0
         self.warmup_env_steps: int | None = 0  # beside those; None if a checkpoint does not say
         self._idle_rounds = 0
+        self._may_have_wrapper = True  # that normalises observations
         self._collect_seconds = 0.0
 
     @property
@@ -194,6 +196,7 @@ class Trainer:
         if self.config.opponent_pool:
             metrics |= _against_the_pool(stats, list(self.policies))
         _require_finite(metrics, self.updates + 1)
+        self._read_wrapper()
         self.updates += 1
         self.env_steps += stats.steps
         metrics["collect_seconds"] = self._collect_seconds
@@ -248,6 +251,14 @@ class Trainer:
             opponent.load_state_dict(state["opponents"][name])
         self.collector.recount()
         return self.collector.envs.load_state_dict(state["envs"])
+
+    def _read_wrapper(self) -> None:
+        """Let the policies carry what a normalising wrapper has learned, if there is one."""
+        if self._may_have_wrapper:
+            statistics = read_statistics(self.collector.envs)
+            self._may_have_wrapper = statistics is not None
+            for policy in self.policies.values() if statistics else ():
+                policy.wrapper_statistics = statistics
 
     def _require_players(self, stats: RolloutStats) -> None:
         """Fail if no learner ever plays: only their steps count, so the run would not end."""

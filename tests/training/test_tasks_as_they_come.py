@@ -4,14 +4,14 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 import a2c_ppo_acktr as a2c
 from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.policy.action_scale import ActionScale
-from tests.support.runs import read_json, tiny_flags, tiny_run
-from tests.support.tasks import ROUNDS, TASKS, Doors, Echo, Inbox
+from tests.support.runs import episodes, progress, read_json, tiny_flags, tiny_run
+from tests.support.tasks import ROUNDS, TASKS, Dial, Doors, Echo, Inbox
 
 
 def learned(task, folder="run", **settings):
@@ -151,3 +151,52 @@ def test_the_first_lines_say_how_each_part_was_read(cli):
     assert "['film']: an image of 36x36, with 6 channel(s), stacked already" in err
     assert "['table']: 210 number(s); --image-keys would" in err
     assert read_json("run/run.json")["config"]["frame_stack"] == 1
+
+
+def test_learn_goes_from_a_closure_to_a_policy():
+    policy = a2c.learn(lambda: Dial(action=(5, 20)), 256, num_workers=0, preset="upstream")
+    assert 15 <= policy(np.float32([1])) <= 25
+    assert read_json(policy.run_dir / "summary.json")["env_steps"] == 240
+    assert a2c.load_policy(policy.run_dir)(np.float32([1])) == policy(np.float32([1]))
+    assert len(a2c.evaluate(policy, 2)["returns"]) == 2
+
+
+class Season(Echo):
+    """The bit lasts for an episode, so statistics that start afresh cannot tell what it is."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def deal(self):
+        return self.observation() if self.round else super().deal()
+
+    def observation(self):
+        return np.float32([50 + self.bit])
+
+    def render(self):
+        return np.zeros((8, 8, 3), np.uint8)
+
+
+def wrapped(**options):
+    scored = wrappers.RecordEpisodeStatistics(Season(**options))
+    return wrappers.NormalizeObservation(wrappers.TransformReward(scored, lambda x: 100 * x))
+
+
+gymnasium.register("Wrapped-v0", wrapped, disable_env_checker=True)
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "vector"])
+def test_play_uses_the_wrappers_statistics_and_score(cli, backend):
+    settings = {"env_backend": backend, "eval_interval": 4, "eval_episodes": 4, "num_steps": 32}
+    policy = a2c.learn(f"{__name__}:Wrapped-v0", 2048, num_workers=0, **settings)
+    run = policy.run_dir
+    assert max(episodes(run))[0] == float(progress(run)[-1]["eval_return"]) == ROUNDS
+    assert a2c.evaluate(run, 16)["returns"] == a2c.evaluate(policy, 16)["returns"] == [ROUNDS] * 16
+    assert cli("record", run, "--out", "demo.pt", "--episodes", 4)[0] == 0
+    for episode in torch.load("demo.pt")["episodes"]:
+        seen = episode["frames"]["vector"]
+        assert seen.std() == 0 and 0.7 < seen.abs().max() < 1.4
+    out = cli("enjoy", run, "--video", "a.gif", "--episodes", 3)[1]
+    assert out.count(f"return {ROUNDS}") == 3, out

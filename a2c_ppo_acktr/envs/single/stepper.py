@@ -15,7 +15,7 @@ from a2c_ppo_acktr.envs.faults import (
     checked_reward,
     not_five_values,
 )
-from a2c_ppo_acktr.envs.infos import InfoTotals, step_numbers
+from a2c_ppo_acktr.envs.infos import InfoTotals, recorded_score, step_numbers
 from a2c_ppo_acktr.envs.instance.instance import Instance
 from a2c_ppo_acktr.envs.instance.snapshot import Replay, Restored
 from a2c_ppo_acktr.envs.observations import BadValue, ObservationCodec, find_non_finite
@@ -107,7 +107,10 @@ class Stepper(BaseStepper):
             ended = game_over = False
             if terminated or truncated:
                 ended, game_over = True, bool(truncated or not info.get(LIFE_LOST))
-                truncated = not terminated
+                truncated, score = (
+                    not terminated,
+                    recorded_score(info, score) if game_over else score,
+                )
                 observation, info = self._next_episode(row, observation, info, game_over)
             if type(observation) is np.ndarray and observation.shape == shape:
                 targets[row][...] = observation
