@@ -51,7 +51,6 @@ def main(target: str = "1.0", seed: str = "1", steps: str = "200_000") -> None:
             preset="gail",
             env_name="CartPole-v1",
             gail_experts=file,
-            gail_reward="positive",
             num_env_steps=steps,
             seed=seed,
         )

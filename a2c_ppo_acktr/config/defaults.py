@@ -47,7 +47,7 @@ BY_TASK = frozenset({"num_processes", "num_steps", "use_linear_lr_decay"}).union
     _WITH_GAIL, *_BY_TASK.values(), _BY_ALGORITHM
 )
 # A stored run keeps its own value of each of these, unless another is asked for.
-AUTOMATIC = BY_TASK | {"scale_actions", "robust_stats", "read_by_shape"}
+AUTOMATIC = BY_TASK | {"scale_actions", "robust_stats", "read_by_shape", "gail_reward"}
 
 
 def asks_for_default(name: str, value: Any) -> bool:

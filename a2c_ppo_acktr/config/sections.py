@@ -377,8 +377,10 @@ class GailSettings:
     gail_subsample: int = setting(
         20, "the discriminator sees one in this many of their steps", at_least=1
     )
-    gail_reward: Literal["logit", "positive"] = setting(
-        "logit", "log D - log(1-D); or -log(1-D), for tasks that end on failure"
+    gail_reward: Literal["balanced", "logit", "positive"] = setting(
+        "balanced",
+        "logit is log D - log(1-D), and positive -log(1-D); balanced shifts the logit so that "
+        "episodes become as long as the expert's",
     )
     gail_input: Literal["action", "next-state"] = setting(
         "action", "what the discriminator sees beside the observation"

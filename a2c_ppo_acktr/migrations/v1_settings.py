@@ -55,11 +55,13 @@ FORMER_BEHAVIOUR = {"scale_actions": False, "robust_stats": False, "read_by_shap
 
 def former_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Return what a suite of format 1 gave to the settings that are not among these."""
+    is_gail = settings.get("gail") or settings.get("preset") == "gail"
+    former = FORMER_BEHAVIOUR | ({"gail_reward": "logit"} if is_gail else {})
     if settings.keys() & {"preset", "from_zoo"}:
-        return dict(FORMER_BEHAVIOUR)
+        return former
     minibatches = {} if "minibatch_size" in settings else {"num_mini_batch": 32}
     slots = {} if "num_envs" in settings else {"num_processes": 16}
-    return FORMER_BEHAVIOUR | {"preset": "upstream", "num_steps": 5} | minibatches | slots
+    return former | {"preset": "upstream", "num_steps": 5} | minibatches | slots
 
 
 def convert_config(data: dict[str, Any]) -> None:

@@ -18,10 +18,12 @@ from a2c_ppo_acktr.rollout.storage import ROWS_AT_ONCE, RolloutStorage
 
 _ACTION, _NEXT = "action", "next/"
 _WARM_UP_UPDATES = 10
+_LENGTH_MEMORY = 0.8  # the share of its past that the policy's episode length keeps in an update
+_LENGTH_WEIGHT = 2.0
 
 
 class Discriminator(nn.Module):
-    """Returns a logit that is high for the expert. It sees what the actor sees, scaled alike."""
+    """Gives ``[B]`` logits that are high for the expert's steps. It sees what the actor sees."""
 
     bounds: Tensor
 
@@ -44,6 +46,7 @@ class Discriminator(nn.Module):
         self.register_buffer("bounds", rows[:, len(self._choices) :], persistent=False)
 
     def inputs(self, ring: FrameRing, rows: Tensor) -> dict[str, Tensor]:
+        """Return the scaled observations at ``[B]`` rows, with their actions or what came next."""
         inputs = self._scale(ring.stacks(rows))
         if not self._sees_actions:
             later = self._scale(ring.next_stacks(rows))
@@ -62,8 +65,31 @@ class Discriminator(nn.Module):
 
 
 def imitation_reward(logits: Tensor, kind: str) -> Tensor:
-    """With D = sigmoid(z): ``log D - log(1 - D)`` is z, and ``-log(1 - D)`` is softplus(z)."""
-    return logits if kind == "logit" else softplus(logits)
+    """Return ``-log(1 - D)`` for ``positive``, else ``log D - log(1 - D)``. D is sigmoid(logit)."""
+    return softplus(logits) if kind == "positive" else logits
+
+
+class LengthBalance:
+    """Shifts rewards so that ending an episode is as attractive as it was for the expert.
+
+    A positive reward pays for staying alive, and a negative one for ending, whatever was shown
+    (Kostrikov et al. 2019). So a step's mean reward is set by how the episodes' lengths compare:
+
+        2 log(the expert's mean length / the policy's)
+    """
+
+    def __init__(self, demonstrations: list[Trajectory], device: torch.device) -> None:
+        first = torch.cat([each.first for each in demonstrations])
+        self._expert_length = len(first) / max(int(first.sum()), 1)
+        self.counts = torch.zeros(2, device=device)  # of the policy's recent steps, and their ends
+
+    def shifted(self, rewards: Tensor, ended: Tensor, live: Tensor) -> Tensor:
+        """Count a rollout, and return its shifted rewards. All three are ``[T, N]``."""
+        self.counts.mul_(_LENGTH_MEMORY).add_(torch.stack([live.sum(), (ended & live).sum()]))
+        steps, ends = self.counts.unbind()
+        # With one episode of the expert's length counted in, so that it is always finite.
+        ratio = (ends + 1) / (steps / self._expert_length + 1)
+        return rewards - weighted_mean(rewards, live.float()) + _LENGTH_WEIGHT * ratio.log()
 
 
 class Gail:
@@ -98,6 +124,8 @@ class Gail:
             1, min(int(usable.sum()), storage.rewards.numel()) // config.gail_batch_size
         )
         self._updates = 0
+        is_balanced = config.gail_reward == "balanced"
+        self._balance = LengthBalance(demonstrations, device) if is_balanced else None
 
     def apply(self) -> Metrics:
         config, storage = self._config, self._storage
@@ -112,15 +140,19 @@ class Gail:
                 self.discriminator(self.discriminator.inputs(self._played, piece))
                 for piece in rows.split(ROWS_AT_ONCE)
             ]
-        storage.rewards.copy_(imitation_reward(torch.cat(logits), config.gail_reward).view_as(live))
+        verdicts = imitation_reward(torch.cat(logits), config.gail_reward).view_as(live)
+        ended = storage.terminated | storage.truncated
+        storage.rewards.copy_(
+            self._balance.shifted(verdicts, ended, live) if self._balance else verdicts
+        )
         return {
-            "imitation_reward": weighted_mean(storage.rewards, live.float()),
+            "imitation_reward": weighted_mean(verdicts, live.float()),
             "discriminator_loss": loss,
             "discriminator_accuracy": accuracy,
         }
 
     def learn(self) -> Tensor:
-        """Take one step on the cross-entropy and the penalty. Returns the former, and accuracy."""
+        """Take one step on the cross-entropy and the penalty. Return the former and accuracy."""
         config, size = self._config, self._config.gail_batch_size
         expert, played = (
             self.discriminator.inputs(ring, ring.sample(size, self._generator))
@@ -136,7 +168,7 @@ class Gail:
         return torch.stack([loss.detach(), (margins > 0).float().mean()])
 
     def _slope_penalty(self, expert: dict[str, Tensor], played: dict[str, Tensor]) -> Tensor:
-        """``max(0, slope - 1)²``, between an expert's step and a policy's (Petzka et al. 2018).
+        """Return ``max(0, slope - 1)²`` between expert and policy steps (Petzka et al. 2018).
 
         Penalising gentle slopes too would lock in whichever direction the first weights chose,
         since turning round means passing through 0.
@@ -163,12 +195,14 @@ class Gail:
             "discriminator": dict(self.discriminator.state_dict()),
             "optimiser": self._optimiser.state_dict(),
             "replay": self._played.state_dict() if self._has_replay else self._played.head,
-        }
+        } | ({"lengths": self._balance.counts} if self._balance else {})
 
     def load_state_dict(self, state: State) -> None:
         self._updates = state["updates"]
         self.discriminator.load_state_dict(state["discriminator"])
         self._optimiser.load_state_dict(state["optimiser"])
+        if self._balance:
+            self._balance.counts.copy_(state["lengths"])
         if self._has_replay:
             self._played.load_state_dict(state["replay"])
         else:  # the next rollout replaces all that it holds
