@@ -41,6 +41,11 @@ SCENARIOS = {
     "containers": command("--env-name stateful_envs:Curious"),
     "global-random": command("--env-name stateful_envs:Slippery"),
     "edited-constant": command("--env-name stateful_envs:Reconfigured"),
+    "plug-in-state": command("--env-name CartPole-v1 --reward-transform stateful_plugins:Hoarder"),
+    "policy-state": command(
+        "--env-name CartPole-v1 --network stateful_plugins:Tempered "
+        "--callback stateful_plugins:Anneal"
+    ),
     "curriculum": command(
         "--env-name examples.curriculum:Reach --callback examples.curriculum:Curriculum "
         '--callback-kwargs {"threshold":0.05}'  # so that the levels change in so short a run
@@ -53,6 +58,8 @@ SCENARIOS = {
 
 def warm_up(folder: Path) -> None:
     """Run each engine once on installed code. Each life imports the user's modules anew."""
+    import pandas  # noqa: F401
+
     for engine in ("torch", "compiled"):
         with redirect_stdout(io.StringIO()):
             train(["--engine", engine, "--num-env-steps", "160", "--quiet"], folder / engine, 0)
@@ -62,7 +69,7 @@ if __name__ == "__main__":
     from kill_drill import kill_and_resume  # workers import this file, but not torch
 
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--kills", type=int, default=300)
+    parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--kill-seed", type=int, default=0, help="seeds the moments of the kills")
     parser.add_argument("--only", nargs="+", choices=list(SCENARIOS), help="these runs alone")
     arguments, flags = parser.parse_known_args()

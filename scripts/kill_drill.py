@@ -32,7 +32,7 @@ from a2c_ppo_acktr.runs.folder import RunFolder
 # Starts a run, or goes on with it, given its folder and its number of workers.
 Scenario = Callable[[Path, int], object]
 
-_MOST_WORKERS = 2
+_WORKER_ODDS = {0: 7, 1: 2, 2: 1}
 _MOST_CHECKPOINTS_IN_A_LIFE = 3
 _MOST_SECONDS_OF_SILENCE = 900  # compiling may take minutes on a busy machine
 _COLUMNS = {
@@ -41,7 +41,8 @@ _COLUMNS = {
     "same": "Ended the same",
     "runs": "Runs",
     "resumes": "Resumes",
-    "exact": "Marked exact",
+    "exact": "Shown exact",
+    "unknown": "Not known",
 }
 
 
@@ -117,12 +118,15 @@ class _Drill:
                     list(life.milestones())
                     life.require_success()
             resumes = read_json(broken.manifest)["resumes"]
-            counts.update(resumes=len(resumes), exact=sum(each["exact"] for each in resumes))
+            verdicts = Counter(each["exact"] for each in resumes)
+            counts.update(resumes=len(resumes), exact=verdicts[True], unknown=verdicts[None])
             found = _outcome(broken)
             if differing := [
                 k for k in _Outcome._fields if getattr(found, k) != getattr(expected, k)
             ]:
                 raise RunError(f"{broken.path} differs in its {' and '.join(differing)}.")
+            if verdicts[False]:
+                raise RunError(f"{broken.path} ended the same, but calls a resume inexact.")
             counts["same"] = counts["kills"]
 
     def _kill(self, folder: RunFolder, interval: float) -> bool:
@@ -145,11 +149,9 @@ class _Drill:
 
     @contextmanager
     def _life(self, folder: RunFolder, fatal_write: int = 0) -> Iterator["_Life"]:
-        """Start the run's next process, with another worker count than the last one had."""
+        """Start the run's next process. Few have workers, which cost more than all the rest."""
         life = _Life(self._scenario, folder, self._workers, fatal_write)
-        self._workers = self._random.choice(
-            [count for count in range(_MOST_WORKERS + 1) if count != self._workers]
-        )
+        (self._workers,) = self._random.choices(list(_WORKER_ODDS), list(_WORKER_ODDS.values()))
         try:
             yield life
         finally:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -38,7 +38,11 @@ _STATELESS = (
 _GLOBAL_GENERATORS = (np.random.rand.__self__, random.random.__self__)  # type: ignore[attr-defined]
 _DESCRIPTOR = re.compile(r"(^|[._])(fd|fileno|descriptor)$")
 _PROCESS = re.compile(r"(^|[._])pid$")
-_remembered: Callable[[Callable[[Any], bool]], Callable[[Any], bool]] = lru_cache(1024)
+_T = TypeVar("_T")
+
+
+def _remembered(function: Callable[[Any], _T]) -> Callable[[Any], _T]:
+    return lru_cache(1024)(function)
 
 
 def loaded(module: str, name: str) -> Any:
@@ -87,14 +91,27 @@ def is_code(value: Any) -> bool:
     """Return whether a name is enough to stand for the value. An inner function has state."""
     if type(value) is FunctionType:
         return "<locals>" not in value.__code__.co_qualname
-    owner = getattr(value, "__self__", None) if type(value) is type(len) else value
-    natives = (np.dtype, np.ufunc, loaded("torch", "dtype"), loaded("torch", "device"))
-    return owner is None or isinstance(owner, (type, ModuleType, *natives))
+    if type(value) is type(len):
+        return isinstance(getattr(value, "__self__", None), type | ModuleType | None)
+    return _is_named_class(type(value))
+
+
+@_remembered
+def _is_named_class(kind: type) -> bool:
+    of_torch = loaded("torch", "dtype"), loaded("torch", "device")
+    return issubclass(kind, (type, ModuleType, np.dtype, np.ufunc, *of_torch))
 
 
 def is_never_saved(value: Any) -> bool:
     """Return whether its class has ``never_saved = True``, and so is left out of every table."""
     return getattr(type(value), "never_saved", False) is True
+
+
+@_remembered
+def never_saved_names(kind: type) -> list[str]:
+    """Return the attributes that the class and its bases list in ``never_saved``."""
+    lists = (vars(each).get("never_saved") for each in kind.__mro__)
+    return [name for names in lists if isinstance(names, tuple | list) for name in names]
 
 
 def is_stateless(value: Any) -> bool:
@@ -113,6 +130,8 @@ def is_handle_class(kind: type) -> bool:
 
 def is_raw_handle(name: str, number: int) -> bool:
     """Return whether a number is, by its name and in fact, an open descriptor or a child's id."""
+    if not name.endswith(("d", "fileno", "descriptor")):
+        return False
     with suppress(OSError, OverflowError, ValueError, psutil.Error):
         if _DESCRIPTOR.search(name):
             return number > 2 and bool(os.fstat(number))
@@ -139,6 +158,7 @@ def is_environment(value: Any) -> bool:
     return hasattr(type(value), "action_space") or "action_space" in getattr(value, "__dict__", ())
 
 
+@_remembered
 def saves_itself(kind: type) -> bool:
     """Return whether the class has ``state_dict`` and ``load_state_dict`` that are not torch's."""
     methods = (getattr(kind, name, None) for name in ("state_dict", "load_state_dict"))
@@ -171,5 +191,6 @@ def set_generator_state(generator: AnyGenerator, state: Any) -> None:
         generator.setstate(state)
 
 
+@_remembered
 def _slots(kind: type) -> list[str]:
     return copyreg._slotnames(kind) if hasattr(kind, "__slots__") else []  # type: ignore[attr-defined]

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import sys
+import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -57,17 +58,21 @@ class Describer:
     def node(self, value: Any) -> Node:
         """Describe a value that is not a scalar."""
         kind = type(value)
-        if kind.__name__ in CONTAINERS and CONTAINERS[kind.__name__] is kind:
+        if CONTAINERS.get(kind.__name__) is kind:
             return self._container(value, kind)
         if kind is np.ndarray or isinstance(value, np.generic):
             return self.array(value)
-        if kinds.is_code(value):
-            return ["code", code_name(value)]
+        if kind is weakref.ref:
+            return ["weakref", self.child("()", value())]
         if kinds.is_stateless(value):
             return ["fixed", kind.__name__]
+        if kind in (np.random.Generator, np.random.RandomState, random.Random):
+            return _generator(value)
+        if kinds.is_code(value):
+            return ["code", code_name(value)]
         if isinstance(value, loaded("torch", "Tensor")):
             return self.tensor(value)
-        for describe in (self._simple, self._generator, self._callable, self._frame):
+        for describe in (self._simple, self._callable, self._frame):
             if node := describe(value):
                 return node
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
@@ -133,17 +138,12 @@ class Describer:
 
     def _container(self, value: Any, kind: type) -> Node:
         if issubclass(kind, dict):
-            keys = self._items(value)
-            labels = (json.dumps(k) if type(k) in SCALARS else f"#{i}" for i, k in enumerate(keys))
-            pairs = [
-                [key, self.child(f"[{label}]", item)]
-                for key, label, item in zip(
-                    keys,
-                    labels,
-                    dict.values(value) if kind is not OrderedDict else value.values(),
-                    strict=True,
-                )
-            ]
+            pairs = []
+            for key, item in zip(self._items(value), value.values(), strict=True):
+                if type(item) is int or type(item) not in SCALARS:
+                    label = json.dumps(key) if type(key) in SCALARS else f"#{len(pairs)}"
+                    item = self.child(f"[{label}]", item)
+                pairs.append([key, item])
             if kind is defaultdict:
                 factory = self.child(".default_factory", value.default_factory)
                 return ["defaultdict", factory, ["dict", pairs]]
@@ -158,6 +158,8 @@ class Describer:
         kind = type(value)
         if isinstance(value, Enum):
             return ["enum", kinds.module_of(kind), kind.__qualname__, self.child("", value.value)]
+        if kind is loaded("torch", "Generator"):
+            return ["torch.Generator", str(value.device), Describer().node(value.get_state())]
         if kind is complex:
             return ["complex", value.real, value.imag]
         if kind in (range, slice):
@@ -167,17 +169,6 @@ class Describer:
         if kind in (bytes, bytearray):
             return [kind.__name__, self.data(np.frombuffer(bytes(value), np.uint8))]
         return None
-
-    def _generator(self, value: Any) -> Node:
-        kind, tree = type(value), Describer()
-        if kind is loaded("torch", "Generator"):
-            return ["torch.Generator", str(value.device), tree.node(value.get_state())]
-        if kind not in (np.random.Generator, np.random.RandomState, random.Random):
-            return None
-        node = [kind.__name__, tree.node(kinds.generator_state(value))]
-        seeds: Any = value.bit_generator.seed_seq if kind is np.random.Generator else None
-        # ``spawn`` counts its children apart from the generator's state.
-        return [*node, tree.node(seeds.state)] if getattr(seeds, "n_children_spawned", 0) else node
 
     def _callable(self, value: Any) -> Node:
         kind = type(value)
@@ -213,3 +204,11 @@ class Describer:
         if values.dtype.hasobject:
             return [str(column.dtype), ["list", self._items(values)]]
         return [str(column.dtype), Describer.array(self, values)]
+
+
+def _generator(value: Any) -> Node:
+    node = [type(value).__name__, Describer().node(kinds.generator_state(value))]
+    seeds: Any = getattr(getattr(value, "bit_generator", None), "seed_seq", None)
+    if getattr(seeds, "n_children_spawned", 0):  # ``spawn`` counts apart from the state
+        node.append(Describer().node(seeds.state))
+    return node

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -322,6 +323,8 @@ class Builder:
                 kind, values = self._class(f"{module}:{name}", MISSING, tuple), self.child(items)
                 added = [kind._field_defaults[each] for each in kind._fields[len(values) :]]
                 return tuple.__new__(kind, (*values, *added))
+            case ["weakref", referent] if referent is not None:
+                return weakref.ref(self.child(referent))
             case ["complex", real, imaginary]:
                 return complex(real, imaginary)
             case ["range" | "slice" as kind, *parts]:

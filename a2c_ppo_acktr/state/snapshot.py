@@ -72,12 +72,13 @@ class Snapshot:
             },
         }
 
-    def restore(self, saved: State) -> Findings:
-        """Make the objects what ``saved`` describes. A ``load_state_dict`` may raise."""
+    def restore(self, saved: State, finish: Callable[[], None] = lambda: None) -> Findings:
+        """Make the objects what ``saved`` describes, call ``finish``, and check the result."""
         now = self.table()
         wanted, edited = self._merge(saved)
         restorer = _Restorer(saved, wanted, self.start, now, self._rules)
         restorer.run()
+        finish()
         self._replaced, after = now.objects, self.table()
         lost = list(restorer.failures)
         if saved["gone"] is not None:  # an upgraded checkpoint holds only a part of each row
@@ -100,25 +101,24 @@ class Snapshot:
         for name, then in json.loads(saved["start"]).items():
             if name in gone or name not in self.start.rows:
                 continue
-            node, now = (
-                json.loads(wanted.setdefault(name, self.start.rows[name])),
-                self._outlines[name],
-            )
-            parts, is_unchanged = _parts(node), wanted[name] is self.start.rows[name]
-            if parts is None or not (isinstance(then, dict) and isinstance(now, dict)):
-                edited += [name] * (is_unchanged and then != now)
+            now, today = self._outlines[name], self.start.rows[name]
+            if name not in wanted:
+                wanted[name] = today
+                if isinstance(then, dict) and isinstance(now, dict):
+                    edited += [name + label for label in then if now.get(label) != then[label]]
+                elif then != now:
+                    edited.append(name)
                 continue
-            today = _parts(json.loads(self.start.rows[name])) or {}
-            for label in then.keys() & now.keys() & parts.keys():
-                if (
-                    is_unchanged
-                    or parts[label] == _CONSTANT
-                    or _digest(parts[label]) == then[label]
-                ):
-                    parts[label] = today[label]
-                    edited += [name + label] * (then[label] != now[label])
-            if node[0] == "dict":  # an edit may have added keys; attributes just stay
-                parts |= {label: today[label] for label in now if label not in then | parts}
+            node, constants = json.loads(wanted[name]), _parts(json.loads(today))
+            parts = _parts(node)
+            if parts is None or constants is None or not isinstance(then, dict):
+                continue
+            for label in then.keys() & constants.keys() & parts.keys():
+                if parts[label] == _CONSTANT or _digest(parts[label]) == then[label]:
+                    parts[label] = constants[label]
+                    edited += [name + label] * (then[label] != _digest(parts[label]))
+            if node[0] == "dict":  # an edit may have added keys; added attributes just stay
+                parts |= {k: x for k, x in constants.items() if k not in then and k not in parts}
             wanted[name] = _with_parts(node, {k: x for k, x in parts.items() if x != _CONSTANT})
         return wanted, sorted(edited)
 
@@ -172,8 +172,10 @@ def _with_parts(node: Node, parts: Mapping[str, Node]) -> str:
 
 
 class _Restorer(Builder):
-    """Objects from the start are changed in place. Later ones are built anew if they differ,
-    since the object that now stands in such a place may be a constant of some library.
+    """Builds the wanted rows.
+
+    An object from the start is changed in place. A later one is built anew if it differs, since
+    the object that now stands in its place may be a constant of some library.
     """
 
     def __init__(
@@ -220,7 +222,7 @@ class _Restorer(Builder):
         ).tobytes()
 
     def field(self, name: str, node: Node, present: Any) -> Any:
-        """What cannot be built stays as it is, and is reported."""
+        """Build an attribute. If that fails, it stays as it is, and is reported."""
         holder = self._name
         try:
             return self.child(node, present)
@@ -246,7 +248,7 @@ class _Restorer(Builder):
         return made
 
     def may_bind(self, owner: Any, name: str) -> bool:
-        """A stranger's checkpoint must not hand the run a method of its choice."""
+        """Allow only harmless methods, since a stranger's checkpoint must not choose what runs."""
         is_harmless = isinstance(owner, list | dict | set | deque | kinds.AnyGenerator)
         is_users = self._any_class and kinds.is_plain_class(type(owner))
         return (is_harmless or is_users) and callable(getattr(type(owner), name, None))

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from a2c_ppo_acktr.state.nodes import Describer, Node, NotPlain
 MOST_VALUES, MOST_BYTES = 2**22, 2**31  # in one attribute of a root
 TOO_LARGE = f"more than {MOST_VALUES:,} values or {MOST_BYTES // 2**30} GB"
 _MOST_VALUES_AT_START = 20_000  # more are taken for a constant, and digested until they change
+_LONG = 256  # items
 _MOST_STOCK_VALUES, _DEEPEST_STOCK_OBJECT = 4096, 2
 _MOST_BYTES_IN_A_ROW = 4096
 _OURS = "a2c_ppo_acktr"  # the state_dict that a plug-in inherits answers for nothing
@@ -58,6 +59,15 @@ class _TooLarge(Exception):
     pass
 
 
+class _Place(NamedTuple):
+    """Where a walk stands."""
+
+    row: str = ""
+    path: str = ""  # of the value, which may lie within the row
+    depth: int = 0  # the number of objects around it
+    is_vouched_for: bool = False  # by a ``state_dict`` of the user's
+
+
 class Table(Describer):
     """``roots`` are the objects to describe, and ``start`` is their first table.
 
@@ -83,13 +93,13 @@ class Table(Describer):
         self.device, self._rules, self._start = rules.device, rules, start
         self.names = {id(value): name for name, value in rules.outside.items()}
         self._outside, self._with_states = set(self.names), with_states
-        self._row = self._path = ""
-        self._is_stock = self._is_covered = self._is_vouched_for = False
-        self._depth = self._handles = self._values_left = self._bytes_left = 0
+        self._digested: set[str] = set()  # the rows that were too large to describe
+        self._at, self._is_stock, self._is_covered = _Place(), False, False
+        self._handles = self._values_left = self._bytes_left = 0
         self.roots = [self._add_row(type(root).__name__, root) for root in roots]
         for name, root in zip(self.roots, roots, strict=True):
             self._is_covered |= rules.are_layers and kinds.saves_itself(type(root))
-            self._is_stock, self._is_vouched_for = rules.is_stock(root), self._is_covered
+            self._is_stock, self._at = rules.is_stock(root), _Place(is_vouched_for=self._is_covered)
             self._fill_row(name, root)
 
     def is_within(self, path: str, rows: Collection[str]) -> bool:
@@ -99,77 +109,68 @@ class Table(Describer):
         return path in rows
 
     def child(self, label: str, value: Any) -> Node:
-        self._spend(values=1)
-        if type(value) in SCALARS:
-            if type(value) is int and kinds.is_raw_handle(label, value):
-                return self._gap(self._path + label, ["handle", "a handle"])
+        """Describe a scalar or an immutable value where it stands, and any other in a row."""
+        at, kind = self._at, type(value)
+        if kind is int and kinds.is_raw_handle(label, value):
+            return self._gap(at.path + label, ["handle", "a handle"])
+        if kind in SCALARS:
             return value
         name = self.names.get(id(value))
         if name is None and kinds.is_never_saved(value):
-            return ["fixed", type(value).__name__]
+            return ["fixed", kind.__name__]
         if name is None and (isinstance(value, _IMMUTABLE) or kinds.is_code(value)):
             self._note_code(value)
-            outer, self._path = self._path, self._path + label
-            node, self._path = self.node(value), outer
+            self._at = _Place(at.row, at.path + label, *at[2:])
+            node, self._at = self.node(value), at
             return node
         if name is None:
-            self._fill_row(name := self._add_row(self._path + label, value), value)
-        self.holders[name].add(self._row)
+            self._fill_row(name := self._add_row(at.path + label, value), value)
+        self.holders[name].add(at.row)
         return ["ref", name]
 
     def data(self, array: np.ndarray) -> Node:
+        """Keep a large array beside the rows, which then hold its digest."""
         self._spend(size=array.nbytes)
-        if array.nbytes <= _MOST_BYTES_IN_A_ROW:
-            return super().data(array)
-        self.buffers[self._row][digest := digest_array(array)] = array
-        return ["buffer", digest]
+        return _describe_bytes(array, self.buffers[self._at.row])
 
     def object(self, value: Any) -> Node:
-        kind, rules = type(value), self._rules
-        saves_itself, is_root = kinds.saves_itself(kind), not self._depth
-        if self._is_stock and self._depth > _DEEPEST_STOCK_OBJECT + _is_space(value):
-            return self._gap(self._path, ["unread", f"a {kind.__name__}"])
-        if rules.is_shared and not is_root and kinds.is_environment(value):
+        at, kind, saves_itself = self._at, type(value), kinds.saves_itself(type(value))
+        if self._is_stock and at.depth > _DEEPEST_STOCK_OBJECT + _is_space(value):
+            return self._gap(at.path, ["unread", f"a {kind.__name__}"])
+        if self._rules.is_shared and kinds.is_environment(value):
             return ["fixed", kind.__name__]  # an environment's state is its own, whoever lists it
         state = self._own_state(value) if saves_itself and self._with_states else []
-        mark, was_vouched_for = (
-            (len(self.rows), len(self.gaps), self._handles),
-            self._is_vouched_for,
-        )
-        self._depth += 1
-        self._is_vouched_for |= saves_itself and kinds.package_of(kind.state_dict) != _OURS
+        rows, gaps, handles = len(self.rows), len(self.gaps), self._handles
+        vouches = saves_itself and kinds.package_of(kind.state_dict) != _OURS
+        self._at = _Place(at.row, at.path, at.depth + 1, at.is_vouched_for or vouches)
         fields = {} if saves_itself and self._is_stock else self.fields(value)
-        self._depth, self._is_vouched_for = self._depth - 1, was_vouched_for
-        has_handles, has_gaps = self._handles > mark[2], len(self.gaps) > mark[1]
-        if (has_handles or has_gaps) and not (rules.are_layers or is_root or saves_itself):
-            package = kinds.package_of(kind)
-            if kinds.is_installed(package) and package not in ("torch", "types", "gymnasium"):
-                self._take_back(*mark[:2])
-                return self._gap(
-                    self._path, ["handle" if has_handles else "unread", f"a {kind.__name__}"]
-                )
+        self._at = at
+        has_handles, has_gaps = self._handles > handles, len(self.gaps) > gaps
+        may_be_split = self._rules.are_layers or saves_itself or not at.depth
+        if (has_handles or has_gaps) and not may_be_split and _is_of_a_library(kind):
+            self._take_back(rows, gaps)
+            return self._gap(at.path, ["handle" if has_handles else "unread", f"a {kind.__name__}"])
         return ["object", kinds.code_name(kind), fields, *state]
 
     def fields(self, value: Any) -> dict[str, Node]:
-        lists = (vars(kind).get("never_saved") for kind in type(value).__mro__)
-        never_saved = (name for names in lists if isinstance(names, tuple | list) for name in names)
-        skipped, found = {*self._rules.skipped(value), *never_saved}, {}
-        is_root = self._depth == 1 and self._row in self.roots
-        describe = self._within_limits if is_root else self.child
-        is_module = isinstance(value, loaded("torch.nn", "Module"))
-        if _is_space(value):
+        if _is_space(value) and not self._is_stock:
             repr(value)  # a Box keeps the text that this makes, which is no change of state
-        for name, each in kinds.attributes(value).items():
-            is_idle_hook = is_module and "_hooks" in name and not each and not self._was_there(each)
-            if not (
-                name in skipped
-                or is_idle_hook
-                or (kinds.is_never_saved(each) and id(each) not in self._outside)
-            ):
-                first = len(self.rows)
-                found[name] = describe(f".{name}", each)
-                if is_root:
-                    self.spans[f".{name}"] = slice(first, len(self.rows))
+        found = kinds.attributes(value)
+        for name in (*self._rules.skipped(value), *kinds.never_saved_names(type(value))):
+            found.pop(name, None)
+        if isinstance(value, loaded("torch.nn", "Module")):  # its many empty tables of hooks
+            first = self._start.names if self._start else ()
+            found = {k: x for k, x in found.items() if "_hooks" not in k or x or id(x) in first}
+        is_root = self._at.depth == 1 and self._at.row in self.roots
+        if not is_root:
+            self._spend(values=len(found))
+        for name, each in list(found.items()):
+            if type(each) in SCALARS:
+                found[name] = self.child(f".{name}", each) if type(each) is int else each
+            elif kinds.is_never_saved(each) and id(each) not in self._outside:
+                del found[name]
+            else:
+                found[name] = (self._within_limits if is_root else self.child)(f".{name}", each)
         return found
 
     def array(self, value: Any) -> Node:
@@ -189,34 +190,35 @@ class Table(Describer):
         return super().tensor(value, with_data=not is_weight)
 
     def other(self, value: Any) -> Node:
-        """An opaque value can be compared by its digest. An unread one, or a handle, cannot."""
+        """Describe what cannot be built. The kind of its node says what a restore can do.
+
+        fixed: it holds no state.  file: its position is set.  opaque: its digest is compared.
+        unread, handle: nothing.
+        """
         kind = type(value)
         text = f"a {kind.__name__}"
         if isinstance(value, np.memmap) and not value.flags.writeable:
             return ["fixed", f"{value.filename} {value.shape} {digest_array(value.flat[:256])}"]
         if kind.__name__ == "MjData":  # the rest follows from these, or counts the solver's time
             parts = [np.ravel(getattr(value, name, 0)) for name in _MUJOCO_STATE]
-            return self._gap(self._path, ["opaque", text, digest_array(np.concatenate(parts))])
+            return self._gap(self._at.path, ["opaque", text, digest_array(np.concatenate(parts))])
         if kind.__name__ == "MjModel" and self._is_stock:
             return ["fixed", text]
         if not kinds.is_handle_class(kind):
-            return self._gap(self._path, self._summary(value, text))
+            return self._gap(self._at.path, self._summary(value, text))
         if isinstance(value, kinds.FILES):
             with suppress(OSError):  # a pipe, or text that is being iterated over
-                if (
-                    value.closed
-                    or (value.seekable() and not value.readable())
-                    or value.fileno() < 3
-                ):
+                is_output = value.closed or (value.seekable() and not value.readable())
+                if is_output or value.fileno() < 3:
                     self._handles += 1
                     return ["fixed", "a file that is not read"]
                 if not value.writable():
                     return ["file", text, value.tell()]
-        return self._gap(self._path, ["handle", text])
+        return self._gap(self._at.path, ["handle", text])
 
     def _items(self, items: Iterable[Any]) -> list[Node]:
         items = list(items)
-        self._spend(values=len(items) // 2)
+        self._spend(values=len(items))
         return super()._items(items)
 
     def _add_row(self, path: str, value: Any) -> str:
@@ -230,8 +232,8 @@ class Table(Describer):
         return name
 
     def _fill_row(self, name: str, value: Any, node: Node = None) -> None:
-        outer, self._row, self._path = (self._row, self._path), name, name
-        self._note_code(value)
+        at, self._at = self._at, _Place(name, name, *self._at[2:])
+        self.code[id(type(value))] = type(value)
         if self._is_stock:
             self.stock.add(name)
         if self._is_covered:
@@ -241,36 +243,36 @@ class Table(Describer):
             if not kinds.is_plain_class(type(value)):  # it has only its attributes to show
                 self._gap(name, ["unread", f"a native {type(value).__name__}"])
         self.rows[name] = json.dumps(node or self.node(value))
-        self._row, self._path = outer
+        self._at = at
 
     def _within_limits(self, label: str, value: Any) -> Node:
         """Describe an attribute of a root. One that is too large only gets a digest."""
-        start, summary = self._start, None
-        first = start.rows.get(start.names.get(id(value), "")) if start else None
-        if first and TOO_LARGE in first[:80] and id(value) not in self.names:
-            summary = self._summary(value, TOO_LARGE)
-        if not (summary and first == json.dumps(summary) and (self._is_stock or len(summary) > 2)):
-            mark = len(self.rows), len(self.gaps)
-            place = self._row, self._path, self._depth, self._is_vouched_for
-            self._values_left = MOST_VALUES if start else _MOST_VALUES_AT_START
-            self._values_left = _MOST_STOCK_VALUES if self._is_stock else self._values_left
-            self._bytes_left = MOST_BYTES
-            try:
-                return self.child(label, value)
-            except (_TooLarge, RecursionError) as error:
-                self._take_back(*mark)
-                self._row, self._path, self._depth, self._is_vouched_for = place
-                is_constant = not start and self._bytes_left >= 0 and type(error) is _TooLarge
-        else:
-            is_constant = start is not None and start.names[id(value)] not in start.gaps
-        name, summary = (
-            self._add_row(self._path + label, value),
-            summary or self._summary(value, TOO_LARGE),
-        )
-        self._fill_row(name, value, summary)
-        if self._is_stock or not is_constant:
-            self._gap(name, summary)
-        self.holders[name].add(self._row)
+        at, start, rows, gaps = self._at, self._start, len(self.rows), len(self.gaps)
+        # A plug-in's objects keep their rows, since an optimiser or an engine may hold them too.
+        is_long = isinstance(value, list | tuple | dict | set) and len(value) > _LONG
+        may_be_constant = not start and (is_long or self._rules.are_layers)
+        self._values_left = _MOST_VALUES_AT_START if may_be_constant else MOST_VALUES
+        self._values_left = _MOST_STOCK_VALUES if self._is_stock else self._values_left
+        self._bytes_left = MOST_BYTES
+        if start and start.names.get(id(value)) in start._digested and id(value) not in self.names:
+            name, summary = start.names[id(value)], self._summary(value, TOO_LARGE)
+            if start.rows[name] == json.dumps(summary) and (self._is_stock or len(summary) > 2):
+                return self._digest_row(label, value, summary, is_gap=name in start.gaps)
+        try:
+            node = self.child(label, value)
+        except (_TooLarge, RecursionError):
+            self._at = at
+            self._take_back(rows, gaps)
+            is_gap = self._is_stock or not (may_be_constant and self._values_left < 0)
+            node = self._digest_row(label, value, self._summary(value, TOO_LARGE), is_gap)
+        self.spans[label] = slice(rows, len(self.rows))
+        return node
+
+    def _digest_row(self, label: str, value: Any, summary: Node, is_gap: bool) -> Node:
+        name = self._add_row(self._at.path + label, value)
+        self._fill_row(name, value, self._gap(name, summary) if is_gap else summary)
+        self._digested.add(name)
+        self.holders[name].add(self._at.row)
         return ["ref", name]
 
     def _summary(self, value: Any, text: str) -> Node:
@@ -280,14 +282,16 @@ class Table(Describer):
     def _own_state(self, value: Any) -> list[Node]:
         """Describe what ``state_dict`` gives, as a copy that shares nothing with the object."""
         try:
-            return [_OwnState(self).child("", value.state_dict())]
+            return [
+                _OwnState(self.device, self.buffers[self._at.row]).child("", value.state_dict())
+            ]
         except (NotPlain, RecursionError) as error:
-            self.gaps[f"{self._path}.state_dict()"] = ["unread", f"{error!s:.60}"]
+            self.gaps[f"{self._at.path}.state_dict()"] = ["unread", f"{error!s:.60}"]
             return []
 
     def _gap(self, path: str, node: Node) -> Node:
         self._handles += node[0] == "handle"
-        if not self._is_vouched_for:
+        if not self._at.is_vouched_for:
             self.gaps[path] = node
             if self._is_stock:
                 self.stock.add(path)
@@ -311,24 +315,32 @@ class Table(Describer):
         code = value if kinds.is_code(value) else type(value)
         self.code[id(code)] = code
 
-    def _was_there(self, value: Any) -> bool:
-        return self._start is not None and id(value) in self._start.names
-
     def _may_be_viewed(self, base: Any) -> bool:
         return not self._rules.is_shared and id(base) not in self._outside
 
 
+@dataclass
 class _OwnState(Describer):
-    """Describes the result of a ``state_dict``, and leaves its large arrays with the table."""
+    """Describes the result of a ``state_dict``, and leaves its large arrays in ``buffers``."""
 
-    def __init__(self, table: Table) -> None:
-        self.device, self._buffers = table.device, table.buffers[table._row]
+    device: str
+    buffers: dict[str, np.ndarray] = field(default_factory=dict)
 
     def data(self, array: np.ndarray) -> Node:
-        if array.nbytes <= _MOST_BYTES_IN_A_ROW:
-            return super().data(array)
-        self._buffers[digest := digest_array(array)] = array
-        return ["buffer", digest]
+        return _describe_bytes(array, self.buffers)
+
+
+def _describe_bytes(array: np.ndarray, buffers: dict[str, np.ndarray]) -> Node:
+    if array.nbytes <= _MOST_BYTES_IN_A_ROW:
+        return Describer().data(array)
+    buffers[digest := digest_array(array)] = array
+    return ["buffer", digest]
+
+
+def _is_of_a_library(kind: type) -> bool:
+    """Return whether it is installed, and not one of those whose objects only hold the user's."""
+    package = kinds.package_of(kind)
+    return kinds.is_installed(package) and package not in ("torch", "types", "gymnasium")
 
 
 def _is_space(value: Any) -> bool:

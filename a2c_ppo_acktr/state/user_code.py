@@ -239,7 +239,7 @@ def _digests(table: Table) -> dict[str, str]:
     """Return a digest of each attribute of the table's one root, with the rows that it led to."""
     rows, found = list(table.rows.values()), {}
     for name, node in json.loads(rows[0])[2].items():
-        found[name] = digest_text(repr((node, rows[table.spans[f".{name}"]])))
+        found[name] = digest_text(repr((node, rows[table.spans.get(f".{name}", slice(0))])))
     return found
 
 

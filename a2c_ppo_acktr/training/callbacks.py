@@ -11,10 +11,10 @@ from a2c_ppo_acktr.core.errors import did_you_mean, warn
 from a2c_ppo_acktr.core.plugins import name_of
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import State, UpdateResult
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.training.evaluation import Evaluator, Matchup, info_means
 from a2c_ppo_acktr.training.plugins import user_generators
 from a2c_ppo_acktr.training.policy_mapping import RANDOM
+from a2c_ppo_acktr.training.trainer import Learner
 from a2c_ppo_acktr.training.user_state import UserState
 
 _LONGEST_GAME = 30_000  # steps; Atari's end at 27,000
@@ -98,8 +98,11 @@ class UserCallbacks:
         self.names = [name_of(type(each)) for each in callbacks]
         self.are_running = False
 
-    def start(self, policy: ActorCritic) -> None:
+    def start(self, learners: Sequence[Learner]) -> None:
         """Note each callback's first state, or refuse one that cannot be saved."""
+        for learner in learners:
+            learner.state.meet(self.objects)
+        policy = learners[0].policy
         parts = (*policy.named_modules(prefix="policy"), *policy.named_parameters("policy"))
         outside = dict(parts, run=self._run)  # which a callback may come to hold
         self._states = [UserState([each], outside, policy) for each in self.objects]

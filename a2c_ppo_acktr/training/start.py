@@ -267,7 +267,7 @@ def _own_code(config: Config, session: Session, unbuilt: dict[str, str]) -> dict
 
 def _assemble(planned: RunPlan, session: Session) -> tuple[Trainer, Evaluator | None]:
     trainer = session.assemble(planned, session.stack)
-    session.callbacks.start(next(iter(trainer.policies.values())))
+    session.callbacks.start(list(trainer.learners.values()))
     if not trainer.config.eval_interval:
         return trainer, None
     evaluator = Evaluator(trainer.config, trainer.policies)

@@ -59,13 +59,20 @@ class Learner:
     def finish_building(self) -> None:
         """Note the first state of the policy and the plug-ins, or refuse what cannot be saved."""
         policy, algorithm, storage = self.policy, self.algorithm, self.player.storage
-        outside = {f"storage.{k}": x for k, x in vars(storage).items() if torch.is_tensor(x)}
+        outside: dict[str, Any] = {
+            f"storage.{k}": x for k, x in vars(storage).items() if torch.is_tensor(x)
+        }
         outside |= {f"{k}.base": x._base for k, x in outside.items() if x._base is not None}
         outside |= {f"generator {index}": each for index, each in enumerate(self.generators)}
         plugins = [each for each in (algorithm, *self.rewards) if isinstance(each, Plugin)]
-        configs = {f"config {index}": each.config for index, each in enumerate((policy, *plugins))}
-        others = {"storage": storage, "spec": policy.spec, "optimiser": algorithm.optimiser}
-        self._state = UserState([policy, *plugins], outside | configs | others, policy, plugins)
+        configs = {f"config {index}": each.config for index, each in enumerate(plugins)}
+        others = {
+            "storage": storage,
+            "spec": policy.spec,
+            "config": policy.config,
+            "optimiser": algorithm.optimiser,
+        }
+        self.state = UserState([policy, *plugins], outside | configs | others, policy, plugins)
         self._generators = user_generators(self.device)
 
     def update(self, progress: float, number: int = 0) -> dict[str, float]:
@@ -102,7 +109,7 @@ class Learner:
             "storage": self.player.state_dict(),
             "rewards": [{} if isinstance(x, Plugin) else x.state_dict() for x in self.rewards],
             "updater": self.algorithm.optimiser.state_dict(),
-            "table": self._state.state_dict(),
+            "table": self.state.state_dict(),
             "generators": [{each.device.type: each.get_state()} for each in self.generators],
         }
 
@@ -114,7 +121,7 @@ class Learner:
             if not isinstance(transform, Plugin):
                 transform.load_state_dict(saved)
         self.algorithm.optimiser.load_state_dict(state["updater"])
-        self.doubts = self._state.load_state_dict(state["table"])
+        self.doubts = self.state.load_state_dict(state["table"])
         for generator, saved in zip(self.generators, state["generators"], strict=True):
             if generator.device.type in saved:  # another kind of device has another generator
                 generator.set_state(saved[generator.device.type])

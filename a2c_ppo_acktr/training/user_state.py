@@ -1,6 +1,7 @@
 """Saves and restores what the user's objects hold: algorithms, transforms, networks, callbacks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -40,7 +41,7 @@ class UserState:
         self._code = UserCode(map(type, objects))
         self._strict = tuple(f"{type(each).__name__}." for each in learns)
         weights = policy.state_dict(keep_vars=True).values()
-        rules = Rules(outside, self._code.named.values(), set(map(id, weights)))
+        self._rules = rules = Rules(outside, self._code.named.values(), set(map(id, weights)))
         rules.device = str(next(iter(weights)).device)
         self._snapshot = Snapshot(self._roots, rules)
         first = self._snapshot.start
@@ -48,6 +49,12 @@ class UserState:
         for table in (first, self._snapshot.table(with_states=True)) if learns else [first]:
             if obstacle := self._obstacle(table, at_start=True):
                 raise UsageError(obstacle)
+
+    def meet(self, callbacks: Sequence[Any]) -> None:
+        """Let the objects come to hold these callbacks, or functions that they name: as hooks."""
+        rules, named = self._rules, UserCode(map(type, callbacks)).named.values()
+        rules.outside = {**rules.outside, **{f"callback {i}": x for i, x in enumerate(callbacks)}}
+        rules.code = [*rules.code, *named]
 
     def state_dict(self) -> State:
         table = self._snapshot.table(with_states=True)
@@ -57,11 +64,11 @@ class UserState:
 
     def load_state_dict(self, saved: State) -> list[str]:
         """Restore the objects. Returns why they may go on otherwise than unbroken ones."""
+        write_globals = partial(self._code.write_data, vars(self._globals))
         try:
-            lost, edited, *_ = self._snapshot.restore(saved)
+            lost, edited, *_ = self._snapshot.restore(saved, write_globals)
         except NotRestored as reason:
             raise UsageError(f"The checkpoint does not fit your classes: it {reason}.") from None
-        self._code.write_data(vars(self._globals))
         doubts = [f"{path:.80} could not be restored" for path in lost]
         doubts += [f"{path:.80} now starts with another value, and keeps that" for path in edited]
         doubts += [

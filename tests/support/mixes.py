@@ -185,6 +185,8 @@ PLACES = ("attribute", "dict", "list", "deep", "slots", "wrapper")
 class Keeper:
     """Holds parts. They show only from ``hidden_for`` steps on, so that no replay can see them."""
 
+    kinds = KINDS
+
     def keep(self, parts, hidden_for):
         self.parts, self.hidden_for, self.age = parts, hidden_for, 0
         self.by_key, self.in_turn = {}, [None] * len(parts)
@@ -195,7 +197,7 @@ class Keeper:
     def renew(self, lasting):
         for index, (kind, _, lasts) in enumerate(self.parts):
             if lasts == lasting:
-                self.place(index)[1](KINDS[kind][0]())
+                self.place(index)[1](self.kinds[kind][0]())
 
     def place(self, index):
         place = self.parts[index][1]
@@ -212,7 +214,7 @@ class Keeper:
         self.age, seen = self.age + 1, []
         for index, (kind, _, _) in enumerate(self.parts):
             get, put = self.place(index)
-            value, sight = KINDS[kind][1](get(), int(action))
+            value, sight = self.kinds[kind][1](get(), int(action))
             put(value)
             seen.append(sight)
         return zlib.crc32(repr(seen).encode()) % 9973 * (self.age > self.hidden_for)

@@ -41,7 +41,7 @@ class Restored(NamedTuple):
         return Restored(self.failure and f"{name} {self.failure}", doubts)
 
     def __or__(self, other: "Restored") -> "Restored":
-        """Keep the first failure and the first doubts, since copies mostly have the same."""
+        """Keep the first failure and the first doubts, since the copies mostly share them."""
         return Restored(self.failure or other.failure, self.doubts or other.doubts)
 
 
@@ -71,8 +71,7 @@ class EnvSnapshot:
         # A wrapper's bonus may follow earlier episodes. Then the score tells nothing of a stock
         # simulator, and its attributes stand in.
         unread = {path: text for path, _, text, is_in_stock in saved["unread"] if not is_in_stock}
-        core = table.roots[-1]
-        is_core_there = not unread and core in table.stock and core not in rewritten
+        is_core_there = not unread and table.stock and not table.stock & rewritten
         hidden = [path for path, *_ in saved["unread"]]
         hidden += [path for path in lost if not table.is_within(path, table.covered)]
         if hidden and not (replay.same_view and (replay.same_score or is_core_there)):
@@ -98,7 +97,7 @@ class EnvSnapshot:
         return chain
 
     def _is_stock(self, layer: Any) -> bool:
-        """Beside the user's code, only a stock simulator counts. Gymnasium's layers are simple."""
+        """Return whether it is left to the replay: beside the user's code, only a simulator."""
         home = kinds.module_of(type(layer))
         is_simple = home.startswith("gymnasium.") and "box2d" not in home
         return not self._code or (is_stock(home) and not is_simple and layer is self._layers()[-1])
