@@ -233,7 +233,7 @@ def make_magent(config: EnvConfig) -> EnvSource:
 
 
 def _require_countable(plan: WorldConfig, groups: dict[str, GroupSpec]) -> None:
-    """The library finds an agent's view by a 32-bit offset, and would write outside its buffer."""
+    """Refuse more agents than the library's 32-bit offsets into its buffer of views can reach."""
     for name, spec in groups.items():
         most = (2**31 - 1) // _view_size(spec)
         if plan.counts[name] > most:
@@ -244,7 +244,7 @@ def _require_countable(plan: WorldConfig, groups: dict[str, GroupSpec]) -> None:
 
 
 def _require_memory(plan: WorldConfig, groups: dict[str, GroupSpec], worlds: int) -> None:
-    """The library aborts the process when an allocation fails."""
+    """Refuse worlds that do not fit in memory, since the library would abort the process."""
     needed = plan.map_size**2 * (worlds * _BYTES_PER_CELL + _BYTES_PER_CELL_TO_PLACE)
     needed += worlds * sum(plan.counts.values()) * _BYTES_PER_AGENT
     for spec in groups.values():

@@ -79,7 +79,7 @@ class WorldConfig(NamedTuple):
 
     @property
     def inner(self) -> int:
-        """Cells a side, without the border of walls."""
+        """The number of cells a side, without the border of walls."""
         return self.map_size - 2
 
 
@@ -123,7 +123,7 @@ def _number(values: dict[str, Any], key: str, low: int, high: int, whole: bool =
 
 
 def _require_room(plan: WorldConfig) -> None:
-    """The library aborts the process when it finds no free cell."""
+    """Refuse a map that is too full, since the library aborts when it finds no free cell."""
     where = f"a {plan.map_size} x {plan.map_size} map"
     for kind in plan.game.kinds:
         count, key = plan.counts[kind.name], f"{kind.name}_density"
@@ -150,7 +150,7 @@ def _require_room(plan: WorldConfig) -> None:
 
 
 class Start(NamedTuple):
-    """``[count, 2]`` arrays of x and y. A wide body is placed by its top left cell."""
+    """Where a round places things, as ``[count, 2]`` arrays of each one's top left cell."""
 
     walls: np.ndarray
     agents: dict[str, np.ndarray]
@@ -160,7 +160,7 @@ def draw_start(plan: WorldConfig, generator: np.random.Generator) -> Start:
     free = np.ones((plan.inner, plan.inner), bool)
 
     def take(count: int, region: tuple[slice, slice], body: int = 1) -> np.ndarray:
-        """Wide bodies come first and stand on a lattice, so they never overlap anything."""
+        """Draw free cells. Wide bodies come first and stand on a lattice, so nothing overlaps."""
         rows, columns = region
         area = free[rows, columns][body - 1 :: body, body - 1 :: body]
         cells = np.flatnonzero(area)

@@ -23,7 +23,7 @@ _WANTED_SIDE = 640
 
 @cache
 def _load() -> Any:
-    """The import sets ``OMP_NUM_THREADS`` if it is unset, which would halve torch's threads."""
+    """Import MAgent2 without letting it set ``OMP_NUM_THREADS``, which halves torch's threads."""
     was_set = _THREADS in os.environ
     os.environ.setdefault(_THREADS, "1")  # a build with OpenMP would resolve attacks in any order
     try:
@@ -52,7 +52,7 @@ def new_grid(game: str, map_size: int) -> Any:
 
 
 def draw(world: "World") -> np.ndarray:
-    """Small maps get several pixels a cell. Large ones show an even sample of their cells."""
+    """Return a picture, with several pixels a cell for a small map, or a sample of a large one."""
     size = world.plan.map_size
     cells = np.ones((size, size), np.uint8)
     cells[1:-1, 1:-1] = 0
@@ -67,11 +67,11 @@ def draw(world: "World") -> np.ndarray:
 
 
 class _BadActions(EnvError):
-    """They do not fit the agents that are alive."""
+    """The actions do not fit the agents that are alive."""
 
 
 class Outcome(NamedTuple):
-    """Of one step, for the agents of a group that took it."""
+    """The result of one step, for the agents of a group that took it."""
 
     slots: np.ndarray
     rewards: np.ndarray
@@ -79,10 +79,7 @@ class Outcome(NamedTuple):
 
 
 class World:
-    """Arrays about a group have a row for each living agent, in the order of ``slots``.
-
-    Each round gets a new one, since the library's ``reset`` leaks memory on large maps.
-    """
+    """One round of a game. A group's arrays have a row for each living agent in ``slots``."""
 
     def __init__(self, plan: WorldConfig, seed: int) -> None:
         self.plan = plan
@@ -127,7 +124,7 @@ class World:
         return outcomes
 
     def observe(self, name: str) -> dict[str, np.ndarray]:
-        """The arrays are the library's, and last until the next call for this group."""
+        """Return a group's observations, in arrays that the library reuses at the next call."""
         view, features = self._grid.get_observation(self._handles[name])
         return {"view": view, "features": features}
 
@@ -147,7 +144,7 @@ class World:
         )
 
     def save(self) -> State:
-        """The library cannot save a world, but it repeats one exactly from the same actions."""
+        """Return the round's actions. The library cannot save a world, but it can repeat one."""
         return {"actions": list(self._history), "digest": self._digest()}
 
     def replay(self, state: State, guard: Guard) -> bool:
@@ -161,7 +158,7 @@ class World:
         return self._digest() == state["digest"]
 
     def _checked(self, name: str, actions: np.ndarray) -> np.ndarray:
-        """The library checks neither their number nor their range, and reads past its arrays."""
+        """Check the actions, since the library would read past its arrays on a wrong one."""
         slots, (options,) = self.slots[name], self._grid.get_action_space(self._handles[name])
         if actions.shape != slots.shape:
             raise _BadActions(f"{len(slots)} {name} agents are alive, but {len(actions)} acted.")

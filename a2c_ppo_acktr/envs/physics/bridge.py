@@ -16,7 +16,7 @@ from a2c_ppo_acktr.state.rebuild import NotRestored
 
 
 class Transfers:
-    """On the CPU they are plain copies and waits for nothing, and are counted all the same."""
+    """Copies between the host and the device, and counts the copies, on the CPU too."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._is_cuda = device, device.type == "cuda"
@@ -61,7 +61,10 @@ class Transfers:
 
 
 class Bridge:
-    """Every row starts at rest. All staging buffers are made here, and pinned on CUDA."""
+    """Connects a simulator on the host to tensors on the training device.
+
+    Every row starts at rest. All staging buffers are made here, and are pinned on CUDA.
+    """
 
     def __init__(self, model: Model, simulator: Simulator, count: int, device: Any) -> None:
         self.model, self.count, self.threads = model, count, simulator.threads
@@ -102,7 +105,7 @@ class Bridge:
         return Start(*self._rest.expand(count, -1).clone().split_with_sizes(self._widths, 1))
 
     def write_controls(self, controls: Tensor) -> None:
-        """One download."""
+        """Set the ``[environments, actuators]`` controls of the next step, with one download."""
         self._open()
         shape = self._control_shape
         checks.require_tensor("The controls", controls, shape, checks.FLOATS, self.device)
@@ -114,7 +117,7 @@ class Bridge:
         self._written = values
 
     def step(self) -> State:
-        """One upload. The state before it stays readable until the next step."""
+        """Simulate, and upload the new state. The one before stays readable until the next step."""
         simulator = self._sound()
         if self._written is None:
             raise BridgeError("A step came before its controls. Call write_controls first.")
@@ -130,18 +133,14 @@ class Bridge:
         return self._states[self._current]
 
     def read_flags(self, name: str, flags: Tensor) -> np.ndarray:
-        """One download of a byte per row."""
+        """Download ``[environments]`` flags to the host, a byte for each."""
         self._open()
         checks.require_tensor(name, flags, (self.count,), (torch.bool,), self.device)
         self.transfers.download(flags, self._flags)
         return self._flags.numpy()
 
     def reset(self, rows: Tensor | np.ndarray | Sequence[int], start: Start) -> State:
-        """One download, and one upload of only these rows, into the current state.
-
-        ``rows`` are indices or a mask, on the host or on the device. ``start`` has a row for
-        each of their entries; those that a mask leaves out may hold anything.
-        """
+        """Restart these rows of the current state, with one download and one upload of them."""
         simulator = self._open()
         selection = checks.checked_selection(rows, self.count, self.device)
         numbers, starts = self._download_starts(selection, start)

@@ -28,7 +28,7 @@ def require_tensor(
 
 
 def unusable_rows(values: np.ndarray) -> list[int]:
-    """Those with a NaN, an infinity or a huge value."""
+    """Return the rows that hold a NaN, an infinity or a huge value."""
     if np.vdot(values, values) < HUGE**2:  # the quickest way to clear them all
         return []
     return np.flatnonzero(~(np.abs(values) < HUGE).all(1)).tolist()

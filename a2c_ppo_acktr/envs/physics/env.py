@@ -18,8 +18,11 @@ from a2c_ppo_acktr.state.rebuild import NotRestored
 
 
 class PhysicsEnv:
-    """A step sends the controls down and the state up, and fetches the terminations if the task
-    has any. Only when rows end does one more pair of transfers follow."""
+    """Runs a ``Task`` on a simulator, as a tensor environment.
+
+    A step sends the controls to the host and the state to the device, and fetches the terminations
+    if the task has any. One more pair of transfers follows only when episodes end.
+    """
 
     def __init__(self, task: Task, bridge: Bridge, with_infos: bool = True) -> None:
         self.task, self.bridge, self.num_envs = task, bridge, bridge.count

@@ -23,7 +23,10 @@ FREE_JOINT, _BALL_JOINT = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.m
 
 
 class Model:
-    """A state packet has a row per environment: fields, sensors, bodies, the goal, the steps."""
+    """An MJCF file, and the place of each thing that a plan asks for in a state packet.
+
+    The packet has a row for each environment: its fields, sensors, bodies, goal and step count.
+    """
 
     def __init__(self, xml_file: str | os.PathLike[str], plan: Plan, frame_skip: int) -> None:
         self.path, self.plan, self.frame_skip = Path(xml_file), plan, frame_skip
@@ -56,12 +59,12 @@ class Model:
 
     @property
     def needs(self) -> set[str]:
-        """What a simulator must support to run it."""
+        """The features that a simulator must support to run this model."""
         asked = {"mass": self.plan.masses, "friction": self.plan.frictions, "act": self.mj.na}
         return {*self.plan.fields, *(name for name, wanted in asked.items() if wanted)}
 
     def sensor_columns(self) -> np.ndarray:
-        """Where the packet's sensors and bodies lie in MuJoCo's ``sensordata``."""
+        """Return where the packet's sensors and bodies lie in MuJoCo's ``sensordata``."""
         mj, own = self.mj, self.mj.nsensordata - _BODY_WIDTH * len(self.bodies)
         spans = [mj.sensor(n).adr[0] + np.arange(mj.sensor(n).dim[0]) for n in self.sensors]
         return np.concatenate([*spans, np.arange(own, mj.nsensordata)])

@@ -98,7 +98,7 @@ class Motrix:
         out[:, : self._model.simulated] = values[:, self._columns[self._to_wxyz]]
 
     def _sources(self) -> dict[str, Any]:
-        """In the order of the packet."""
+        """Return what MotrixSim is asked for, in the order of the packet's columns."""
         query, plan = self._motrix.query, self._model.plan
         fields = {"qpos": "DofPosition", "qvel": "DofVelocity", "ctrl": "ActuatorControls"}
         sources = {name: getattr(query, fields[name])() for name in plan.fields}
@@ -129,7 +129,7 @@ class Motrix:
 
     @functools.cached_property
     def _columns(self) -> np.ndarray:
-        """Where the packet's columns lie in the query's buffer."""
+        """Return where the packet's columns lie in the query's buffer."""
         spans = [range(each.offset, each.offset + each.size) for each in self._query.fields]
         return np.array([column for span in spans for column in span], int)
 

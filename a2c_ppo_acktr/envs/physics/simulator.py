@@ -36,22 +36,22 @@ def name_rows(rows: Iterable[int]) -> str:
 
 
 class Simulator(Protocol):
-    """Host arrays in and out. The bridge has checked all that it passes."""
+    """Steps a batch of MJCF models on host arrays, which the bridge has already checked."""
 
     name: ClassVar[str]
     supports: ClassVar[frozenset[str]]  # state fields, "mass" and "friction"
     threads: int
 
     def __init__(self, model: "Model", count: int, threads: int | None) -> None:
-        """With None, it chooses the number of threads."""
+        """Build ``count`` copies. If ``threads`` is None, the simulator chooses how many."""
 
     def step(self, controls: np.ndarray, out: np.ndarray) -> list[int]:
         """Fill the simulated columns of ``out``. Return the rows known to have diverged."""
 
     def reset(self, rows: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
-        """``rows`` ascend, and each has a row of ``starts`` and of ``out``."""
+        """Restart the ascending ``rows``. Each has a row of ``starts`` and one of ``out``."""
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """All that decides the future."""
+        """Return all the state that later steps depend on."""
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None: ...

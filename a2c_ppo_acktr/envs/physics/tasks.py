@@ -98,7 +98,7 @@ class HalfCheetah(_Runner):
 
 @dataclass(kw_only=True)
 class _Upright(_Runner):
-    """Is healthy while its height and angle, and perhaps the rest of its state, are in range."""
+    """A robot that is healthy while its height, angle and perhaps other state are in range."""
 
     frame_skip: int = 4
     reset_noise_scale: float = 5e-3

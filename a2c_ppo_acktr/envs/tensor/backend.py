@@ -40,7 +40,10 @@ _REQUIRED = ("num_envs", "single_observation_space", "single_action_space", "res
 
 
 def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
-    """The instance that is checked is the first to be opened: simulators are slow to build."""
+    """Build and check a tensor environment.
+
+    Simulators are slow to build, so the instance that is checked is also the first to be opened.
+    """
     if config.wrapper:
         raise UsageError(
             f"--env-backend {config.env_backend} steps one batch of tensors, and a --wrapper takes "
@@ -56,7 +59,7 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
     is_stock = not (code.definitions or ":" in name or "/" in name)
 
     def apart(function: Callable[[], Any]) -> Any:
-        """What it draws before the run has seeded it is the same in every run."""
+        """Call a function on fixed generators, so that what it draws is the same in every run."""
         return GlobalGenerators(0, sources, device).call(function)
 
     def build() -> TensorEnv:

@@ -97,7 +97,7 @@ class TensorBatch(EnvBatch):
             self._own.seed_torch(derive_seed(self._seed, Stream.ENVIRONMENT))
 
     def _put_actions(self, lane: int, rows: Any, target: Any) -> None:
-        """On the CPU, a numpy array does as well as a tensor."""
+        """Copy actions into the packet. On the CPU, a numpy array does as well as a tensor."""
         if self._takes_numpy and isinstance(rows, np.ndarray):
             super()._put_actions(lane, rows, target)
             return
@@ -196,7 +196,7 @@ class TensorBatch(EnvBatch):
         return None
 
     def _ask(self, request: Request) -> list[Any]:
-        """One object stands for many rows, and its answer is each one's."""
+        """Return an answer for each row. The rows of one object all get that object's answer."""
         if hasattr(type(self.env), "answer_request"):
             values = self._call(self.env.answer_request, request)
         else:

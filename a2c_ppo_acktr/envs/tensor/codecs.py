@@ -97,7 +97,7 @@ def observation_writer(
 
 
 def action_decoder(spec: GroupSpec, device: torch.device) -> Callable[[Any], Any]:
-    """From the ``numpy_view`` of action rows to the environment's tensors, which are new."""
+    """Return a function from ``[slots, width]`` action rows to new tensors for the environment."""
     codec = ActionCodec(spec.action_space)
     on_host = isinstance(numpy_view(torch.zeros(0, device=device)), np.ndarray)
     if on_host and codec.leaves[0][0] is spec.action_space:
@@ -109,7 +109,7 @@ def action_decoder(spec: GroupSpec, device: torch.device) -> Callable[[Any], Any
 
 
 def leaf_reader(leaf: Leaf, part: ObservationPart) -> Callable[[Any], Any]:
-    """From a batch of one raw leaf to its image, or to its columns of the vector."""
+    """Return a function from a batch of one raw leaf to its image, or its part of the vector."""
     space = leaf.space
     if list(leaf.axes) != sorted(leaf.axes):
         return lambda value: permuted(value, leaf.axes).reshape(-1, *part.shape)
@@ -131,7 +131,7 @@ def torch_dtype(space: Any) -> torch.dtype:
 
 
 def leaf_decoder(space: Any, columns: slice, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """From flat action rows to a batch of members of one leaf of the action space."""
+    """Return a function from ``[B, width]`` action rows to one leaf of the action space."""
     shape, dtype = (-1, *space.shape), torch_dtype(space)
     if isinstance(space, spaces.Box):
         # Float32 would round some bounds outwards.

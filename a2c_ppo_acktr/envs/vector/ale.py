@@ -85,7 +85,7 @@ def make_ale(config: EnvConfig) -> VectorBackend:
 
 
 class _AleDriver(VectorDriver):
-    """Resets each finished game at once, so there are no fillers."""
+    """Steps ALE's batch. It resets each finished game at once, so there are no filler rows."""
 
     def __init__(self, env: Any, context: LaneContext) -> None:
         self._env, self._context = env, context

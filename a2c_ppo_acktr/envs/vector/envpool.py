@@ -89,7 +89,7 @@ def _make(make: Callable[..., Any], task: str, /, **kwargs: Any) -> Any:
 
 
 def _as_screens(batch: np.ndarray) -> np.ndarray:
-    """Grey with no channels, or colour with them last, as on the other backends."""
+    """Return grey screens with no channels, or colour with them last, as other backends do."""
     return batch[:, 0] if batch.shape[1] == 1 else batch.transpose(0, 2, 3, 1)
 
 
@@ -98,7 +98,7 @@ def _masks(info: dict[str, Any]) -> np.ndarray | None:
 
 
 class _EnvPoolDriver(VectorDriver):
-    """Resets each finished game at once, so there are no fillers."""
+    """Steps an EnvPool. It resets each finished game at once, so there are no filler rows."""
 
     def __init__(
         self, entry_point: Callable[..., Any], spec: GroupSpec, context: LaneContext

@@ -24,7 +24,7 @@ _CLOSING_SECONDS = 5.0
 
 
 def seeded_reset(env: Any, seeds: list[int]) -> tuple[Any, dict[str, Any]]:
-    """The interface promises to take one seed; only Gymnasium's own classes take one each."""
+    """Reset a batch. Gymnasium's own classes get a seed for each row, and others only one."""
     takes_list = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
     result = env.reset(seed=seeds if takes_list else seeds[0])
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -129,7 +129,7 @@ class GymnasiumDriver(VectorDriver):
         return restored
 
     def answer(self, request: Request) -> list[Any]:
-        """From the members if they have the name, or else from the batch, for all of them."""
+        """Return each row's answer: from the members if they have the name, else from the batch."""
         inner, chain = self.env.unwrapped, layers(self.env)
         if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", request.name)):
             return answer_in_workers(inner, request)

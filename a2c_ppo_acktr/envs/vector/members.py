@@ -17,7 +17,10 @@ from a2c_ppo_acktr.envs.spaces import Path, assemble, leaves, path_name, pick
 
 
 class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Gymnasium's errors name no environment, and it broadcasts and casts wrong values silently."""
+    """Checks one member of a ``SyncVectorEnv``, and names it in errors.
+
+    Gymnasium's own errors name no environment, and it broadcasts and casts wrong values silently.
+    """
 
     def __init__(self, env: Env, name: str, slot: int, heartbeat: Heartbeat) -> None:
         super().__init__(env)
@@ -71,7 +74,7 @@ def guard_members(env: Any, name: str, slots: range, heartbeat: Heartbeat) -> li
 
 
 def answer_in_workers(env: gymnasium.vector.AsyncVectorEnv, request: Request) -> list[Any]:
-    """Every member has the name."""
+    """Return each worker's answer to a request, whose name every member is known to have."""
     if request.verb == "get":  # its own ``get_attr`` would call a method
         return list(env.call("get_wrapper_attr", request.name))
     if request.verb == "call":

@@ -22,7 +22,7 @@ def builders_of(factory: EnvFactory, env: Any) -> list[Any]:
 
 
 class UserDriver(GymnasiumDriver):
-    """Each lane has global generators of its own."""
+    """Steps a batch that runs the user's code, with global generators of its own."""
 
     def __init__(
         self,

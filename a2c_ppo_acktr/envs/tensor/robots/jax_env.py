@@ -42,7 +42,7 @@ def make_brax(
 
 
 def make_playground(task: str, num_envs: int, device: str, **changes: Any) -> "JaxEnv":
-    """``changes`` are fields of the task's configuration, nested ones as ``outer.inner``."""
+    """Build a Playground task. ``changes`` are its settings, nested ones as ``outer.inner``."""
     registry = import_module("mujoco_playground").registry
     suites = (registry.dm_control_suite, registry.locomotion, registry.manipulation)
     require_task("Playground", task, (name for suite in suites for name in suite.ALL_ENVS))

@@ -14,7 +14,10 @@ PRIVILEGED = "critic"  # every adapter's key for what a real robot could not sen
 
 
 def robot_entry_point(name: str) -> Callable[..., Any] | None:
-    """``module:`` may come first, for a module that registers the task with its library."""
+    """Return what builds ``LIBRARY/TASK``, or None for another kind of name.
+
+    ``module:`` may come first, for a module that registers the task with its library.
+    """
     own_module, _, env_id = name.rpartition(":")
     prefix, slash, task = env_id.partition("/")
     if not slash or prefix not in ROBOT_SIMULATORS:

@@ -17,7 +17,10 @@ from a2c_ppo_acktr.envs.tensor.robots.lookup import require_task
 
 
 class ManiSkill:
-    """One scene holds all the rows on a GPU. On the CPU, each row needs a scene of its own."""
+    """A ManiSkill task as a tensor environment.
+
+    One scene holds all the rows on a GPU. On the CPU, each row needs a scene of its own.
+    """
 
     def __init__(self, task: str, num_envs: int, device: str, **kwargs: Any) -> None:
         import_module("mani_skill.envs")
