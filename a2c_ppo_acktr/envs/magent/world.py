@@ -79,7 +79,10 @@ class Outcome(NamedTuple):
 
 
 class World:
-    """One round of a game. A group's arrays have a row for each living agent in ``slots``."""
+    """One round of a game. A group's arrays have a row for each living agent in ``slots``.
+
+    Each round gets a new one, since the library's ``reset`` leaks memory on large maps.
+    """
 
     def __init__(self, plan: WorldConfig, seed: int) -> None:
         self.plan = plan

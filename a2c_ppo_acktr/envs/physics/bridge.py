@@ -1,6 +1,5 @@
 """Joins a simulator on the host to tensors on the device, with one transfer for each boundary."""
 
-from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
@@ -81,8 +80,8 @@ class Bridge:
         self._controls = {kind: staging(*shape, dtype=kind) for kind in checks.FLOATS}
         self._host_controls = {kind: each.numpy() for kind, each in self._controls.items()}
         self._flags = staging(count, dtype=torch.bool)
-        # The rows of a reset travel with their number in the last column.
-        self._starts = staging(count, len(model.rest) + 1)
+        self._starts = staging(count, len(model.rest))
+        # The rows of a reset travel to the device with their number in the last column.
         self._started = staging(count, model.width + 1)
         self._device_starts = torch.zeros_like(self._starts, device=self.device)
         self._device_started = torch.zeros_like(self._started, device=self.device)
@@ -139,21 +138,17 @@ class Bridge:
         self.transfers.download(flags, self._flags)
         return self._flags.numpy()
 
-    def reset(self, rows: Tensor | np.ndarray | Sequence[int], start: Start) -> State:
-        """Restart these rows of the current state, with one download and one upload of them."""
-        simulator = self._open()
-        selection = checks.checked_selection(rows, self.count, self.device)
-        numbers, starts = self._download_starts(selection, start)
-        if not len(numbers):
-            return self.state
-        checks.settle_starts(self.model, numbers, starts)
-        staging, arrived = self._started[: len(numbers)], self._device_started[: len(numbers)]
+    def reset(self, rows: np.ndarray, start: Start) -> State:
+        """Restart the ascending ``rows``, with one download of ``start`` and one upload of them."""
+        simulator, starts = self._open(), self._download_starts(len(rows), start)
+        checks.settle_starts(self.model, rows, starts)
+        staging, arrived = self._started[: len(rows)], self._device_started[: len(rows)]
         started = staging.numpy()
-        simulator.reset(numbers, starts, started)
+        simulator.reset(rows, starts, started)
         started[:, self.model.goal] = starts[:, self.model.start["goal"]]
-        started[:, -1] = numbers  # the column before it, the steps, is always 0
-        self._host[numbers] = started[:, :-1]
-        self._diverged.difference_update(numbers.tolist())
+        started[:, -1] = rows  # the column before it, the steps, is always 0
+        self._host[rows] = started[:, :-1]
+        self._diverged.difference_update(rows.tolist())
         self.transfers.upload(staging, arrived)
         self._packets[self._current].index_copy_(0, arrived[:, -1].long(), arrived[:, :-1])
         return self.state
@@ -187,31 +182,18 @@ class Bridge:
         self.transfers.settle()
         self._simulator = None  # its threads end with it
 
-    def _download_starts(
-        self, selection: Tensor | np.ndarray, start: Start
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the selected rows in ascending order, and a copy of their starts."""
+    def _download_starts(self, count: int, start: Start) -> np.ndarray:
+        """Return a copy of ``count`` starts on the host, with their fields side by side."""
         if not isinstance(start, Start):
             raise BridgeError(f"A reset needs a Start, not {type(start).__name__}.")
-        count = len(selection)
         for name, width, part in zip(start._fields, self._widths, start, strict=True):
             shape = (count, width)
             checks.require_tensor(f"A reset's {name}", part, shape, checks.FLOATS, self.device)
         packed, staging = self._device_starts[:count], self._starts[:count]
-        if not count:
-            return np.zeros(0, int), staging.numpy()
-        last = selection[:, None] if isinstance(selection, Tensor) else start.qpos[:, :1]
         with torch.no_grad():
-            torch.cat([*start, last.double()], 1, out=packed)
+            torch.cat([part.double() for part in start], 1, out=packed)
         self.transfers.download(packed, staging)
-        values = staging.numpy()
-        entries = values[:, -1] if isinstance(selection, Tensor) else selection
-        if checks.is_mask(selection):
-            rows = np.flatnonzero(entries)
-            return rows, values[rows, :-1]
-        order = np.argsort(entries)
-        checks.require_distinct_rows(entries[order], self.count)
-        return entries[order].astype(int), values[order, :-1]
+        return staging.numpy().copy()
 
     def _open(self) -> Simulator:
         if self._simulator is None:

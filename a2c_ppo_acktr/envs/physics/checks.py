@@ -34,36 +34,6 @@ def unusable_rows(values: np.ndarray) -> list[int]:
     return np.flatnonzero(~(np.abs(values) < HUGE).all(1)).tolist()
 
 
-def checked_selection(rows: Any, count: int, device: torch.device) -> Tensor | np.ndarray:
-    """Check what shows without reading a tensor's values."""
-    if not isinstance(rows, Tensor):
-        rows = np.asarray(rows, None if np.size(rows) else int)
-    elif rows.device != device:
-        raise BridgeError(f"The rows to reset must be on the device {device}, not {rows.device}.")
-    if rows.ndim != 1:
-        raise BridgeError(f"The rows to reset must have one dimension, not {rows.ndim}.")
-    if is_mask(rows):
-        if len(rows) != count:
-            raise BridgeError(f"A mask of rows to reset must be {count} long, not {len(rows)}.")
-    elif "int" not in str(rows.dtype):
-        raise BridgeError(f"The rows to reset must be integers or a bool mask, not {rows.dtype}.")
-    elif len(rows) > count:
-        raise BridgeError(f"{len(rows)} rows cannot be reset: there are only {count}.")
-    return rows
-
-
-def is_mask(rows: Tensor | np.ndarray) -> bool:
-    return rows.dtype is torch.bool if isinstance(rows, Tensor) else rows.dtype == bool
-
-
-def require_distinct_rows(ascending: np.ndarray, count: int) -> None:
-    for row in (ascending[0], ascending[-1]):
-        if not 0 <= row < count:
-            raise BridgeError(f"Row {int(row)} cannot be reset: rows run from 0 to {count - 1}.")
-    if (twice := ascending[1:] == ascending[:-1]).any():
-        raise BridgeError(f"Row {int(ascending[twice.argmax()])} is listed twice in one reset.")
-
-
 def settle_starts(model: Model, rows: np.ndarray, starts: np.ndarray) -> None:
     """Refuse values that no simulator can start from, and normalise the quaternions."""
 

@@ -73,7 +73,7 @@ def test_a_touch_sensor_feels_the_weight_of_its_row(backend):
     bridge = make(backend).bridge
     start = bridge.rest(4)
     start.mass[:, 1] = masses = torch.tensor([10.0, 16, 20, 30])
-    bridge.reset(range(4), start)
+    bridge.reset(np.arange(4), start)
     for _ in range(20):
         state = step(bridge)
     assert state.sensor("touch")[:, 0].numpy() == pytest.approx(9.81 * masses.numpy(), rel=0.02)
@@ -87,7 +87,7 @@ def test_each_row_has_its_own_mass_and_friction(backend):
     start.mass[:, 0] = masses = torch.tensor([1.0, 2, 4, 8])
     start.friction[:, 0] = torch.tensor([0.05, 0.1, 0.2, 0.4])
     start.qvel[:, CRATE_SPEED] = 2
-    bridge.reset(range(4), start)
+    bridge.reset(np.arange(4), start)
     for _ in range(10):
         state = step(bridge, torch.tensor([[0.0, 5]]).repeat(4, 1))
     assert state.qvel[:, RAIL_SPEED].numpy() == pytest.approx(5 * 0.2 / masses.numpy(), rel=1e-4)
@@ -96,18 +96,16 @@ def test_each_row_has_its_own_mass_and_friction(backend):
 
 
 @both
-@pytest.mark.parametrize("form", [list, np.array, torch.tensor])
-@pytest.mark.parametrize("by_mask", [False, True])
-def test_a_reset_touches_and_uploads_only_its_rows(backend, form, by_mask):
+def test_a_reset_touches_and_uploads_only_its_rows(backend):
     bridge, untouched = make(backend).bridge, make(backend).bridge
     for each in (bridge, untouched):
         step(each)
-    start = bridge.rest(4 if by_mask else 2)
-    start.goal[:, 0] = torch.tensor([math.nan, 10, math.nan, 30] if by_mask else [30, 10])
+    start = bridge.rest(2)
+    start.goal[:, 0] = torch.tensor([10, 30])
     start.qvel[:, RAIL_SPEED] = start.goal[:, 0]
     start.qpos[:, 1:5] *= 2
     before = dict(bridge.transfers.totals)
-    state = bridge.reset(form([False, True, False, True] if by_mask else [3, 1]), start)
+    state = bridge.reset(np.array([1, 3]), start)
     spent = {name: total - before[name] for name, total in bridge.transfers.totals.items()}
     assert (spent["downloads"], spent["uploads"], spent["syncs"]) == (1, 1, 1)
     assert spent["upload_bytes"] == 2 * 8 * (bridge.model.width + 1)
@@ -116,16 +114,6 @@ def test_a_reset_touches_and_uploads_only_its_rows(backend, form, by_mask):
     state = step(bridge)
     assert state.goal[:, 0].tolist() == state.qvel[:, RAIL_SPEED].tolist() == [0, 10, 0, 30]
     assert state.qpos[::2].equal(step(untouched).qpos[::2])
-
-
-@both
-def test_a_reset_of_no_rows_does_nothing(backend):
-    bridge = make(backend).bridge
-    step(bridge)
-    before = snapshot(bridge)
-    bridge.reset([], bridge.rest(0))
-    bridge.reset(torch.zeros(4, dtype=torch.bool), bridge.rest(4))
-    assert same(snapshot(bridge), before)
 
 
 @both
@@ -167,16 +155,12 @@ def test_nothing_else_crosses_to_the_device_or_waits_for_it(backend, name, flags
 def changed(bridge, name, column, value):
     start = bridge.rest(2)
     getattr(start, name)[1, column] = value
-    return bridge.reset([0, 2], start)
+    return bridge.reset(np.array([0, 2]), start)
 
 
 def replaced(bridge, change):
     start = bridge.rest(2)
-    return bridge.reset([0, 2], start._replace(qvel=change(start.qvel)))
-
-
-def of_rows(rows):
-    return lambda bridge: bridge.reset(rows, bridge.rest(len(rows)))
+    return bridge.reset(np.array([0, 2]), start._replace(qvel=change(start.qvel)))
 
 
 MISTAKES = [
@@ -191,17 +175,7 @@ MISTAKES = [
     (lambda b: b.state.sensor("unread"), "not among the sensors"),
     (lambda b: b.state.body("crat"), "Did you mean crate"),
     (lambda b: b.state.act, "not among the fields"),
-    (of_rows([1, 0, 1]), "Row 1 is listed twice"),
-    (of_rows(torch.tensor([2, 2])), "Row 2 is listed twice"),
-    (of_rows([0, 4]), "Row 4 cannot be reset: rows run from 0 to 3"),
-    (of_rows(torch.tensor([0, -1])), "Row -1 cannot be reset"),
-    (of_rows([0] * 5), "there are only 4"),
-    (of_rows([True, False]), "must be 4 long"),
-    (of_rows([0.5]), "integers or a bool mask"),
-    (of_rows(torch.tensor([1.0])), "integers or a bool mask"),
-    (of_rows([[0]]), "one dimension"),
-    (of_rows(torch.tensor([0], device="meta")), "device cpu, not meta"),
-    (lambda b: b.reset([0], tuple(b.rest(1))), "needs a Start"),
+    (lambda b: b.reset(np.array([0]), tuple(b.rest(1))), "needs a Start"),
     (lambda b: replaced(b, lambda qvel: qvel[:, 1:]), "qvel must have the shape"),
     (lambda b: replaced(b, torch.Tensor.half), "qvel must have the dtype"),
     (lambda b: replaced(b, lambda qvel: qvel.to("meta")), "qvel must be on the device"),
@@ -254,7 +228,7 @@ def test_a_row_that_diverges_is_reported_until_it_is_reset(backend):
         with pytest.raises(Diverged, match="diverged in environment 2:") as caught:
             use()
         assert caught.value.rows == [2]
-    bridge.reset([2], bridge.rest(1))
+    bridge.reset(np.array([2]), bridge.rest(1))
     assert step(bridge).steps.tolist() == [2, 2, 1, 2]
 
 
@@ -269,8 +243,7 @@ def test_cuda_gets_the_same_states_through_pinned_buffers(backend):
         packets = []
         for bridge in bridges:
             step(bridge, controls.to(bridge.device))
-            mask = torch.arange(4, device=bridge.device) == turn % 6
-            bridge.reset(mask, bridge.rest(4))
+            bridge.reset(np.array([turn % 4]), bridge.rest(1))
             packets.append(bridge._packets[bridge._current].cpu())
         assert packets[0].equal(packets[1])
 
