@@ -179,7 +179,7 @@ def _unwrapped(saved: Any) -> Any:
 def _value(saved: Any) -> Node:
     """Convert a value that a plug-in held."""
     if not isinstance(saved, list):
-        return ["over", Describer().child("", saved)]
+        return ["over", Describer().node(saved)[:2]] if hasattr(saved, "numpy") else saved
     kind, data, *details = saved
     match kind:
         case "array" | "number":

@@ -102,7 +102,8 @@ class Builder:
                 target[...] = made
                 return target
             case ["tensor", array, *extras]:
-                return self._tensor(array, extras[0] if extras else {}, target)
+                as_it_is = {"requires_grad": getattr(target, "requires_grad", False)}
+                return self._tensor(array, extras[0] if extras else as_it_is, target)
             case ["view", base, shape, strides, offset, dtype]:
                 base = self.child(base)
                 if isinstance(base, loaded("torch", "Tensor")):
