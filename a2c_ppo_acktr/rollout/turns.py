@@ -53,7 +53,8 @@ class TurnPlayer(RolloutPlayer):
     def act(self, step: int, columns: slice) -> np.ndarray:
         slots = np.arange(columns.start, columns.stop)
         self.actor.act_at(self._rows(slots[self._to_move[columns]]))
-        return np.array(self.link.download(self.storage.actions.flatten(0, 1)[self._rows(slots)]))
+        actions = self.storage.actions.flatten(0, 1)[self._rows(slots)]
+        return np.array(self.link.download(self.actor._scale.to_env(actions)))
 
     def pop_stats(self) -> RolloutStats:
         self._align()

@@ -102,6 +102,16 @@ def test_a_waiting_seat_keeps_its_memory_and_its_frames(learn_slots):
         assert second_moves >= 12
 
 
+def test_continuous_actions_reach_the_game_in_its_own_units():
+    motley = {"env_name": f"{GAMES}:Motley", "scale_actions": True, "num_steps": 2}
+    with tiny_trainer(**CARDS | FROZEN | motley) as trainer:
+        trainer.start()
+        trainer.collect()
+        storage = trainer.learners["hen_1"].player.storage  # it acts from 0 to 1, and earns the sum
+        expected = (0.5 + 0.5 * storage.actions[1]).clamp(0, 1).sum(1)
+        assert storage.live[1].all() and storage.rewards[1].allclose(expected)
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
