@@ -20,13 +20,16 @@ class NoSuchAttribute(UsageError, AttributeError):
 
 
 class Failure(NamedTuple):
-    """In place of one environment's answer."""
+    """Stands for the answer of an environment that raised."""
 
     error: Exception
 
 
 class Request(NamedTuple):
-    """``set`` has the value as its one argument. ``check`` only looks for the name."""
+    """One ``get_attr``, ``set_attr`` or ``call``, on its way to the environments.
+
+    ``set`` has the value as its one argument. ``check`` only looks for the name.
+    """
 
     verb: Literal["get", "set", "call", "check"]
     name: str

@@ -215,7 +215,7 @@ def refuse_wrappers(config: EnvConfig) -> None:
 
 @contextmanager
 def explaining_failure(name: str, kwargs: Mapping[str, Any], backend: str = "") -> Iterator[None]:
-    """If the first instance cannot be built, the cause is in what the user asked for."""
+    """Turn a failure to build the first instance into an error about the user's settings."""
     try:
         yield
     except UsageError:

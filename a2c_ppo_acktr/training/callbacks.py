@@ -79,6 +79,7 @@ class Goals:
 
 
 def no_metric(setting: str, goal: Goal, known: Collection[str]) -> str:
+    """Return the message for a goal whose metric the run does not have."""
     hint = did_you_mean(goal.metric, known) or " See the columns of progress.csv."
     return f"{flag(setting)}: the run has no metric {goal.metric!r}.{hint}"
 

@@ -24,7 +24,7 @@ _STORED_AS = {"eval_return": "evaluation", "mean_return": "training"}
 
 
 class Checkpointer:
-    """``more`` returns what is saved beside the trainer. ``stack`` closes what this opens."""
+    """Saves a run in the background. ``more`` returns what is saved beside the trainer."""
 
     def __init__(
         self, opened: Opened, logger: Logger, more: Callable[[], State], stack: ExitStack

@@ -23,7 +23,7 @@ _OPEN, _REFUSE, _LEAVE = "open", "refuse", "leave"
 
 
 class RankTrainer(Trainer):
-    """Every rank calls each of these methods at the same time."""
+    """The trainer of one rank. Every rank must call each of its methods at the same time."""
 
     def start(self) -> None:
         self._take_first_weights()  # two kinds of processor may round the first ones differently
@@ -40,7 +40,7 @@ class RankTrainer(Trainer):
         return next(filter(None, distributed.gather(reason)), None)
 
     def ask_envs(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
-        """Only rank 0 raises, since its caller may catch that and go on."""
+        """Return every rank's answer. Only rank 0 raises, since its caller may go on."""
         own: Any
         try:
             (own,) = super().ask_envs(method, *arguments, **keywords)
@@ -65,7 +65,7 @@ class RankTrainer(Trainer):
 
 
 class _LeadTrainer(RankTrainer):
-    """Rank 0's: the other ranks follow each call."""
+    """The trainer of rank 0, which tells the other ranks to make each call too."""
 
     def start(self) -> None:
         self._order(super().start)
@@ -95,7 +95,7 @@ class _LeadTrainer(RankTrainer):
 
 
 class Leader:
-    """Rank 0's side. The others get its result, or its refusal to start."""
+    """Opens the run on every rank, and sends the others its result or its refusal to start."""
 
     def __init__(self) -> None:
         self._has_opened = False
@@ -135,7 +135,7 @@ def follow() -> Any:
 
 
 def _send(order: str, /, *arguments: Any, **keywords: Any) -> None:
-    """By value, for the classes and closures of a script."""
+    """Tell the other ranks to call a method. A script's classes and closures go by value."""
     distributed.broadcast(cloudpickle.dumps((order, arguments, keywords)))
 
 

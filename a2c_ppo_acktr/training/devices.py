@@ -37,7 +37,10 @@ def usable_gpus() -> int:
 
 
 def _why_unusable(index: int) -> str | None:
-    """``sm_80`` runs on GPUs from 8.0 to 8.9, and ``compute_80`` on any from 8.0 up."""
+    """Return why this build of torch cannot run on a GPU, or None if it can.
+
+    ``sm_80`` runs on GPUs from 8.0 to 8.9, and ``compute_80`` on any from 8.0 up.
+    """
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     if not built:  # a build for another maker's GPUs
         return None

@@ -30,6 +30,8 @@ _WIDE_ACTION = 10.0  # an untrained policy's actions have a standard deviation o
 
 @dataclass
 class Findings:
+    """What ``check-env`` has found."""
+
     name: str
     copies: int  # environments, or worlds, that step together
     groups: dict[str, GroupSpec] = field(default_factory=dict)
@@ -44,7 +46,10 @@ class Findings:
 
 
 def check_env(config: Config, steps: int) -> Findings:
-    """``steps`` is for each copy. Backends that step their copies in turn are given one."""
+    """Play ``steps`` random steps in each copy of the environment, and return the findings.
+
+    A backend that steps its copies in turn is given only one.
+    """
     is_single = config.env_backend == "gymnasium"
     copies = 1 if is_single or config.multi_agent else config.num_processes
     findings = Findings(config.env_name, copies)

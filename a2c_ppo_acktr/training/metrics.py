@@ -14,6 +14,7 @@ _ONLY_IN_THE_LOG = "explained_variance"
 
 
 def checked_metrics(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """Return the user's metrics as floats, or refuse a name or a value."""
     numbers = {}
     for name, value in metrics.items():
         if not (name and isinstance(name, str)) or name in PROGRESS_COLUMNS:
@@ -28,7 +29,7 @@ def checked_metrics(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 
 def require_known_goals(config: Config) -> None:
-    """Where no code of the user's could add a metric, a mistyped one is refused at once."""
+    """Refuse a goal on an unknown metric, where no code of the user's could add it."""
     for name, goal in goals(config).items():
         if goal.metric == _ONLY_IN_THE_LOG:
             raise UsageError(

@@ -39,6 +39,7 @@ OUR_CODE, _OUR_METHODS = "a2c_ppo_acktr", ("algo", "maths", "policy")
 
 
 def algorithm_class(config: Config) -> type[Algorithm]:
+    """Return the class that ``--algo`` names."""
     kind: Any = Algorithm
     return _BUILT_IN.get(config.algo) or load_class(config.algo, "--algo", kind)
 
@@ -75,12 +76,14 @@ def require_objects(config: Config, names: Sequence[str] | None = None) -> None:
 
 
 def transform_classes(config: Config) -> list[tuple[type[RewardTransform], dict[str, Any]]]:
+    """Return each ``--reward-transform`` class with the keywords that it takes."""
     base: Any = RewardTransform
     kinds = [load_class(each, "--reward-transform", base) for each in config.reward_transform]
     return _with_keywords(kinds, config.reward_transform_kwargs, "--reward-transform-kwargs", base)
 
 
 def callback_classes(config: Config) -> list[tuple[type, dict[str, Any]]]:
+    """Return each ``--callback`` class with the keywords that it takes."""
     kinds = [load_reference(each, "--callback") for each in config.callback]
     for reference, kind in zip(config.callback, kinds, strict=True):
         if not (isinstance(kind, type) and hasattr(kind, "on_update")):
@@ -91,6 +94,7 @@ def callback_classes(config: Config) -> list[tuple[type, dict[str, Any]]]:
 
 
 def build_callbacks(config: Config, given: Sequence[Any]) -> list[Any]:
+    """Return the callbacks that the settings name, followed by the ``given`` instances."""
     for each in given:
         if isinstance(each, type) or not callable(getattr(each, "on_update", None)):
             raise UsageError(
@@ -130,7 +134,7 @@ def code_fingerprints(config: Config, callbacks: Sequence[Any] = ()) -> dict[str
 
 
 def without_state(code: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
-    """Leave out the data whose fingerprint was another at another time: it is state, not code."""
+    """Return ``code`` without the data that differs in ``other``, since that is state."""
     return {
         name: digest
         for name, digest in code.items()
@@ -149,6 +153,7 @@ def edits(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 
 
 def warn_if_local(config: Config) -> None:
+    """Warn if the run has classes or objects that only this script can supply again."""
     references = (config.env_name, *config.wrapper, *_classes(config), *config.callback)
     local = [str(each) for each in references if is_local(each)]
     for name, value in stored_settings(config).items():
@@ -168,6 +173,7 @@ def user_generators(device: Any) -> GlobalGenerators:
 
 @contextmanager
 def showing_user_errors(config: Config, callbacks: Sequence[Any]) -> Iterator[None]:
+    """Turn an exception in a run with plug-ins into a ``RunError`` with the user's traceback."""
     try:
         yield
     except (UsageError, RunError):

@@ -23,6 +23,8 @@ class SharedPolicyGroups(NamedTuple):
 
 
 class PolicyMapping(NamedTuple):
+    """Which groups learn which policy, and who plays the other groups."""
+
     teams: dict[str, SharedPolicyGroups]  # a run's return is that of the very first group
     opponents: dict[str, str]  # for each other group: random, still or a run
 
@@ -36,6 +38,7 @@ def pool_challenger(world: int, learning: Sequence[str]) -> str | None:
 
 
 def map_policies(config: Config, groups: Mapping[str, GroupSpec]) -> PolicyMapping:
+    """Decide from the settings who plays each group, or refuse them."""
     given = group_policies(config.group_policy, groups)
     require_groups("--train-groups", config.train_groups, groups)
     if both := given.keys() & config.train_groups:
@@ -107,6 +110,7 @@ def anchored(entry: str) -> str:
 
 
 def require_groups(flag: str, names: Iterable[str], groups: Iterable[str]) -> None:
+    """Refuse a name that is not one of the environment's groups."""
     known = list(groups)
     for name in names:
         if name not in known:

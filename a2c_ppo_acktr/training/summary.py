@@ -38,6 +38,7 @@ class Summary:
 def conclude(
     trainer: Trainer, folder: RunFolder, history: History, status: Status, error: str | None = None
 ) -> Summary:
+    """Write ``summary.json`` and the learning curve, and return the summary."""
     config = trainer.config
     facts: dict[str, Any] = {
         "status": status,
@@ -61,6 +62,7 @@ def conclude(
 
 
 def read_summary(folder: RunFolder) -> Summary | None:
+    """Return the run's summary, or None if it has none that can be read."""
     with suppress(UsageError, TypeError):  # a lost or mangled one is simply written again
         return Summary(run_dir=folder.path, **read_json(folder.summary))
     return None

@@ -26,6 +26,7 @@ OF_THE_WEIGHTS = sorted(
 
 
 def read_source(config: Config) -> State:
+    """Read the policies that ``--init-from`` names."""
     try:
         return read_policies(str(config.init_from))
     except UsageError as error:
@@ -33,6 +34,7 @@ def read_source(config: Config) -> State:
 
 
 def require_source_kept(config: Config, removed: Sequence[Path]) -> None:
+    """Refuse to overwrite the run that ``--init-from`` starts from."""
     if config.init_from:
         source = Path(config.init_from).resolve()
         if any(source in (path.resolve(), path.resolve().parent) for path in removed):
@@ -49,7 +51,7 @@ def with_network_of(config: Config, source: Config) -> Config:
 
 
 def inherit_network(config: Config) -> Config:
-    """Take those settings from ``--init-from``, and say which differ from what was asked for."""
+    """Take the weights' settings from ``--init-from``, and say which of them change."""
     source = stored_config(read_source(config), str(config.init_from))
     is_other = source.network != config.traits.defaults.get("network")
     if is_other and source.network in BUILT_IN_NETWORKS and "network" not in config.given:

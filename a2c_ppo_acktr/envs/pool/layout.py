@@ -18,7 +18,7 @@ class WorkerLayout(NamedTuple):
 
     @classmethod
     def exactly(cls, workers: int) -> "WorkerLayout":
-        """Workers that the user asked for take every environment, which isolates crashes."""
+        """Return the layout for ``--num-workers``: the workers take every environment."""
         return cls(workers, learner_steps=workers == 0)
 
     @classmethod

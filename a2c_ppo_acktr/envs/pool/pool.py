@@ -27,7 +27,7 @@ _LASTING_PAUSE = 1.0  # seconds
 
 
 class Pool(EnvBatch):
-    """With no workers it is the in-process mode: the same steppers, over private memory."""
+    """Steps environments in worker processes. With no workers, it steps them in this one."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ class CannotTravel(UsageError):
 
 
 def pack(plan: Any, env_name: str) -> bytes:
-    """Classes and functions of a script or a notebook go by value, and so do its ids."""
+    """Pickle a value for a worker. A script's classes, functions and ids go by value."""
     specs = [by_value(spec) for spec in gymnasium.registry.values() if _is_the_users(spec)]
     try:
         return bytes(cloudpickle.dumps((plan, specs)))
@@ -60,7 +60,7 @@ def _is_the_users(spec: EnvSpec) -> bool:
 
 @contextmanager
 def hiding_an_unsafe_main() -> Iterator[None]:
-    """A spawned process runs the main script again, which must not start the run a second time."""
+    """Keep workers from running a main script that would start the run a second time."""
     main = sys.modules["__main__"]
     if not _is_behind_a_guard(main):
         sys.modules["__main__"] = ModuleType("__main__")

@@ -36,7 +36,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 @dataclass
 class _Channel:
-    """What the two sides share."""
+    """The memory, signals and pipe that a worker shares with the learner."""
 
     block: SharedBlock
     offset: int
@@ -186,7 +186,7 @@ class Worker:
 
 
 def _serve(index: int, channel: _Channel, pipe: Connection, from_main_thread: bool) -> None:
-    """The whole life of a worker process."""
+    """Run a worker process: build its environments, and obey orders until it is closed."""
     # Ctrl-C and schedulers signal the whole process group; the learner decides when we stop.
     # A handler, unlike SIG_IGN, is not inherited by processes that an environment starts.
     for number in _STOP_SIGNALS:

@@ -81,7 +81,7 @@ class EnvFactory:
         )
 
     def user_code(self, env: Any = None) -> UserCode:
-        """``env`` is one that it has made, whose classes may not show in the entry point."""
+        """Find the user's code. A built ``env`` may show classes that the entry point hides."""
         classes = [] if env is None else map(type, layers(env))
         return UserCode([self.entry_point, *self.wrappers, *classes], self.kwargs)
 
@@ -119,7 +119,7 @@ def numbering(config: EnvConfig) -> dict[str, Any]:
 
 
 def wrapper_label(wrapper: Any) -> str:
-    """A partial's own text would show its arguments, which may be large."""
+    """Return a wrapper's name for messages, without a partial's arguments."""
     wrapper = getattr(wrapper, "func", wrapper)
     return f"--wrapper {getattr(wrapper, '__name__', type(wrapper).__name__)}"
 

@@ -16,7 +16,7 @@ from a2c_ppo_acktr.envs.single import simulators
 
 
 def by_value(spec: EnvSpec) -> EnvSpec:
-    """A worker may have no way to import what a script or a notebook names as text."""
+    """Load an entry point that a script names as text, since a worker could not."""
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         entry_point: Any = load_env_creator(spec.entry_point)
         return replace(spec, entry_point=entry_point)
@@ -128,7 +128,7 @@ FAMILIES = (
 
 
 def family_of(spec: EnvSpec) -> Family | None:
-    """Go by the code that builds the environment, since anyone may register any id."""
+    """Return the family by the code that builds it, since anyone may register any id."""
     entry_point: Any = getattr(spec.entry_point, "func", spec.entry_point)
     if not isinstance(entry_point, str):
         entry_point = getattr(entry_point, "__module__", "")

@@ -36,7 +36,10 @@ class _Trial(NamedTuple):
 
 @dataclass
 class Examination(Generic[_Factory, _Spec]):
-    """``describe`` resets an instance with the seed 0. ``play`` then steps it as training would."""
+    """Tries an environment before training, to learn its spaces, speed and randomness.
+
+    ``describe`` resets an instance with the seed 0. ``play`` then steps it as training would.
+    """
 
     factory: _Factory
     timeout: float

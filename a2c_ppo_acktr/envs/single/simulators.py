@@ -21,7 +21,7 @@ _MINATAR_ZOOM = 32
 
 
 def route_mujoco_warnings(replace: bool = False) -> None:
-    """With no handler, MuJoCo also writes its warnings to a file in the working folder."""
+    """Send MuJoCo's warnings to our log. It would write them to a file in the working folder."""
     mujoco: Any = sys.modules.get("mujoco")
     if hasattr(mujoco, "set_mju_user_warning") and (replace or not mujoco.get_mju_user_warning()):
         mujoco.set_mju_user_warning(_on_mujoco_warning)
@@ -80,7 +80,7 @@ def build_pybullet(make: Callable[..., Env], /, **kwargs: Any) -> Env:
 
 
 class _NeverRestored(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Flagrun's props outlast an episode unobserved, so a replay can look right and be wrong."""
+    """Refuses a restore: Flagrun's props outlast an episode, so a replay can be wrong unseen."""
 
     def state_dict(self) -> State:
         return {}
@@ -113,7 +113,7 @@ def build_box2d(make: Callable[..., Env], /, **kwargs: Any) -> Env:
 
 
 class _NewWorldEachEpisode(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A used Box2D world orders contacts by its past, so an episode could not be played again."""
+    """Makes a new Box2D world at each reset, since a used one would not replay an episode."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         game: Any = self.unwrapped
@@ -128,7 +128,7 @@ def build_minigrid(make: Callable[..., Env], /, **kwargs: Any) -> Env:
 
 
 class _QuietReset(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """BabyAI prints a line for every layout that it draws and rejects."""
+    """Silences the line that BabyAI prints for every layout that it rejects."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         with redirect_stdout(io.StringIO()):
