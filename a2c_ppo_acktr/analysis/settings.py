@@ -10,7 +10,7 @@ from a2c_ppo_acktr.config.algorithms import ALL_OWN_SETTINGS, TRAITS
 from a2c_ppo_acktr.config.fields import names_of
 from a2c_ppo_acktr.config.schema import OBJECT, Config, stored_settings
 
-DEFAULTS = json.loads(json.dumps(stored_settings(Config())))  # for runs older than a setting
+DEFAULTS = json.loads(json.dumps(stored_settings(Config())))
 # What decides only where a run happens, what it writes, or how it rounds.
 _NEUTRAL = {
     *(names_of(sections.MachineSettings) - {"precision"}),

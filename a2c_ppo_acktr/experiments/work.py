@@ -124,7 +124,10 @@ def _evaluation(config: Config, folder: RunFolder, episodes: int) -> dict[str, A
     """Return what ``a2c-ppo eval --json`` would print, and the hash of the weights that played."""
     from a2c_ppo_acktr.training.evaluation import saved_evaluator
 
-    how = {"eval_episodes": episodes, "eval_deterministic": config.eval_deterministic}
+    how: dict[str, Any] = {
+        "eval_episodes": episodes,
+        "eval_deterministic": config.eval_deterministic,
+    }
     how |= {"eval_max_steps": config.eval_max_steps, "num_workers": 0}
     how |= {"env_name": config.env_name, "wrapper": config.wrapper, "trust": config.trust}
     with saved_evaluator(folder.path, False, how) as evaluator:

@@ -118,7 +118,7 @@ class History:
     def load_state_dict(self, state: State) -> None:
         self._scores.extend(state["scores"])
         self._lengths.extend(state["lengths"])
-        for name, recent in state.get("groups", {}).items():
+        for name, recent in state["groups"].items():
             self._recent[name].extend(recent)
         self._totals = dict(state["totals"])
         self._statistics = None
