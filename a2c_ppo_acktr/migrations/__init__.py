@@ -4,7 +4,7 @@ Every reader of stored data calls ``migrate``, so no other module knows an older
 themselves stay as they are. Nothing here imports torch, since plots and reports read runs too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ Kind = Literal["run", "checkpoint", "demonstrations", "cell", "search"]
 Step = Callable[[dict[str, Any]], None]
 
 # The steps that change each kind of file, in place, from a version to the next one.
-_STEPS: dict[int, dict[Kind, list[Step]]] = {
+_STEPS: dict[int, dict[Kind, Sequence[Step]]] = {
     1: {
         "run": v1_records.RUN,
         "checkpoint": v1_checkpoints.CHECKPOINT,

@@ -102,8 +102,9 @@ def stored_config(data: dict[str, Any], source: str) -> Config:
     secrets = secrets_beside(Path(source)) if HIDDEN in str(settings) else {}
     settings = replace_secrets(settings, secrets.get)
     settings = mark_untrusted(settings, data.get("signatures"), source)
+    settings.update(dict.fromkeys(CONSENTS, False))
     try:
-        return Config(**settings | dict.fromkeys(CONSENTS, False))
+        return Config(**settings)
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
 
