@@ -42,3 +42,9 @@ class Curriculum:
             self.level = min(self.level + 1, len(RADII) - 1)
         run.envs.set_attr("radius", RADII[self.level])
         run.log({"level": self.level})
+
+    def state_dict(self) -> dict[str, int]:
+        return {"level": self.level}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.level = state["level"]

@@ -103,12 +103,15 @@ class Describer:
         }
 
     def array(self, value: Any) -> Node:
-        if value.dtype.kind not in "biufcUSmM" or not value.itemsize:
+        if value.dtype == object:
+            return ["objects", list(value.shape), self._items(value.flat)]
+        if value.dtype.hasobject or not value.itemsize:
             return self.other(value)
         if value.ndim and value.flags.fnc:  # the layout decides how sums are rounded
             return ["transposed", Describer.array(self, value.T)]
         shape = list(value.shape) if type(value) is np.ndarray else None
-        return ["array", value.dtype.str, shape, self.data(value)]
+        dtype = Describer().child("", np.lib.format.dtype_to_descr(value.dtype))
+        return ["array", dtype, shape, self.data(value)]
 
     def tensor(self, value: Any, with_data: bool = True) -> Node:
         torch, extras = sys.modules["torch"], dict[str, Node]()
@@ -138,8 +141,8 @@ class Describer:
 
     def _container(self, value: Any, kind: type) -> Node:
         if issubclass(kind, dict):
-            pairs = []
-            for key, item in zip(self._items(value), value.values(), strict=True):
+            pairs, items = list[Node](), list(value.items())  # a thread may be changing it
+            for key, (_, item) in zip(self._items(k for k, _ in items), items, strict=True):
                 if type(item) is int or type(item) not in SCALARS:
                     label = json.dumps(key) if type(key) in SCALARS else f"#{len(pairs)}"
                     item = self.child(f"[{label}]", item)

@@ -95,7 +95,7 @@ class Builder:
                 return self._over(inner, present)
             case ["object", *_]:
                 return self.object(node, present, target, note)
-            case ["array" | "transposed", *_]:
+            case ["array" | "transposed" | "objects", *_]:
                 made = self._array(node)
                 if not (_is_like(target, made) and target.flags.writeable):
                     return made
@@ -223,8 +223,10 @@ class Builder:
     def _array(self, node: Node) -> Any:
         if node[0] == "transposed":
             return self._array(node[1]).T.copy(order="F")
+        if node[0] == "objects":
+            return np.fromiter(self._items(node[2], ()), object).reshape(node[1])
         _, dtype, shape, data = node
-        flat = np.frombuffer(self.data(data), dtype)
+        flat = np.frombuffer(self.data(data), np.lib.format.descr_to_dtype(self.child(dtype)))
         return flat[0] if shape is None else flat.reshape(shape).copy()
 
     def _tensor(self, array: Node, extras: Mapping[str, Node], target: Any) -> Any:

@@ -245,6 +245,8 @@ class _Restorer(Builder):
             made = super().object(node, present, target, note)
         if len(node) > 3 and hasattr(made, "load_state_dict"):
             self._loads.append((made, node[3]))
+        elif len(node) > 3 and self._saved["gone"] is None:
+            self.failures.append(f"{type(made).__name__}.state_dict()")
         return made
 
     def may_bind(self, owner: Any, name: str) -> bool:

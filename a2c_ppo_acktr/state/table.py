@@ -139,6 +139,8 @@ class Table(Describer):
             return self._gap(at.path, ["unread", f"a {kind.__name__}"])
         if self._rules.is_shared and kinds.is_environment(value):
             return ["fixed", kind.__name__]  # an environment's state is its own, whoever lists it
+        if self._start and self._start.gaps.get(at.row, [""])[0] == "handle":
+            return self._gap(at.row, self._start.gaps[at.row])
         state = self._own_state(value) if saves_itself and self._with_states else []
         rows, gaps, handles = len(self.rows), len(self.gaps), self._handles
         vouches = saves_itself and kinds.package_of(kind.state_dict) != _OURS
@@ -176,7 +178,11 @@ class Table(Describer):
     def array(self, value: Any) -> Node:
         base = value.base
         is_view = type(base) is np.ndarray and (value.flags.writeable or id(base) in self.names)
-        if is_view and self._may_be_viewed(base) and not base.dtype.hasobject:
+        if (
+            is_view
+            and self._may_be_viewed(base)
+            and not (base.dtype.hasobject or value.dtype.names)
+        ):
             place = value.shape, value.strides, value.ctypes.data - base.ctypes.data
             return ["view", self.child(".base", base), *place, value.dtype.str]
         return super().array(value)
