@@ -21,7 +21,8 @@ class PolicyGraph(nn.Module):
         super().__init__()
         self.network = network = ActingNetwork(saved).requires_grad_(False)
         self._spec, self._scale = saved.spec, ActionScale(saved.spec, saved.config.scale_actions)
-        place = saved.spec.observed_mask
+        # The mask has an input of its own, unless a single agent finds it in its observation.
+        place = None if saved.config.multi_agent else saved.spec.observed_mask
         self._masked = saved.spec.actions.masked and not (place and place[0] == "vector")
         observed, action_space = network.actor_leaves, saved.spec.action_space
         self._readers = [leaf_reader(leaf, network.parts[leaf.part]) for leaf in observed]

@@ -20,12 +20,12 @@ from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.envs.casts import as_numbers
 from a2c_ppo_acktr.envs.parts import wrong_bounds
 from a2c_ppo_acktr.envs.spaces import leaves, path_name, pick
+from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.rollout.on_device import DeviceEpisodeLog
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.training.devices import pick_device
 
 _COMPARED_STEPS = 211  # a prime, so unlikely to end just where an episode does
-_WIDE_ACTION = 10.0  # an untrained policy's actions have a standard deviation of 1
 
 
 @dataclass
@@ -58,7 +58,6 @@ def check_env(config: Config, steps: int) -> Findings:
     try:
         source = make_envs(env_view(config, copies, wrapper=wrappers), str(device or "cpu"))
         findings.name, findings.groups = source.name, source.groups
-        findings.warnings += (text for s in source.groups.values() for text in _action_warnings(s))
 
         def fresh() -> AbstractContextManager[_Trial]:
             return closing(_Trial(source.open(config.seed, 1), device))
@@ -97,6 +96,7 @@ class _Trial:
         self._storage = device and RolloutStorage(envs.groups[MAIN_GROUP], 1, device)
         self.episode_log = self._storage and DeviceEpisodeLog(self._storage)
         self._packets: Mapping[str, Any] = {}
+        self._scales = {name: ActionScale(spec, True) for name, spec in envs.groups.items()}
 
     def reset(self) -> None:
         self._packets = cast(Any, self.envs.reset()[0])
@@ -130,7 +130,8 @@ class _Trial:
     def _random_actions(self, group: str, generator: np.random.Generator) -> Any:
         masks = self._on_host(self._packets[group].action_mask)
         rows = _untrained_actions(self.envs.groups[group].actions, masks, generator)
-        return torch.from_numpy(rows).to(self._device) if self._device else rows
+        actions = self._scales[group].to_env(torch.from_numpy(rows))
+        return actions.to(self._device) if self._device else actions.numpy()
 
     def _scores(self) -> list[float]:
         group, packet = next(iter(self._packets.items()))
@@ -240,18 +241,3 @@ class Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
                 value = value.astype(space.dtype) if space.dtype.kind == "f" else value
                 if (value < space.low).any() or (value > space.high).any():
                     yield f"The {name} goes outside the bounds of its space, {space}. Widen them."
-
-
-def _action_warnings(spec: GroupSpec) -> list[str]:
-    return [
-        f"The {path_name('action', path)} space, {space}, is far from [-1, 1], where the policy "
-        "starts exploring. Rescale it, as gymnasium.wrappers.RescaleAction does."
-        for path, space in leaves(spec.action_space)
-        if isinstance(space, gymnasium.spaces.Box)
-        and space.is_bounded()
-        and (
-            (space.low >= 1).any()
-            or (space.high <= -1).any()
-            or max(space.high.max(), -float(space.low.min())) > _WIDE_ACTION
-        )
-    ]

@@ -42,7 +42,6 @@ def test_every_warning_is_given(cli):
     status, out, _ = cli("check-env", "--env-name", f"{__name__}:Sloppy", "--steps", "50")
     assert status == 0
     for phrase in (
-        "far from [-1, 1]",
         "is float64",
         "outside the bounds",
         "same seed",

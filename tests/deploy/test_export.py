@@ -102,7 +102,7 @@ def test_the_file_acts_as_the_collector_did(cli, saved, kind, out, record_proper
     expected = np.array([flat(space, moment.action) for moment in tape])
     error = max(np.abs(found - expected).max() for found in (rows, action_rows(at_once)))
     record_property("largest_error", float(error))
-    assert error <= 1e-5
+    assert error <= 1e-5 * (50 if kind == "impala" else 1)  # whose actions run to 50
     if kind == "nested":
         assert {name: (value.dtype, value.shape[1:]) for name, value in at_once.items()} == {
             "action_force": (np.float32, (1, 2)),
