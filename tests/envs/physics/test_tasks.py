@@ -181,10 +181,8 @@ def test_a_policy_from_the_batch_plays_in_gymnasium(cli):
 @both
 def test_the_pendulum_is_solved(backend, cli):
     task = ["--env-name", "InvertedPendulum-v5", "--env-backend", backend, "--num-workers", 0]
-    assert (
-        cli("train", "--preset", "mujoco", *task, "--num-env-steps", 6e4, "--log-dir", "run")[0]
-        == 0
-    )
+    task += ["--num-processes", 32, "--num-steps", 32, "--num-mini-batch", 4, "--lr", 2e-3]
+    assert cli("train", *task, "--num-env-steps", 4e4, "--log-dir", "run")[0] == 0
     status, out, _ = cli("eval", "run", "--env-backend", "gymnasium", "--episodes", 2, "--json")
     assert status == 0 and json.loads(out)["mean_return"] >= 950
 
