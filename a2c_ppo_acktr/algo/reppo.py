@@ -43,7 +43,7 @@ from a2c_ppo_acktr.rollout.storage import Minibatch
 _BINS = 64
 _REACH = 1.25  # of the histogram, in units of the largest discounted sum of recent rewards
 _BIN_WIDTH = 2 * _REACH / _BINS
-_FIRST_MULTIPLIER = 3e-4
+_FIRST_MULTIPLIERS = 3e-4, 3e-3  # alpha and beta, near where they settle
 
 
 class Critic(nn.Module):
@@ -134,7 +134,7 @@ class REPPO(Algorithm, REPPOTraits):
         self.kl, self.entropy, self.bound = float(kl), float(entropy), float(kl)
         width, count = self.policy.critic.width, self.policy.layout.continuous
         self.predict = nn.Linear(width, width)
-        self.log_multipliers = nn.Parameter(torch.full((2,), math.log(_FIRST_MULTIPLIER)))
+        self.log_multipliers = nn.Parameter(torch.tensor(list(map(math.log, _FIRST_MULTIPLIERS))))
         # Each is [rollouts * T * N, ...], oldest first. A row is not live until it is filled.
         size, zeros = rollouts * self.storage.rewards.numel(), self.storage.values.new_zeros
         self.kept = {name: new.new_zeros(size, *new.shape[2:]) for name, new in self._rollout()}
