@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ class Group:
     def title(self) -> str:
         return f"{self.label} on {self.env_name}"
 
-    @property
+    @cached_property
     def distinct_runs(self) -> list[StoredRun]:
         """One run for each seed: of those that did not fail, the latest that came furthest."""
         runs = [run for run in self.runs if run.status != "failed"]

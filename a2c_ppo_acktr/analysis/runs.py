@@ -107,7 +107,7 @@ class StoredRun:
     def error(self) -> str | None:
         return self.cell.get("error") or self.summary.get("error")
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return int(self.summary.get("env_steps") or self.episodes.lengths.sum())
 

@@ -68,7 +68,7 @@ class VecEnv:
         return self._observe()
 
     def step(self, actions: Tensor) -> tuple[Tensor, Tensor, np.ndarray, list[dict[str, Any]]]:
-        """An info has ``episode`` at the end of a game, and ``bad_transition`` at a time limit."""
+        """Return observations, ``[N, 1]`` rewards, dones and infos, as upstream does."""
         storage, given = self._storage, torch.as_tensor(actions).detach().cpu().numpy()
         if given.size != self._actions.size or given.shape[:1] != (self.num_envs,):
             raise ValueError(f"Expected actions of shape {self._actions.shape}, not {given.shape}.")
@@ -117,11 +117,11 @@ class _Caller:
         return self._actions[columns]
 
     def refresh_statistics(self) -> None:
-        """It has none."""
+        """Do nothing, since ``VecEnv`` keeps the statistics itself."""
 
 
 def _new_monitor(log_dir: str, env_name: str) -> MonitorFile:
-    """Takes the first free number, so that an earlier run's episodes are kept."""
+    """Open a Monitor file with the first free number, so that earlier episodes are kept."""
     folder = RunFolder(log_dir).path
     folder.mkdir(parents=True, exist_ok=True)
     number = 0

@@ -62,7 +62,7 @@ _OTHER_ALGORITHMS = {
 _EXTRACTORS = r"stable_baselines3\.common\.torch_layers\.(NatureCNN|(Flatten|Combined)Extractor)"
 
 
-class Model(NamedTuple):
+class Sb3Model(NamedTuple):
     observation_space: spaces.Space[Any]  # after stacking, and with images channels first
     action_space: spaces.Space[Any]
     weights: dict[str, Tensor]
@@ -101,7 +101,7 @@ def is_model(path: Path) -> bool:
         return False
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path) -> Sb3Model:
     with reading(path, "a model of Stable-Baselines3") as content:
         archive = zipfile.ZipFile(io.BytesIO(content))
         if "parameter_list" in archive.namelist():
@@ -125,7 +125,7 @@ def read_model(path: Path) -> Model:
         if data.get("use_sde"):
             steps = int(as_array(_opened(data["sde_sample_freq"])))
             settings |= {"distribution": "gsde", "sde_sample_freq": steps if steps > 0 else None}
-        return Model(
+        return Sb3Model(
             _as_space(_opened(data["observation_space"])),
             _as_space(_opened(data["action_space"])),
             {name: as_tensor(stub) for name, stub in tensors.items()},

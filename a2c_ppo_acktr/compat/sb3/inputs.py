@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from a2c_ppo_acktr.compat.formats import Misfit
-from a2c_ppo_acktr.compat.sb3.files import Model, Moments, Statistics
+from a2c_ppo_acktr.compat.sb3.files import Moments, Sb3Model, Statistics
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import GroupSpec, Leaf, ObservationPart
 from a2c_ppo_acktr.envs.observations import ObservationCodec
@@ -24,7 +24,7 @@ _WIDEST_LIMIT = 10_000  # we always clip, so a value that was never clipped gets
 _UNBOUNDED = 1e30  # gym wrote the largest float where Gymnasium writes infinity
 
 
-class Input(NamedTuple):
+class ModelInput(NamedTuple):
     """One key of the model's observation."""
 
     path: tuple[str | int, ...]
@@ -34,13 +34,13 @@ class Input(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    keys: list[Input]  # in the model's order
+    keys: list[ModelInput]  # in the model's order
     frame_stack: int
     moments: dict[str, Tensor]  # the normaliser's part of the state_dict
 
 
 def match_inputs(
-    model: Model, statistics: Statistics | None, spec: GroupSpec, frame_stack: int | None
+    model: Sb3Model, statistics: Statistics | None, spec: GroupSpec, frame_stack: int | None
 ) -> Inputs:
     ours = {
         leaf.path: leaf for leaf in ObservationCodec(spec.observation_space, spec.reading).leaves
@@ -61,7 +61,7 @@ def match_inputs(
         places = _places(leaf, spec.parts[index], frames, space)
         factor = normaliser.match(leaf, index, frames)
         divisor = _PIXEL_SCALE if model.divides_images and is_image(space) else 1
-        keys.append(Input(path, index, places, factor / divisor))
+        keys.append(ModelInput(path, index, places, factor / divisor))
     return Inputs(keys, frames, normaliser.state_dict())
 
 

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from a2c_ppo_acktr.compat.formats import Misfit, Translation, as_choices
-from a2c_ppo_acktr.compat.sb3.files import Model, Statistics, read_model, read_statistics
-from a2c_ppo_acktr.compat.sb3.inputs import Input, Inputs, is_image, match_inputs, same_choices
+from a2c_ppo_acktr.compat.sb3.files import Sb3Model, Statistics, read_model, read_statistics
+from a2c_ppo_acktr.compat.sb3.inputs import Inputs, ModelInput, is_image, match_inputs, same_choices
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.spaces import leaves, path_name
@@ -26,7 +26,7 @@ _EXPLN_EPSILON = 1e-6
 @dataclass(frozen=True)
 class Sb3Policy:
     path: Path
-    model: Model
+    model: Sb3Model
     statistics: Statistics | None
 
     def __str__(self) -> str:
@@ -77,7 +77,7 @@ def _same_actions(ours: spaces.Space[Any], theirs: spaces.Space[Any]) -> bool:
     )
 
 
-def _translate(model: Model, inputs: Inputs, spec: GroupSpec) -> Translation:
+def _translate(model: Sb3Model, inputs: Inputs, spec: GroupSpec) -> Translation:
     left = _with_one_extractor(model.weights)  # each step takes out what it has used
     settings, weights, _ = _convolutions(left, inputs, spec)
     columns, factors = _first_layer(inputs, spec, settings.get("cnn_features"))
@@ -150,7 +150,7 @@ def _convolutions(left: dict[str, Tensor], inputs: Inputs, spec: GroupSpec) -> T
     return Translation({"cnn": "nature", "cnn_features": len(layer["bias"])}, weights)
 
 
-def _prefix(key: Input) -> str:
+def _prefix(key: ModelInput) -> str:
     return _EXTRACTOR + "".join(f"extractors.{name}." for name in key.path)
 
 
@@ -186,7 +186,7 @@ def _layer(left: dict[str, Tensor], name: str) -> dict[str, Tensor]:
     return {kind: left.pop(f"{name}.{kind}") for kind in _KINDS}
 
 
-def _log_std(log_std: Tensor, model: Model, spec: GroupSpec) -> Tensor:
+def _log_std(log_std: Tensor, model: Sb3Model, spec: GroupSpec) -> Tensor:
     if log_std.dim() == 1:
         if model.squashes:  # old versions took it without gSDE, and applied no tanh
             raise UsageError("it has squash_output=True without gSDE, which only rescales")
