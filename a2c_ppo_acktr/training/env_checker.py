@@ -29,7 +29,7 @@ _COMPARED_STEPS = 211  # a prime, so unlikely to end just where an episode does
 
 
 @dataclass
-class Findings:
+class Checkup:
     """What ``check-env`` has found."""
 
     name: str
@@ -45,22 +45,22 @@ class Findings:
         return self.copies / statistics.fmean(self.step_seconds)
 
 
-def check_env(config: Config, steps: int) -> Findings:
+def check_env(config: Config, steps: int) -> Checkup:
     """Play ``steps`` random steps in each copy of the environment, and return the findings.
 
     A backend that steps its copies in turn is given only one.
     """
     is_single = config.env_backend == "gymnasium"
     copies = 1 if is_single or config.multi_agent else config.num_processes
-    findings = Findings(config.env_name, copies)
+    findings = Checkup(config.env_name, copies)
     device = pick_device(config) if config.on_device else None
     wrappers = config.wrapper + (f"{__name__}:Watched",) * is_single
     try:
         source = make_envs(env_view(config, copies, wrapper=wrappers), str(device or "cpu"))
         findings.name, findings.groups = source.name, source.groups
 
-        def fresh() -> AbstractContextManager[_Trial]:
-            return closing(_Trial(source.open(config.seed, 1), device))
+        def fresh() -> AbstractContextManager[_RandomPlay]:
+            return closing(_RandomPlay(source.open(config.seed, 1), device))
 
         with fresh() as trial:
             trial.reset()
@@ -88,7 +88,7 @@ def check_env(config: Config, steps: int) -> Findings:
     return findings
 
 
-class _Trial:
+class _RandomPlay:
     """One lane, played at random. Packets on a ``device`` are checked as training checks them."""
 
     def __init__(self, envs: EnvBatch, device: torch.device | None) -> None:
@@ -103,7 +103,7 @@ class _Trial:
         if self.episode_log:
             self.episode_log.add(self._packets[MAIN_GROUP], 0)
 
-    def play(self, steps: int, findings: Findings | None = None) -> list[int]:
+    def play(self, steps: int, findings: Checkup | None = None) -> list[int]:
         """Take the same random actions every time; return a digest of each of the first steps."""
         generator, digests = np.random.default_rng(0), []
         for step in range(steps):
@@ -158,7 +158,7 @@ def _untrained_actions(
 
 def _repeat(
     config: Config,
-    another: Callable[[], AbstractContextManager[_Trial]],
+    another: Callable[[], AbstractContextManager[_RandomPlay]],
     opening: list[int],
     steps: int,
 ) -> list[str]:

@@ -149,14 +149,14 @@ def _require_room(plan: WorldConfig) -> None:
         )
 
 
-class Start(NamedTuple):
+class Placement(NamedTuple):
     """Where a round places things, as ``[count, 2]`` arrays of each one's top left cell."""
 
     walls: np.ndarray
     agents: dict[str, np.ndarray]
 
 
-def draw_start(plan: WorldConfig, generator: np.random.Generator) -> Start:
+def draw_start(plan: WorldConfig, generator: np.random.Generator) -> Placement:
     free = np.ones((plan.inner, plan.inner), bool)
 
     def take(count: int, region: tuple[slice, slice], body: int = 1) -> np.ndarray:
@@ -179,7 +179,7 @@ def draw_start(plan: WorldConfig, generator: np.random.Generator) -> Start:
         count = plan.counts[kind.name]
         region = _camp(plan.inner, count, on_left=side == 0) if plan.game.armies else everywhere
         agents[kind.name] = take(count, region, kind.body)
-    return Start(take(plan.walls, everywhere), agents)
+    return Placement(take(plan.walls, everywhere), agents)
 
 
 def _camp(inner: int, count: int, on_left: bool) -> tuple[slice, slice]:

@@ -70,7 +70,7 @@ class _BadActions(EnvError):
     """The actions do not fit the agents that are alive."""
 
 
-class Outcome(NamedTuple):
+class GroupStep(NamedTuple):
     """The result of one step, for the agents of a group that took it."""
 
     slots: np.ndarray
@@ -108,7 +108,7 @@ class World:
     def is_over(self) -> bool:
         return self.died_out or len(self._history) >= self.plan.max_steps
 
-    def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, Outcome]:
+    def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, GroupStep]:
         grid = self._grid
         chosen = {name: self._checked(name, actions[name]) for name in self.slots}
         for name, values in chosen.items():
@@ -119,7 +119,7 @@ class World:
         for name, slots in self.slots.items():
             handle = self._handles[name]
             rewards, alive = grid.get_reward(handle), grid.get_alive(handle)
-            outcomes[name] = Outcome(slots, rewards, ~alive)
+            outcomes[name] = GroupStep(slots, rewards, ~alive)
             self.slots[name] = slots[alive]
             self._returns[name] += float(rewards.sum(dtype=np.float64))
             self._steps[name] += len(slots)

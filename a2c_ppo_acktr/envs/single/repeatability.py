@@ -26,7 +26,7 @@ _Spec = TypeVar("_Spec")
 Course = Iterator[tuple[float, bytes]]  # the seconds and the records of a reset, then of each step
 
 
-class _Trial(NamedTuple):
+class _Sample(NamedTuple):
     repeatability: Repeatability
     seconds: list[float]
     records: list[bytes]
@@ -77,7 +77,7 @@ class Examination(Generic[_Factory, _Spec]):
     def _adopt(self, repeatability: Repeatability) -> None:
         self.factory = dataclasses.replace(self.factory, repeatability=repeatability)
 
-    def _try(self, steps: int, must_work: bool = False) -> _Trial:
+    def _try(self, steps: int, must_work: bool = False) -> _Sample:
         factory, repeatability, started = (
             self.factory,
             self.factory.repeatability,
@@ -118,7 +118,7 @@ class Examination(Generic[_Factory, _Spec]):
         sources = repeatability.sources | code.sources | sources_used_since(before)
         if instance.generators and instance.generators.has_drawn_from_numpy():
             sources |= {NUMPY}
-        return _Trial(
+        return _Sample(
             Repeatability(not is_own, sources),
             seconds,
             records,
@@ -126,7 +126,7 @@ class Examination(Generic[_Factory, _Spec]):
             not has_failed and time.perf_counter() - started < _TOO_SLOW_TO_REPEAT,
         )
 
-    def _fault(self, one: _Trial, other: _Trial) -> str | None:
+    def _fault(self, one: _Sample, other: _Sample) -> str | None:
         """Return why two trials did not repeat. A cache fills in the first, so it is no fault."""
         if reason := why_shared(self.factory.name, one.code):
             return reason

@@ -12,7 +12,7 @@ from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.envs.magent import world as world_module
 from a2c_ppo_acktr.envs.magent.backend import _as_float16, make_magent
-from a2c_ppo_acktr.envs.magent.games import GAMES, Start, make_world_config
+from a2c_ppo_acktr.envs.magent.games import GAMES, Placement, make_world_config
 from a2c_ppo_acktr.envs.magent.world import COLOURS, World
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import space_from_data, space_to_data
@@ -58,7 +58,7 @@ def play(envs, steps, seed=0):
 
 def duel(monkeypatch, red, blue, max_steps):
     """Open a battle whose soldiers start at these cells."""
-    start = Start(np.zeros((0, 2)), {"red": np.array(red), "blue": np.array(blue)})
+    start = Placement(np.zeros((0, 2)), {"red": np.array(red), "blue": np.array(blue)})
     monkeypatch.setattr(world_module, "draw_start", lambda plan, generator: start)
     densities = {"red_density": len(red) / 400, "blue_density": len(blue) / 400}
     envs = find("battle", map_size=20, max_steps=max_steps, **densities).open(1, 1)
