@@ -1,13 +1,13 @@
 """What the algorithms share: valuing a rollout, and stepping on each minibatch's loss."""
 
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from a2c_ppo_acktr.algo.optimiser import Optimiser, TorchOptimiser, trainable
 from a2c_ppo_acktr.algo.plugin import Plugin
@@ -16,6 +16,8 @@ from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import RunError
 from a2c_ppo_acktr.core.types import Metrics
+from a2c_ppo_acktr.engines.jit import Jit, with_last_repeated
+from a2c_ppo_acktr.engines.sources import is_users
 from a2c_ppo_acktr.maths.moments import standardise
 from a2c_ppo_acktr.maths.schedules import scheduled
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
@@ -29,8 +31,7 @@ class Algorithm(Plugin, Traits, ABC):
     """Learns from a rollout of T steps of N slots. A subclass needs only a ``loss``.
 
     ``update`` estimates the advantages and runs some epochs, and an ``epoch`` calls ``step`` on
-    each minibatch. Float attributes are coefficients: an engine that replays ``step`` hands them
-    over as tensors, so they may change between updates.
+    each minibatch. The engine records ``step`` and ``estimate_advantages``, and replays them.
     """
 
     never_saved = ("optimiser",)  # the run saves its ``state_dict``
@@ -45,6 +46,12 @@ class Algorithm(Plugin, Traits, ABC):
         super().__init__(policy, storage, config, generator)
         self.lr, self.clip_param = config.lr, config.clip_param
         self.value_loss_coef, self.entropy_coef = config.value_loss_coef, config.entropy_coef
+        jit, pad = storage.engine.jit, _padded if storage.spec.sparse_live else None
+        # It looks the method up at each call, so that a later patch of the class counts.
+        step = jit(lambda *rows: type(self).step(self, *rows), "the update step", self, pad=pad)
+        if self.optimiser_kind != "kfac":  # which decides in Python when to invert its factors
+            self.step = step  # type: ignore[method-assign,assignment]
+        self._estimate = jit(self._estimate_advantages, "the advantages", self, is_quiet=True)
 
     @property
     def columns(self) -> Columns:
@@ -58,7 +65,7 @@ class Algorithm(Plugin, Traits, ABC):
     def update(self, progress: float) -> Metrics:
         """Learn from the rollout. ``progress`` runs from 0 to 1 over the run."""
         self.schedule(progress)
-        self.estimate_advantages()
+        self._estimate(False, self.storage.pad_finals())
         epochs = [self.epoch() for _ in range(self.epochs(self.config))]
         return {**average(epochs), "lr": self.lr}
 
@@ -82,6 +89,10 @@ class Algorithm(Plugin, Traits, ABC):
         if config.advantage_norm == "rollout":
             live, pool = storage.live[:-1].float(), distributed.all_reduce_sum
             storage.advantages.copy_(standardise(storage.advantages, live, pool))
+
+    def _estimate_advantages(self, revalue: bool, finals: int) -> None:
+        """``finals`` is not used here, but gives each count of time limits its own recording."""
+        self.estimate_advantages(revalue=True) if revalue else self.estimate_advantages()
 
     @torch.no_grad()
     def over_rollout(self, function: RowFunction, following: bool = False) -> Tensor:
@@ -125,8 +136,11 @@ class Algorithm(Plugin, Traits, ABC):
 
     def epoch(self) -> Metrics:
         """Call ``step`` on each minibatch of one pass, and return the means of their metrics."""
-        steps = [self.step(sequences, real) for sequences, real in self.minibatch_indices()]
-        return {name: torch.stack(values).mean() for name, values in _by_name(steps).items()}
+        if isinstance(self.step, Jit) and not self._overrides("minibatch_indices"):
+            steps = [self.step.each(*stack) for stack in self._minibatch_stacks()]
+        else:
+            steps = [self.step(sequences, real) for sequences, real in self.minibatch_indices()]
+        return {name: _mean(values) for name, values in _by_name(steps).items()}
 
     def batches(self) -> Iterator[Minibatch]:
         """Yield the minibatches of one pass. They are copies, so a method may keep them."""
@@ -134,8 +148,11 @@ class Algorithm(Plugin, Traits, ABC):
 
     def minibatch_indices(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each minibatch's ``[L, B]`` row numbers, and flags that are false for padding."""
+        return (each for stack in self._minibatch_stacks() for each in zip(*stack, strict=True))
+
+    def _minibatch_stacks(self) -> list[tuple[Tensor, Tensor]]:
         count, length = self.minibatches(self.config), self.config.chunk_length or 1
-        return self.storage.minibatch_indices(count, self.generator, length)
+        return self.storage.minibatch_stacks(count, self.generator, length)
 
     def step(self, sequences: Tensor, real: Tensor) -> dict[str, Tensor]:
         """Gather a minibatch and optimise its loss, without waiting for the device."""
@@ -181,19 +198,28 @@ class Algorithm(Plugin, Traits, ABC):
         """Return the bytes that this algorithm needs beyond the policy and the storage."""
         return 0
 
-    def coefficients(self) -> dict[str, float]:
-        """Return the float attributes by name."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, float)}
+    def has_own_loops(self) -> bool:
+        """Say whether the user's code may run between two steps of an update."""
+        between_epochs = ["estimate_advantages"] * self.config.recompute_advantages
+        return self._overrides("update", "epoch", "minibatch_indices", "step", *between_epochs)
 
-    @contextmanager
-    def given(self, coefficients: Mapping[str, Any]) -> Iterator[None]:
-        """Replace the coefficients with these values for the length of the block."""
-        before = {name: getattr(self, name) for name in coefficients}
-        vars(self).update(coefficients)
-        try:
-            yield
-        finally:
-            vars(self).update(before)
+    def _overrides(self, *names: str) -> bool:
+        """Say whether the user has replaced any of these methods, in a subclass or by a patch."""
+        methods = (getattr(self, name) for name in names)
+        scopes = (getattr(each, "__globals__", {}) for each in methods if type(each) is not Jit)
+        return any(is_users(scope.get("__name__", "__main__")) for scope in scopes)
+
+
+def _padded(sequences: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    """Add rows of weight 0 to a minibatch, since the number of agents changes all the time."""
+    sequences = with_last_repeated(sequences)
+    return sequences, nn.functional.pad(real, (0, sequences.shape[1] - real.shape[1]))
+
+
+def _mean(values: list[Any]) -> Any:
+    """On the CPU the sum is exact, so that a decision by it is the same on any processor."""
+    joined = values[0] if len(values) == 1 else torch.cat([each.view(-1) for each in values])
+    return statistics.fmean(joined.view(-1).tolist()) if joined.is_cpu else joined.mean()
 
 
 def _as_metric(value: Tensor | float, like: Tensor) -> Tensor:

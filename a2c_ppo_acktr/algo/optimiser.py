@@ -1,22 +1,20 @@
-"""A gradient step with clipping, whose saved state is the same for every engine."""
+"""The gradient step: differentiate, clip, and update the weights."""
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.algo.muon import Muon
+from a2c_ppo_acktr.algo.muon import muon_step
 from a2c_ppo_acktr.config.views import AlgorithmConfig
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.types import (
-    State,
-    Stateful,
-)
+from a2c_ppo_acktr.core.types import State, Stateful
 
-ADAM_BETAS = (0.9, 0.999)
-MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0}
+_ADAM |= {"amsgrad": False, "maximize": False}
+_MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg",)}
 
 
 class Optimiser(Stateful, Protocol):
@@ -29,7 +27,10 @@ def trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
 
 
 class TorchOptimiser:
-    """Adam, RMSprop, or Muon beside Adam."""
+    """Adam, RMSprop, or Muon for the hidden layers beside Adam for the rest.
+
+    All its state is in tensors that exist from the start, so every step can be the same recording.
+    """
 
     def __init__(
         self,
@@ -41,78 +42,87 @@ class TorchOptimiser:
         weight_decay: float = 0.0,
     ) -> None:
         self._parameters = trainable(network) if isinstance(network, nn.Module) else dict(network)
-        self._moments = MOMENTS["adam" if kind == "muon" else kind]
+        self._kind, self._eps, self._alpha = kind, eps, alpha
         self.max_norm, self.weight_decay = max_norm, weight_decay
-        self._decayed = [p for p in self._parameters.values() if weight_decay and _is_matrix(p)]
-        hidden = _hidden_weights(self._parameters) if kind == "muon" else []
-        rest = [p for p in self._parameters.values() if not any(p is each for each in hidden)]
-        self._optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.RMSprop(rest, alpha=alpha, eps=eps)
-            if kind == "rmsprop"
-            else torch.optim.Adam(rest, betas=ADAM_BETAS, eps=eps, fused=not rest[0].is_meta)
-        ]
-        self._optimisers += [Muon(hidden)] if hidden else []
+        self._hidden = _hidden_weights(self._parameters) if kind == "muon" else set()
+        self._moments = {
+            moment: {name: torch.zeros_like(each) for name, each in self._parameters.items()}
+            for moment in _MOMENTS["adam" if kind == "muon" else kind]
+        }
+        self._one = torch.ones((), device=next(iter(self._parameters.values())).device)
+        self._counts = {name: torch.zeros_like(self._one) for name in self._parameters}
 
     def step(self, loss: Tensor, lr: float | Tensor) -> Tensor:
         """Optimise the loss, and return the gradient's norm before clipping."""
-        for optimiser in self._optimisers:
-            optimiser.zero_grad()
+        for parameter in self._parameters.values():
+            parameter.grad = None
         loss.backward()
-        average_gradients(self._parameters.values())
-        norm = nn.utils.clip_grad_norm_(self._parameters.values(), self.max_norm)
-        for weight in self._decayed:
-            if weight.grad is not None:
-                weight.detach().mul_(1 - lr * self.weight_decay)
-        for optimiser in self._optimisers:
-            optimiser.param_groups[0]["lr"] = lr
-            optimiser.step()
+        found = ((name, parameter.grad) for name, parameter in self._parameters.items())
+        gradients = {name: gradient for name, gradient in found if gradient is not None}
+        with torch.no_grad():
+            distributed.average_in_place(list(gradients.values()))
+            norm = _clip(list(gradients.values()), self.max_norm)
+            self._descend(gradients, self._one * lr)
         return norm
 
-    def prepare_for_capture(self) -> list[Tensor]:
-        """Keep all state on the device from now on. Returns the tensors that a step changes."""
-        if not self._optimisers[0].param_groups[0]["capturable"]:
-            for optimiser in self._optimisers:
-                optimiser.param_groups[0]["capturable"] = True
-            self.load_state_dict(self.state_dict())
-        state = [tensor for each in self._state().values() for tensor in each.values()]
-        return [parameter.detach() for parameter in self._parameters.values()] + state
+    def _descend(self, gradients: dict[str, Tensor], lr: Tensor) -> None:
+        """Take a step for each parameter that has a gradient."""
+        weights, moments = self._parameters, self._moments
+        torch._foreach_add_([self._counts[name] for name in gradients], 1)
+        decayed = [weights[x] for x in gradients if self.weight_decay and _is_matrix(weights[x])]
+        if decayed:
+            torch._foreach_mul_(decayed, 1 - lr * self.weight_decay)
+        for name in (name for name in gradients if name in self._hidden):
+            muon_step(weights[name], gradients[name], moments["exp_avg"][name], lr)
+        names = [name for name in gradients if name not in self._hidden]
+        tables = weights, gradients, *moments.values(), self._counts
+        *tensors, counts = ([table[name] for name in names] for table in tables)
+        if names and self._kind == "rmsprop":
+            _rmsprop(*tensors, lr, self._alpha, self._eps)  # type: ignore[call-arg]
+        elif names:
+            torch._fused_adam_(*tensors, [], counts, lr=lr, eps=self._eps, **_ADAM)
 
     def state_dict(self) -> State:
-        state = self._state()
-        moments = {
-            moment: {
-                name: state[p][moment] if moment in state.get(p, ()) else torch.zeros_like(p)
-                for name, p in self._parameters.items()
-            }
-            for moment in self._moments
-        }
-        counts = {
-            n: int(state[p]["step"]) if p in state else 0 for n, p in self._parameters.items()
-        }
+        counts = dict(
+            zip(self._counts, torch.stack([*self._counts.values()]).long().tolist(), strict=True)
+        )
         steps = max(counts.values())
         fewer = {name: count for name, count in counts.items() if count != steps}
+        moments = {moment: dict(tensors) for moment, tensors in self._moments.items()}
         return {"steps": steps, "moments": moments} | ({"fewer_steps": fewer} if fewer else {})
 
     def load_state_dict(self, state: State) -> None:
-        names, fewer = {p: n for n, p in self._parameters.items()}, state.get("fewer_steps", {})
-        for optimiser in self._optimisers:
-            saved, parameters = optimiser.state_dict(), optimiser.param_groups[0]["params"]
-            saved["state"] = {
-                index: {"step": torch.tensor(float(fewer.get(names[p], state["steps"])))}
-                | {
-                    m: torch.empty_like(p).copy_(state["moments"][m][names[p]])
-                    for m in self._moments
-                }
-                for index, p in enumerate(parameters)
-            }
-            optimiser.load_state_dict(saved)
+        for name, count in self._counts.items():
+            count.fill_(state.get("fewer_steps", {}).get(name, state["steps"]))
+            for moment, tensors in self._moments.items():
+                tensors[name].copy_(state["moments"][moment][name])
 
-    def _state(self) -> dict[Tensor, dict[str, Tensor]]:
-        return {p: own for each in self._optimisers for p, own in each.state.items()}
+
+def _clip(gradients: list[Tensor], max_norm: float) -> Tensor:
+    """Scale the gradients down to a joint norm of at most ``max_norm``. Returns the norm before."""
+    norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    if max_norm < math.inf:
+        torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp(max=1))
+    return norm
+
+
+def _rmsprop(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    squares: list[Tensor],
+    lr: Tensor,
+    alpha: float,
+    eps: float,
+) -> None:
+    """``s = alpha s + (1 - alpha) g²``, and then ``w -= lr g / (sqrt(s) + eps)``."""
+    torch._foreach_mul_(squares, alpha)
+    torch._foreach_addcmul_(squares, gradients, gradients, 1 - alpha)
+    sizes = torch._foreach_add(torch._foreach_sqrt(squares), eps)
+    torch._foreach_addcdiv_(weights, torch._foreach_mul(gradients, lr), sizes, -1)
 
 
 def average_gradients(parameters: Iterable[Tensor]) -> None:
-    """Over the ranks."""
+    """Average the gradients over the ranks."""
     distributed.average_in_place([p.grad for p in parameters if p.grad is not None])
 
 
@@ -120,10 +130,8 @@ def _is_matrix(parameter: Tensor) -> bool:
     return parameter.dim() >= 2
 
 
-def _hidden_weights(parameters: Mapping[str, nn.Parameter]) -> list[nn.Parameter]:
-    """All weight matrices but the last of the actor and of the critic."""
-    weights = {n: p for n, p in parameters.items() if _is_matrix(p) and "weight" in n}
+def _hidden_weights(parameters: Mapping[str, nn.Parameter]) -> set[str]:
+    """Name all weight matrices but the last of the actor and the last of the critic."""
+    weights = [name for name, each in parameters.items() if _is_matrix(each) and "weight" in name]
     heads = {name.partition(".")[0]: name for name in weights}
-    return [
-        p for name, p in weights.items() if name not in (heads.get("actor"), heads.get("critic"))
-    ]
+    return {name for name in weights if name not in (heads.get("actor"), heads.get("critic"))}

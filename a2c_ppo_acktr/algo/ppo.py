@@ -48,7 +48,7 @@ class PPO(Algorithm, PPOTraits):
         self.schedule(progress)
         for epoch in range(config.ppo_epoch):
             if epoch == 0 or config.recompute_advantages:
-                self.estimate_advantages(revalue=epoch > 0)
+                self._estimate(epoch > 0, self.storage.pad_finals())
             epochs.append(self.epoch())
             if config.target_kl and float(epochs[-1]["approx_kl"]) > config.target_kl:
                 break

@@ -100,8 +100,13 @@ class ReturnScaling:
         self.storage, self.gamma = storage, gamma
         self.moments = (RobustReturnStatistics if robust else ReturnStatistics)().to(storage.device)
         self.sums = self.moments.mean.new_zeros(storage.slots)
+        self._scale = storage.engine.jit(self._scale_rewards, "the scaling", self, is_private=True)
 
     def apply(self) -> Metrics:
+        self._scale()
+        return {}
+
+    def _scale_rewards(self) -> None:
         storage, live = self.storage, self.storage.live[:-1]
         # sum[t] = r[t] + gamma * sum[t-1], and an episode's first step has nothing before it.
         decays = (~storage.first[:-1]).double() * self.gamma
@@ -112,7 +117,6 @@ class ReturnScaling:
         self.sums.copy_(sums[-1])
         self.moments.add(sums.view(-1, 1), live.flatten())
         storage.rewards.copy_(self.moments.scale(storage.rewards))
-        return {}
 
     def state_dict(self) -> State:
         return {"sums": self.sums, "moments": dict(self.moments.state_dict())}

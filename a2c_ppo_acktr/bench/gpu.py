@@ -17,7 +17,7 @@ def measure(names: Sequence[str], device: str, seconds: float) -> Iterator[dict[
     """Yield a row for each workload and mode. A workload whose simulator is missing is skipped."""
     for name in names:
         for graphs in (True, False):
-            config = WORKLOADS[name].config(device=device, engine="torch", cuda_graphs=graphs)
+            config = WORKLOADS[name].config(device=device, cuda_graphs=graphs)
             try:
                 planned = plan(config)
             except UsageError as error:
@@ -36,18 +36,15 @@ def _time(trainer: Trainer, seconds: float) -> dict[str, Any]:
     while (elapsed := time.perf_counter() - start) < seconds:
         trainer.update()
     steps = trainer.env_steps - steps
-    learner: Any = trainer.learners[MAIN_GROUP]
-    replayed = {"acting": learner.player.actor.choose, "update": learner.algorithm.step}
-    replayed["environment"] = getattr(trainer.collector.envs, "advance", None)
+    engine = trainer.learners[MAIN_GROUP].engine
+    on_gpu = engine.device.type == "cuda"
     return {
         "steps_per_second": steps / elapsed,
         **{
             f"{name}_per_step": (count - transfers[name]) * trainer.config.num_processes / steps
             for name, count in _transfers(trainer).items()
         },
-        "graphed": [
-            name for name, call in replayed.items() if not getattr(call, "fell_back", True)
-        ],
+        "graphed": sorted(engine.recorded - engine.failures.keys()) if on_gpu else [],
     }
 
 

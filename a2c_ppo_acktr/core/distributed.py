@@ -14,6 +14,7 @@ from a2c_ppo_acktr.core.errors import RunError, UsageError
 _T = TypeVar("_T")
 
 _rank, _world_size = 0, 1
+_is_rehearsing = False
 
 
 def rank() -> int:
@@ -68,10 +69,32 @@ def all_reduce_sum(tensor: Tensor) -> Tensor:
     """Return the sum over the ranks; each gets the same bits."""
     if _world_size == 1:
         return tensor
-    summed = tensor.detach().clone(memory_format=torch.contiguous_format)
-    with _talking():
-        distributed.all_reduce(summed)
+    return torch.ops.a2c_ppo_acktr.all_reduce_sum(tensor.detach())  # type: ignore[no-any-return]
+
+
+def _sum_over_ranks(tensor: Tensor) -> Tensor:
+    summed = tensor.clone(memory_format=torch.contiguous_format)
+    if not _is_rehearsing:
+        with _talking():
+            distributed.all_reduce(summed)
     return summed
+
+
+# As an operation of torch's, it can be recorded, and called in the middle of a compiled step.
+_OPERATIONS = torch.library.Library("a2c_ppo_acktr", "DEF")
+_OPERATIONS.define("all_reduce_sum(Tensor tensor) -> Tensor")
+_OPERATIONS.impl("all_reduce_sum", _sum_over_ranks, "CompositeExplicitAutograd")
+
+
+@contextmanager
+def rehearsing() -> Iterator[None]:
+    """Within the block, sums stay on this rank. The others may not be rehearsing too."""
+    global _is_rehearsing
+    before, _is_rehearsing = _is_rehearsing, True
+    try:
+        yield
+    finally:
+        _is_rehearsing = before
 
 
 def average_in_place(tensors: Sequence[Tensor]) -> None:

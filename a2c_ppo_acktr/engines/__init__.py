@@ -1,1 +1,4 @@
-"""Faster implementations of what the torch reference does. The rest works without them."""
+"""Runs readable tensor code fast: records it once, and replays it as machine code or a CUDA graph.
+
+Start reading at ``jit.py``.
+"""

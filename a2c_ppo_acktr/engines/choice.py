@@ -1,14 +1,22 @@
-"""Picks the engine that runs a learner, and attaches it."""
+"""Makes the engine that the settings ask for."""
 
-from a2c_ppo_acktr.algo.base import Algorithm
-from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.engines.cuda_graphs import use_graphs
-from a2c_ppo_acktr.rollout.player import RolloutPlayer
+from functools import partial
+
+import torch
+
+from a2c_ppo_acktr.core.machine import usable_cores
+from a2c_ppo_acktr.engines.cuda_graphs import CudaGraphs
+from a2c_ppo_acktr.engines.jit import Engine
 
 
-def attach_engine(config: Config, player: RolloutPlayer, algorithm: Algorithm) -> str:
-    """Return the name of the engine that runs."""
-    _ = algorithm.optimiser  # now, since it may refuse the network
-    if player.device.type == "cuda" and config.cuda_graphs:
-        use_graphs(player, algorithm)
-    return "torch"
+def make_engine(name: str, device: torch.device, threads: int = 1) -> Engine:
+    """On the CPU it takes ``threads``, and a second one wherever there is a core for it."""
+    if name == "torch" or device.type not in ("cpu", "cuda"):
+        return Engine(device)
+    if device.type == "cuda":
+        return Engine(device, CudaGraphs(device))
+    from a2c_ppo_acktr.engines.cpu.helpers import MOST_THREADS  # LLVM takes a moment to load
+    from a2c_ppo_acktr.engines.cpu.program import Program
+
+    count = min(max(threads, 2), usable_cores(), MOST_THREADS)
+    return Engine(device, partial(Program, threads=count))

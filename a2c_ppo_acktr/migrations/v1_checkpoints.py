@@ -32,6 +32,14 @@ def _add_wrapper_statistics(checkpoint: dict[str, Any]) -> None:
         policy["wrapper_statistics"] = None
 
 
+def _add_engines(checkpoint: dict[str, Any]) -> None:
+    """The engines of that time rounded by the processor."""
+    trainer = checkpoint.get("trainer", {})
+    for rank in (trainer, *trainer.get("other_ranks", ())):
+        for learner in rank.get("learners", {}).values():
+            learner["engine"] = {"failures": {}, "is_portable": False}
+
+
 def _add_reading(recording: dict[str, Any]) -> None:
     """Images used to be told from other arrays by their shape."""
     recording["reading"] = {"critic_keys": recording.pop("critic_keys"), "by_shape": True}
@@ -43,5 +51,6 @@ CHECKPOINT = [
     _add_outcomes,
     convert_state,
     _add_wrapper_statistics,
+    _add_engines,
 ]
 DEMONSTRATIONS = [_add_reading]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from a2c_ppo_acktr.core.types import RolloutStats
+from a2c_ppo_acktr.engines.jit import unchanged
 from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.rollout.executor import GroupExecutor, Member
 from a2c_ppo_acktr.rollout.player import Player
@@ -47,6 +48,7 @@ class Collector:
                 for _, columns in groups:
                     player.recount(columns)
 
+    @unchanged()
     def collect(self, steps: int) -> RolloutStats:
         """Play ``steps`` steps in every slot. Return the count of steps and the ended episodes."""
         envs, players, executor = self.envs, self._distinct, self._executor

@@ -1,12 +1,13 @@
 """Lets the groups of a multi-agent task act and learn side by side, each on a thread."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Protocol, TypeVar
 
 import torch
+
+from a2c_ppo_acktr.core import floor
 
 _Result = TypeVar("_Result")
 
@@ -17,48 +18,6 @@ class _OnDevice(Protocol):
 
 
 Member = TypeVar("Member", bound=_OnDevice)
-
-
-class _SharedLock:
-    """A lock that many threads may hold together, or one thread alone."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._working: set[int] = set()  # threads
-        self._is_taken = False
-
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        """Hold the lock together with the other groups."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._is_taken)
-            self._working.add(threading.get_ident())
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._working.discard(threading.get_ident())
-                self._changed.notify_all()
-
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        """Hold the lock alone, once every other group is done or is waiting here too."""
-        with self._changed:
-            own = self._working & {threading.get_ident()}
-            self._working -= own
-            self._changed.wait_for(lambda: not (self._working or self._is_taken))
-            self._is_taken = True
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._is_taken = False
-                self._working |= own
-                self._changed.notify_all()
-
-
-_LOCK = _SharedLock()
-alone = _LOCK.alone  # a CUDA capture changes settings that every thread shares
 
 
 class GroupExecutor:
@@ -74,7 +33,8 @@ class GroupExecutor:
     def map(self, task: Callable[[Member], _Result], members: Sequence[Member]) -> list[_Result]:
         """Return ``task(member)`` for each member, once its device has finished too."""
         jobs = [
-            self._pool.submit(self._do, task, index, each) for index, each in enumerate(members)
+            self._pool.submit(copy_context().run, self._do, task, index, each)
+            for index, each in enumerate(members)
         ]
         wait(jobs)
         return [job.result() for job in jobs]
@@ -84,7 +44,7 @@ class GroupExecutor:
 
     def _do(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:
         device = member.device
-        with _LOCK.shared():
+        with floor.shared():
             return self._do_on_gpu(task, index, member) if device.type == "cuda" else task(member)
 
     def _do_on_gpu(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:

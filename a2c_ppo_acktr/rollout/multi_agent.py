@@ -8,8 +8,8 @@ from torch import Tensor
 
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, RolloutStats, State
+from a2c_ppo_acktr.engines.jit import with_last_repeated
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.maths.distributions import draw_noise
 from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 from a2c_ppo_acktr.rollout.storage import ROWS_AT_ONCE
 from a2c_ppo_acktr.transport.packet import Packet
@@ -29,14 +29,19 @@ class MaskedActor(TorchActor):
         live = live if self.skipped is None else live & ~self.skipped[columns]
         self.act_at(storage.row_numbers[step, columns][live])
         # A copy, since groups that share a policy share its download buffer too.
-        return np.array(self._download(self._scale.to_env(storage.actions[step, columns])))
+        return np.array(self._download(self.scale.to_env(storage.actions[step, columns])))
 
     def act_at(self, rows: Tensor) -> None:
         """Choose and store the actions at ``[B]`` row numbers."""
         for chunk in rows.split(self._storage.rows_at_once) if len(rows) else ():
-            self.choose(chunk)
+            self._act(chunk)
 
-    def refresh_statistics(self) -> None:
+    @staticmethod
+    def _pad(rows: Tensor) -> list[Tensor]:
+        """A row that is repeated just stores its action twice."""
+        return [with_last_repeated(rows)]
+
+    def _add_observations(self, _: object) -> None:
         storage = self._storage
         steps = max(1, 16 * ROWS_AT_ONCE // storage.slots)  # the sums are made in float64
         for start in range(1, storage.steps + 1, steps):
@@ -59,7 +64,8 @@ class InferencePlayer(RolloutPlayer):
 
     def act(self, step: int, columns: slice) -> Any:
         if self.noise is not None:
-            draw_noise(self.storage.noise[0, columns], self.storage.spec.actions, self.noise, step)
+            is_held = step % self.storage.spec.actions.hold > 0
+            self.actor.draw_noise(self.noise, columns.start, columns.stop, is_held)
         return self.actor.act(0, columns)
 
     def recount(self, columns: slice) -> None:

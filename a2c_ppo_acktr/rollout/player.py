@@ -1,6 +1,6 @@
 """The usual player: a policy acts for every slot, and the storage keeps every step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,16 +20,6 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.transport.device import DeviceLink, HostLink
 from a2c_ppo_acktr.transport.packet import Packet
-
-
-class Actor(Protocol):
-    """Runs one policy over one storage."""
-
-    def act(self, step: int, columns: slice) -> Any:
-        """Choose and store the actions of these slots, and return them as ``send`` takes them."""
-
-    def refresh_statistics(self) -> None:
-        """Add the rollout's observations to the policy's running statistics."""
 
 
 class Player(Stateful, Protocol):
@@ -62,23 +52,52 @@ class Player(Stateful, Protocol):
 class TorchActor:
     """Reads a step's inputs from the storage, runs the policy, and stores what it chose."""
 
+    _pad: Any = None  # where the number of rows varies, it brings that to one of a few
+
     def __init__(
         self, policy: ActorCritic, storage: RolloutStorage, download: Callable[[Tensor], Any]
     ) -> None:
         self._policy, self._storage, self._download = policy, storage, download
-        self._scale = ActionScale(storage.spec, policy.config.scale_actions, storage.device)
-        self.choose: Callable[[Tensor], Tensor] = self._choose  # a CUDA graph may stand in
+        self.scale = ActionScale(storage.spec, policy.config.scale_actions, storage.device)
+        jit = storage.engine.jit
+        self._act = jit(self._choose, "acting", policy, pad=self._pad)
+        self._draw = jit(self._draw_noise, "the noise", is_private=True)
+        self._observe = jit(
+            self._add_observations, "the statistics", policy.scaler, is_private=True
+        )
+        self.chosen = torch.zeros_like(
+            storage.actions[0]
+        )  # each slot's latest, in the task's units
+        self._lanes: dict[int, tuple[Sequence[Tensor], Tensor]] = {}  # by their first columns
 
     def act(self, step: int, columns: slice) -> Any:
-        return self._download(self.choose(self._storage.row_numbers[step, columns]))
+        """Choose and store the actions of these slots, and return them as ``send`` takes them."""
+        if columns.start not in self._lanes:  # indexing at every step would take microseconds
+            rows = self._storage.row_numbers[:, columns].unbind()
+            self._lanes[columns.start] = rows, self.chosen[columns]
+        rows, chosen = self._lanes[columns.start]
+        self._act(rows[step])
+        return self._download(chosen)
+
+    def draw_noise(self, generator: torch.Generator, *where: int) -> None:
+        """Draw a rollout's noise; or one step's, given its first and last column and its number."""
+        self._draw(generator, *where)
+
+    def _draw_noise(self, generator: torch.Generator, *where: int) -> None:
+        noise = self._storage.noise[0, where[0] : where[1]] if where else self._storage.noise
+        draw_noise(noise, self._storage.spec.actions, generator, *where[2:])
 
     def refresh_statistics(self) -> None:
+        """Add the rollout's observations to the policy's running statistics."""
+        self._observe(self._policy.scaler)
+
+    def _add_observations(self, _: object) -> None:
         frames = {name: part[1:] for name, part in self._storage.obs.items()}
         self._policy.scaler.observe(frames, self._storage.live[1:])
 
     @torch.no_grad()
-    def _choose(self, rows: Tensor) -> Tensor:
-        """Act at ``[B]`` rows of the storage, and return the actions in the task's units."""
+    def _choose(self, rows: Tensor) -> None:
+        """Act at ``[B]`` rows of the storage, and store the decisions there and in ``chosen``."""
         storage = self._storage
         noise = storage.noise.flatten(0, 1).index_select(0, rows)
         actions, log_probs, values, memory = self._policy.act(storage.inputs(rows), noise)
@@ -87,7 +106,7 @@ class TorchActor:
         storage.values.view(-1).index_copy_(0, rows, values)
         if memory.numel():
             storage.memory[1:].flatten(0, 1).index_copy_(0, rows, memory)
-        return self._scale.to_env(actions)
+        self.chosen.index_copy_(0, rows % storage.slots, self.scale.to_env(actions))
 
 
 @dataclass(eq=False)
@@ -99,7 +118,7 @@ class RolloutPlayer:
 
     storage: RolloutStorage
     link: HostLink | DeviceLink
-    actor: Actor
+    actor: TorchActor
     noise: torch.Generator | None
     _steps: int = field(default=0, init=False)
     _episodes: list[Episode] = field(default_factory=list, init=False)
@@ -112,7 +131,7 @@ class RolloutPlayer:
 
     def begin(self) -> None:
         if self.noise is not None:
-            draw_noise(self.storage.noise, self.storage.spec.actions, self.noise)
+            self.actor.draw_noise(self.noise)
 
     def record(self, packet: Packet, row: int, columns: slice) -> None:
         storage = self.storage

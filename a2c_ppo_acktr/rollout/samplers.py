@@ -1,7 +1,7 @@
 """Shuffles a rollout's rows into minibatches. Row ``t * N + n`` is step t of slot n."""
 
 from collections.abc import Iterator
-from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +12,13 @@ def shuffled(count: int, generator: torch.Generator | None, device: torch.device
     return torch.randperm(count, generator=generator, device=device)
 
 
-def sequence_minibatches(
+def sequence_minibatches(*settings: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the minibatches of ``minibatch_stacks`` one by one: ``[length, B]`` rows, and flags."""
+    for stack in minibatch_stacks(*settings):
+        yield from zip(*stack, strict=True)
+
+
+def minibatch_stacks(
     steps: int,
     slots: int,
     length: int,
@@ -20,13 +26,17 @@ def sequence_minibatches(
     generator: torch.Generator | None,
     device: torch.device,
     wanted: Tensor | None = None,
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield ``[length, B]`` rows, and which of them are real; together they cover every row once.
+) -> list[tuple[Tensor, Tensor]]:
+    """Return ``count`` minibatches that together cover every row once, in at most two stacks.
 
-    Each slot's steps are cut into sequences of ``length``, and the last is padded by repeating its
-    final row. Minibatches differ in size by at most one sequence. With ``[steps, slots]`` flags of
-    the ``wanted`` rows, sequences that hold none are left out, and so are empty minibatches.
+    A stack is ``[minibatches, length, B]`` row numbers, and flags of the real ones. Each slot's
+    steps are cut into sequences of ``length``, and the last is padded by repeating its final row.
+    The first stack's minibatches have one sequence more than the second's. With ``[steps, slots]``
+    flags of the ``wanted`` rows, sequences that hold none are left out, as are empty minibatches.
     """
+    if length == 1 and wanted is None:  # the usual case needs few calls
+        rows = shuffled(steps * slots, generator, device)[None]
+        return _stacks(rows, torch.ones_like(rows, dtype=torch.bool), count)
     sequences = -(-steps // length) * slots
     offsets = torch.arange(length, device=device)[:, None]
     if wanted is None:
@@ -41,5 +51,16 @@ def sequence_minibatches(
         ends = (times[-1] + 1).clamp(max=steps)
         times = times + wanted[times.clamp(max=steps - 1), columns].int().argmax(0)
     rows, real = times.clamp(max=steps - 1) * slots + columns, times < ends
-    pieces = zip(rows.tensor_split(count, 1), real.tensor_split(count, 1), strict=True)
-    yield from islice(pieces, len(order))
+    return _stacks(rows, real, count)
+
+
+def _stacks(rows: Tensor, real: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+    """Deal ``[length, sequences]`` rows and their flags out to ``count`` minibatches."""
+    length, sequences = rows.shape
+    size, larger = divmod(sequences, count)
+
+    def stack(values: Tensor, start: int, count: int, size: int) -> Tensor:
+        return values.as_strided((count, length, size), (size, sequences, 1), start)
+
+    groups = (0, larger, size + 1), (larger * (size + 1), count - larger, size)
+    return [(stack(rows, *each), stack(real, *each)) for each in groups if each[1] and each[2]]

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.types import GroupSpec, PolicyInput, State
+from a2c_ppo_acktr.engines.jit import Engine
 from a2c_ppo_acktr.maths.returns import advantages
 from a2c_ppo_acktr.rollout.columns import Columns, require_rows
 from a2c_ppo_acktr.rollout.frames import push_frame, stack_frames
-from a2c_ppo_acktr.rollout.samplers import sequence_minibatches
+from a2c_ppo_acktr.rollout.samplers import minibatch_stacks
 from a2c_ppo_acktr.rollout.step_infos import StepInfos
 from a2c_ppo_acktr.transport.device import TensorLayout
 from a2c_ppo_acktr.transport.packet import RecordLayout, observation_views
@@ -62,7 +63,9 @@ class RolloutStorage:
         device: torch.device,
         frame_stack: int = 1,
         memory_size: int = 0,
+        engine: Engine | None = None,
     ) -> None:
+        self.engine = engine or Engine(device)  # runs all the code that works on this storage
         self.spec, self.steps, self.slots, self.device = spec, steps, spec.slots, device
         self.frame_stack = frame_stack
         self.history = frame_stack - 1
@@ -142,7 +145,7 @@ class RolloutStorage:
         if not self._finals:
             return 0
         rows, records = self._upload_finals()
-        size = 1 << (len(rows) - 1).bit_length()
+        size = max(1 << (len(rows) - 1).bit_length(), 8)
         chosen = torch.arange(size, device=self.device).clamp(max=len(rows) - 1)
         padded = rows[chosen], records[chosen]
         self._padded_finals = self._padded_by_size.setdefault(size, padded)
@@ -224,16 +227,15 @@ class RolloutStorage:
         self, count: int, generator: torch.Generator | None, chunk_length: int = 1
     ) -> Iterator[Minibatch]:
         """Yield exactly ``count`` shuffled minibatches that together hold every row once."""
-        return (
-            self.minibatch(*each) for each in self.minibatch_indices(count, generator, chunk_length)
-        )
+        for stack in self.minibatch_stacks(count, generator, chunk_length):
+            yield from map(self.minibatch, *stack)
 
-    def minibatch_indices(
+    def minibatch_stacks(
         self, count: int, generator: torch.Generator | None, chunk_length: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the arguments of each ``minibatch``. Among agents, the dead are left out."""
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Return stacks of the arguments of ``minibatch``. Among agents, the dead are left out."""
         wanted = self.live[:-1] if self.spec.sparse_live else None
-        return sequence_minibatches(
+        return minibatch_stacks(
             self.steps, self.slots, chunk_length, count, generator, self.device, wanted
         )
 

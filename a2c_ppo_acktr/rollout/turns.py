@@ -54,7 +54,7 @@ class TurnPlayer(RolloutPlayer):
         slots = np.arange(columns.start, columns.stop)
         self.actor.act_at(self._rows(slots[self._to_move[columns]]))
         actions = self.storage.actions.flatten(0, 1)[self._rows(slots)]
-        return np.array(self.link.download(self.actor._scale.to_env(actions)))
+        return np.array(self.link.download(self.actor.scale.to_env(actions)))
 
     def pop_stats(self) -> RolloutStats:
         self._align()

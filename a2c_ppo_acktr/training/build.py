@@ -21,9 +21,6 @@ from a2c_ppo_acktr.core.machine import format_bytes, keep_freed_memory, usable_m
 from a2c_ppo_acktr.core.plugins import construct
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
-from a2c_ppo_acktr.engines.choice import attach_engine
-from a2c_ppo_acktr.engines.cuda_graphs import use_env_graph
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising, torch_threads
@@ -32,6 +29,7 @@ from a2c_ppo_acktr.rollout.executor import GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.runs.trackers import require_trackers
+from a2c_ppo_acktr.training.arithmetic import repeatable_arithmetic
 from a2c_ppo_acktr.training.plan import RunPlan, plan
 from a2c_ppo_acktr.training.players import (
     build_opponent,
@@ -60,19 +58,9 @@ def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) 
         own = dataclasses.replace(share, seed=seeds[team.groups[0]])
         learners[name] = learner = build_learner(own, team.spec, _device(config, index), team.past)
         learner.groups = team.groups
-        share = dataclasses.replace(share, engine=learner.engine)
         players |= dict.fromkeys(team.groups, learner.player)
-    config = dataclasses.replace(config, engine=share.engine)
     opponents = {
-        name: build_opponent(
-            name,
-            source,
-            how,
-            config.group_epsilon,
-            seeds[name],
-            _device(config, index),
-            config.trust,
-        )
+        name: build_opponent(name, source, how, config, seeds[name], _device(config, index))
         for index, (name, how) in enumerate(mapping.opponents.items(), len(learners))
     }
     executor = None
@@ -81,10 +69,7 @@ def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) 
 
     def open_envs(seed: int) -> EnvBatch:
         own = derive_seed(seed, Stream.RANK, distributed.rank()) if distributed.rank() else seed
-        envs = source.open(own, resolved(config.num_lanes))
-        if config.device.startswith("cuda") and config.cuda_graphs:
-            use_env_graph(envs)
-        return envs
+        return source.open(own, resolved(config.num_lanes))
 
     collector = Collector(open_envs(config.seed), players | opponents, executor)
     stack.callback(collector.close)
@@ -114,7 +99,7 @@ def check(config: Config) -> Config:
         learner = build_learner(planned.config, team.spec, torch.device(planned.config.device))
         if learner.initialise:
             learner.initialise(team.groups[0])
-    return dataclasses.replace(planned.config, engine=learner.engine)
+    return planned.config
 
 
 def build_learner(
@@ -164,7 +149,6 @@ def build_learner(
     learner = Learner(policy, player, rewards, algorithm, generators)
     if config.gail:
         _add_imitation(learner, view(config, GailConfig), config.seed, spec, device)
-    learner.engine = attach_engine(config, player, algorithm)
     learner.updates_statistics = not config.freeze_obs_stats
     if is_own or config.reward_transform:
         learner.plugin_seed = derive_seed(config.seed, Stream.UPDATE, distributed.rank())

@@ -18,7 +18,6 @@ from a2c_ppo_acktr.core.errors import RunError, UsageError, eprint, warn
 from a2c_ppo_acktr.core.plugins import name_of
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, Episode, MultiAgentEpisode, State
-from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import even_slices
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
@@ -27,6 +26,7 @@ from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.runs.manifest import stored_config
 from a2c_ppo_acktr.runs.policies import read_policies, rebuild_policy, saved_policy
+from a2c_ppo_acktr.training.arithmetic import repeatable_arithmetic
 from a2c_ppo_acktr.training.build import group_seeds
 from a2c_ppo_acktr.training.devices import pick_device
 from a2c_ppo_acktr.training.players import (
@@ -244,7 +244,9 @@ class Evaluator:
                     greedy if matchup.epsilon is None else matchup.epsilon,
                 )
             if name in policies and name not in replaced:
-                players[name] = frozen_opponent(policies[name], source.groups[name], greedy, seed)
+                players[name] = frozen_opponent(
+                    policies[name], source.groups[name], greedy, seed, config.engine
+                )
             else:
                 players[name] = build_opponent(
                     name, source, how, epsilon, seed, self._device, config.trust

@@ -31,6 +31,11 @@ class Loop:
         self.history, self.outputs = History(), ExitStack()
         self.metrics: dict[str, float] = {}  # where ``run.log`` writes
         self.has_stopped = opened.has_stopped  # for good, by ``run.stop`` or ``--stop-at``
+        has_plugins = self.config.reward_transform or ":" in self.config.algo
+        for learner in self.trainer.learners.values():
+            learner.engine.has_user_code = bool(
+                opened.has_own_loop or callbacks.objects or has_plugins
+            )
         self._updates_at_start = self.trainer.updates
         self._process = (opened.manifest["resumes"] or [opened.manifest])[-1]  # its record
         self._has_saved = False

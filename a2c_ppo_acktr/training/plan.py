@@ -34,7 +34,7 @@ _LIMITS = {  # where a huge value would take for ever, and not run out of memory
 class RunPlan(NamedTuple):
     """A run that has been checked, and has started nothing."""
 
-    config: Config  # resolved but for its engine, and for the whole job
+    config: Config  # resolved, and for the whole job
     source: EnvSource  # this rank's share
     mapping: PolicyMapping
     unused: dict[str, str]  # the settings that it does not read, and why
@@ -97,6 +97,10 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
         automatic["recurrent_size"] = 512 if spec.has_screens else 64
     unset = {name: value for name, value in automatic.items() if getattr(config, name) is None}
     settled = settings_of(config) | unset | {"device": str(device)}
+    if config.engine == "auto":
+        settled["engine"] = (
+            "torch" if device.type == "cuda" and not config.cuda_graphs else "compiled"
+        )
     return with_given(Config(**settled), given)
 
 

@@ -11,6 +11,8 @@ from a2c_ppo_acktr.config.views import PolicyConfig, view
 from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec
+from a2c_ppo_acktr.engines.choice import make_engine
+from a2c_ppo_acktr.engines.jit import Engine
 from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
@@ -45,7 +47,8 @@ def build_player(
     spec = dataclasses.replace(spec, actions=policy.noise_layout)
     past = np.zeros(spec.slots, bool) if past is None else past
     kept, frames = stored_spec(config, spec, past), policy.frame_stack
-    storage = RolloutStorage(kept, steps, policy.log_std.device, frames, policy.memory_size)
+    engine = make_engine(config.engine, policy.log_std.device, config.num_threads or 1)
+    storage = RolloutStorage(kept, steps, engine.device, frames, policy.memory_size, engine)
     if config.on_device:
         return DevicePlayer(policy, storage, noise)
     link = link_to(storage.records)
@@ -60,7 +63,7 @@ def build_player(
         warn(f"Learning from {kept.slots:,} of {len(chosen):,} agents (--learn-slots). All act.")
         random = np.random.default_rng(derive_seed(config.seed, Stream.SUBSET))
         chosen = np.sort(random.choice(chosen, kept.slots, replace=False))
-    others = _inference_player(policy, spec, noise)
+    others = _inference_player(policy, spec, noise, engine)
     if past.any():
         seed = derive_seed(config.seed, Stream.OPPONENT_POOL)
         plan = PoolPlan(config.opponent_pool, config.pool_interval, seed, past)
@@ -73,21 +76,20 @@ def build_opponent(
     group: str,
     source: EnvSource,
     how: str,
-    epsilon: float | None,
+    config: Config,
     seed: int,
     device: torch.device,
-    trust: bool = False,
 ) -> Opponent:
     """Return the player of a group that does not learn. ``how`` is random, still or a run."""
     spec = source.groups[group]
     if how in (RANDOM, STILL):
         return Opponent(spec, float(how == RANDOM), seed)
     try:
-        saved = read_policy(how, group=group, or_only=True, trust=trust)
+        saved = read_policy(how, group=group, or_only=True, trust=config.trust)
         policy = _fitted(saved, spec, f"{source.name}'s {group}")
     except UsageError as error:
         raise UsageError(f"{group} cannot be played by {how}: {error}") from None
-    return frozen_opponent(policy.to(device), spec, epsilon, seed)
+    return frozen_opponent(policy.to(device), spec, config.group_epsilon, seed, config.engine)
 
 
 def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:
@@ -116,11 +118,11 @@ def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:
 
 
 def frozen_opponent(
-    policy: ActorCritic, spec: GroupSpec, epsilon: float | None, seed: int
+    policy: ActorCritic, spec: GroupSpec, epsilon: float | None, seed: int, engine: str
 ) -> Opponent:
     """Return a player that follows the policy. Without ``epsilon`` it samples its actions."""
     noise = seeded_generator(seed, policy.log_std.device) if epsilon is None else None
-    player = _inference_player(policy, spec, noise)
+    player = _inference_player(policy, spec, noise, make_engine(engine, policy.log_std.device))
     return Opponent(spec, epsilon or 0, seed, player, weights_sha256({"": policy}))
 
 
@@ -130,9 +132,9 @@ def seeded_generator(seed: int, device: torch.device) -> torch.Generator:
 
 
 def _inference_player(
-    policy: ActorCritic, spec: GroupSpec, noise: torch.Generator | None
+    policy: ActorCritic, spec: GroupSpec, noise: torch.Generator | None, engine: Engine
 ) -> InferencePlayer:
     spec = dataclasses.replace(spec, actions=policy.noise_layout)
-    storage = RolloutStorage(spec, 1, policy.log_std.device, policy.frame_stack, policy.memory_size)
+    storage = RolloutStorage(spec, 1, engine.device, policy.frame_stack, policy.memory_size, engine)
     link = link_to(storage.records)
     return InferencePlayer(storage, link, MaskedActor(policy, storage, link.download), noise)

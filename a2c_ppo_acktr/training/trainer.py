@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
 
@@ -12,9 +13,11 @@ from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.plugin import Plugin, naming_hidden_methods
 from a2c_ppo_acktr.algo.rewards import Transform, apply_transform
 from a2c_ppo_acktr.config.schema import Config
+from a2c_ppo_acktr.core import floor
 from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, RolloutStats, State, UpdateResult
+from a2c_ppo_acktr.engines.jit import Engine, unchanged
 from a2c_ppo_acktr.envs.base import EnvBatch
 from a2c_ppo_acktr.envs.parts import wrong_bounds
 from a2c_ppo_acktr.envs.wrapper_statistics import read_statistics
@@ -46,7 +49,6 @@ class Learner:
     pretrain: Callable[[], None] | None = None
     data_sha256: str | None = None  # of what it learns from, beside the environments
     groups: tuple[str, ...] = (MAIN_GROUP,)  # that it plays
-    engine: Any = "torch"
     initialise: Callable[[str], None] | None = None  # from another run's policy for this group
     updates_statistics: bool = True
     plugin_seed: int | None = None  # where the user's code takes part in an update
@@ -55,6 +57,10 @@ class Learner:
     @property
     def device(self) -> torch.device:
         return self.player.device
+
+    @property
+    def engine(self) -> Engine:
+        return self.player.storage.engine
 
     def finish_building(self) -> None:
         """Note the first state of the policy and the plug-ins, or refuse what cannot be saved."""
@@ -86,7 +92,7 @@ class Learner:
                 self._learn(metrics, progress)
             else:
                 seed = derive_seed(self.plugin_seed, Stream.UPDATE, number)
-                with naming_hidden_methods(self.algorithm):
+                with floor.alone(), naming_hidden_methods(self.algorithm):
                     self._generators.call_seeded(seed, self._learn, metrics, progress)
         if self.updates_statistics:
             self.player.actor.refresh_statistics()
@@ -96,7 +102,9 @@ class Learner:
     def _learn(self, metrics: dict[str, SupportsFloat], progress: float) -> None:
         """Update, and add the metrics. A name that is taken gets ``_2`` after it."""
         of_rewards = [apply_transform(transform) for transform in self.rewards]
-        for more in (self.algorithm.update(progress) or {}, *of_rewards):
+        with nullcontext() if self.algorithm.has_own_loops() else unchanged():
+            of_update = self.algorithm.update(progress) or {}
+        for more in (of_update, *of_rewards):
             for name, value in more.items():
                 while name in metrics or name in _OF_THE_RUN:
                     name += "_2"
@@ -109,6 +117,7 @@ class Learner:
             "storage": self.player.state_dict(),
             "rewards": [{} if isinstance(x, Plugin) else x.state_dict() for x in self.rewards],
             "updater": self.algorithm.optimiser.state_dict(),
+            "engine": self.engine.state_dict(),
             "table": self.state.state_dict(),
             "generators": [{each.device.type: each.get_state()} for each in self.generators],
         }
@@ -121,6 +130,7 @@ class Learner:
             if not isinstance(transform, Plugin):
                 transform.load_state_dict(saved)
         self.algorithm.optimiser.load_state_dict(state["updater"])
+        self.engine.load_state_dict(state["engine"])
         self.doubts = self.state.load_state_dict(state["table"])
         for generator, saved in zip(self.generators, state["generators"], strict=True):
             if generator.device.type in saved:  # another kind of device has another generator

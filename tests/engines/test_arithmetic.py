@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from a2c_ppo_acktr.engines.arithmetic import repeatable_arithmetic
+from a2c_ppo_acktr.training.arithmetic import repeatable_arithmetic
 from tests.support.runs import tiny_config
 
 OWNERS = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from a2c_ppo_acktr.engines.graph_state import Held
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from a2c_ppo_acktr import PPO, UsageError, load_policy, resume
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.engines import cuda_graphs
-from a2c_ppo_acktr.engines.graph_state import Held
 from a2c_ppo_acktr.rollout.executor import GroupExecutor, alone
 from tests.support.runs import ENVS, tiny_config, tiny_run, tiny_trainer, updates_of
 

@@ -44,7 +44,8 @@ def test_one_update_gives_upstreams_returns_losses_and_weights(kind, algo, engin
     data = np.load(ROOT / "tests" / "data" / f"update_{kind}.npz")
     layout = ActionLayout((3,)) if kind == "discrete" else ActionLayout(continuous=2)
     unused = spaces.Discrete(1)
-    spec = GroupSpec(4, unused, unused, (ObservationPart("vector", (5,)),), layout)
+    actions = spaces.Discrete(3) if kind == "discrete" else spaces.Box(-1, 1, (2,))
+    spec = GroupSpec(4, unused, actions, (ObservationPart("vector", (5,)),), layout)
     raw = {"normalize_obs": False, "normalize_reward": False}
     config = load_config(preset="upstream", num_processes=4, num_steps=16, **raw)
     config = dataclasses.replace(config, engine=engine, device="cpu", **SETTINGS[algo])

@@ -2,6 +2,8 @@
 
 import torch
 
+from a2c_ppo_acktr.engines.cpu.program import Program
+from a2c_ppo_acktr.engines.recording import Recording
 from tests.support.runs import tiny_trainer
 
 
@@ -33,3 +35,15 @@ def _numbers(nest):
 def assert_engines_agree(**settings):
     ours, expected = outcome("compiled", **settings), outcome("torch", **settings)
     torch.testing.assert_close(ours, expected, rtol=1e-5, atol=1e-5)
+
+
+def recorded(function):
+    """Record a function of no arguments. The tensors that it uses keep their strides."""
+    return Recording(function, (), (), torch.device("cpu"))
+
+
+def compiled(function, threads=1, machine=None):
+    """Return what runs the function as machine code, and its program."""
+    recording = recorded(function)
+    program = Program(recording.tape, recording.binding, threads, machine)
+    return lambda: recording.result(program.run([])), program

@@ -126,6 +126,10 @@ class Gail:
         self._updates = 0
         is_balanced = config.gail_reward == "balanced"
         self._balance = LengthBalance(demonstrations, device) if is_balanced else None
+        owners = self, self._played, self._expert
+        self._learn = storage.engine.jit(
+            lambda _: self.learn(), "the discriminator's step", *owners
+        )
 
     def apply(self) -> Metrics:
         config, storage = self._config, self._storage
@@ -134,7 +138,7 @@ class Gail:
         warming_up = self._updates < _WARM_UP_UPDATES
         epochs = config.gail_warmup_epoch if warming_up else config.gail_epoch
         self._updates += 1
-        loss, accuracy = torch.stack([self.learn() for _ in range(epochs * self._batches)]).mean(0)
+        loss, accuracy = self._learn.each(live.new_zeros(epochs * self._batches)).mean(0)
         with torch.no_grad():
             logits = [
                 self.discriminator(self.discriminator.inputs(self._played, piece))

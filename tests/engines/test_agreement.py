@@ -1,17 +1,14 @@
-"""The traced graphs against the torch engine, over whole updates."""
+"""The compiled engine against the torch one, over whole updates."""
 
 import pytest
 import torch
 from torch import nn
 
 import a2c_ppo_acktr as a2c
-from a2c_ppo_acktr.engines.compiled.scan import scanned
-from a2c_ppo_acktr.policy.recurrent import RecurrentCore
+from a2c_ppo_acktr.engines.cpu.machine import this_machine
 from tests.support.demonstrations import GAIL, padded
 from tests.support.engines import assert_engines_agree, outcome
-from tests.support.runs import ENVS, ROOT
-
-pytestmark = pytest.mark.usefixtures("replayed")
+from tests.support.runs import ENVS, ROOT, tiny_trainer
 
 FARM = {
     "env_backend": "pettingzoo",
@@ -55,10 +52,23 @@ def test_whole_updates_agree(name, caplog, monkeypatch):
     assert "on torch" not in caplog.text
 
 
-def test_a_short_update_has_its_valuing_and_reward_scaling_compiled_too(replayed):
+STOCK = COVERED.keys() - {"acktr", "own network", "example: rnd", "example: ppg", "gail"}
+
+
+@pytest.mark.parametrize("name", sorted(STOCK - {"agents", "some agents, with memory"}))
+def test_stock_runs_stay_native(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    with tiny_trainer(engine="compiled", **COVERED[name]) as trainer:
+        trainer.start()
+        trainer.update()
+        assert [each.player.storage.engine.is_portable for each in trainer.learners.values()] == [
+            True
+        ]
+
+
+def test_time_limits_in_short_rollouts_agree():
     time_limit = {"env_name": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 12}}
     assert_engines_agree(algo="a2c", num_steps=5, updates=4, **time_limit)
-    assert len(replayed) == 4
 
 
 class Curious(a2c.PPO):
@@ -118,7 +128,50 @@ class Branching(a2c.PPO):
         self.weight -= 0.06
 
 
-@pytest.mark.parametrize("kind", [Curious, Noisy, Branching])
+class Averaging(a2c.PPO):
+    """It gives an attribute a new tensor in each step."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.average = torch.ones(())
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        self.average = 0.9 * self.average + loss.detach().abs()
+        return loss / self.average, metrics | {"average": self.average}
+
+
+class Unlowered(a2c.PPO):
+    """The compiler has neither sorting nor a draw whose parameters are tensors."""
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        worst = self.policy.value(batch.inputs).sort().values[:3].mean()
+        return loss - worst * torch.poisson(batch.weights + 5).mean(), metrics
+
+
+class Accumulating(a2c.PPO):
+    """It adds up the gradients of an epoch, and steps once."""
+
+    def step(self, sequences, real):
+        loss, metrics = self.loss(self.minibatch(sequences, real))
+        loss.backward()
+        return {name: value.detach() for name, value in metrics.items()}
+
+    @torch.no_grad()
+    def descend(self):
+        for parameter in self.policy.parameters():
+            if parameter.grad is not None:
+                parameter -= 0.01 * parameter.grad
+                parameter.grad = None
+
+    def epoch(self):
+        metrics = super().epoch()
+        self.descend()
+        return metrics
+
+
+@pytest.mark.parametrize("kind", [Curious, Noisy, Branching, Averaging, Unlowered, Accumulating])
 def test_a_users_algorithm_agrees(kind, caplog):
     assert_engines_agree(algo=kind, updates=3)
     assert "on torch" not in caplog.text
@@ -145,42 +198,19 @@ class Weighted(a2c.PPO):
         return loss + self.weight * sum(p.sum() for p in self.policy.parameters()), metrics
 
 
-def test_a_sweep_compiles_once(replayed):
+def test_a_sweep_over_numbers_compiles_once():
     outcome("compiled", algo=Weighted, updates=1)
-    assert len(replayed) == 2
+    kernels = len(this_machine().compile([]))
     numbers = {"seed": 5, "lr": 0.01, "entropy_coef": 0, "max_grad_norm": 3, "clip_param": 0.1}
     numbers |= {"eps": 1e-7, "gamma": 0.9, "lr_schedule": "cosine"}
     assert_engines_agree(algo=Weighted, algo_kwargs={"weight": 0.25}, **numbers)
-    assert len(replayed) == 2
+    assert len(this_machine().compile([])) == kernels
 
 
-@pytest.mark.parametrize("sequences", [2, 7])
-@pytest.mark.parametrize("cell", ["gru", "lstm"])
-def test_the_scan_has_the_values_and_gradients_of_the_loop(cell, sequences):
-    torch.manual_seed(0)
-    core = RecurrentCore(cell, 3, 20)
-    for parameter in core.parameters():
-        nn.init.normal_(parameter, std=0.4)
-    features = torch.randn(30 * sequences, 3, requires_grad=True)
-    state = torch.randn(sequences, core.state_size, requires_grad=True)
-    first, slopes = torch.rand(len(features)) < 0.1, torch.randn(len(features), 20)
-
-    def results(outputs, last):
-        total = (outputs * slopes).sum() + last.square().sum()
-        return outputs, last, torch.autograd.grad(total, [features, state, *core.parameters()])
-
-    expected = results(*core(features, first, state))
-    ours = results(*scanned(core, features, first, state))
-    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=3e-5)
-
-
-def test_a_recurrence_is_one_operation_until_it_is_edited(replayed, monkeypatch):
-    outcome("compiled", updates=1, chunk_length=4, **LSTM)
-    assert sum(".scan." in each for each in replayed) == 1
-    replayed.clear()
-    stock = RecurrentCore.step
-    monkeypatch.setattr(
-        RecurrentCore, "step", lambda core, x, state: stock(core, x, state.clamp(-0.05, 50))
-    )
-    assert_engines_agree(updates=1, chunk_length=4, **LSTM)
-    assert not any(".scan." in each for each in replayed)
+def test_the_gradients_can_be_read_after_an_update():
+    found = {"compiled": [], "torch": []}
+    for engine, gradients in found.items():
+        outcome(
+            engine, 1, lambda x, kept=gradients: kept.append(x.policy.actor[0].weight.grad.clone())
+        )
+    torch.testing.assert_close(found["compiled"], found["torch"], rtol=1e-4, atol=1e-6)

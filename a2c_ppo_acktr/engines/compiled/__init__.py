@@ -1,1 +1,0 @@
-"""Traces the readable acting and update step, and runs them as compiled C++."""

@@ -1,0 +1,238 @@
+"""Finds what a call does to Python's own objects, which a replay of its tape would not do."""
+
+import gc
+import itertools
+import operator
+import pickle
+import random
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from a2c_ppo_acktr.engines.sources import (
+    Unrecordable,
+    is_library,
+    is_users,
+    with_line,
+    with_running_line,
+)
+
+_OPENED = (nn.Module, torch.optim.Optimizer, SimpleNamespace)
+_PLAIN = (int, float, str)
+_WARNINGS = "__warningregistry__"  # a global that Python adds to a module at its first warning
+
+
+class Change(NamedTuple):
+    path: str
+    container: Any
+    key: Any  # of a dictionary's item; otherwise None
+    before: Any
+
+
+class PythonState:
+    """A shallow copy of each container that some objects and their code can reach."""
+
+    def __init__(self, owners: Sequence[Any]) -> None:
+        self.has_user_code = False
+        self._saved: dict[int, tuple[str, Any, Any]] = {}
+        self._owners = owners
+        queue = [(type(owner).__name__, owner) for owner in owners]
+        queue.append(("the state of random", random.random.__self__))  # type: ignore[attr-defined]
+        queue.append(("the state of np.random", np.random.random.__self__))  # type: ignore[attr-defined]
+        seen = {}
+        for path, value in queue:
+            if id(value) not in seen and not isinstance(value, Tensor | str | int | float | None):
+                seen[id(value)] = value
+                self._save(path, value)
+                queue += self._reached_from(path, value)
+
+    def changes(self) -> list[Change]:
+        return [change for each in self._saved.values() for change in _changes(*each)]
+
+    def containers(self) -> list[Any]:
+        return [
+            each for _, each, _ in self._saved.values() if isinstance(each, dict | list | deque)
+        ]
+
+    def restore(self) -> None:
+        for path, container, contents in self._saved.values():
+            if _changes(path, container, contents):
+                _put_back(container, contents)
+
+    def blame(self, change: Change, call: Callable[[], Any]) -> str:
+        """Make the call again, line by line, and name the line that makes the change."""
+        saved, lines = self._saved[id(change.container)], list[tuple[FrameType, int]]()
+
+        def trace(frame: FrameType, event: str, _: Any) -> Any:
+            if is_library(frame.f_globals.get("__name__")):
+                return None
+            if event == "line" and all(each.key is not change.key for each in _changes(*saved)):
+                lines[:] = [(frame, frame.f_lineno)]
+            return trace
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            call()
+        finally:
+            sys.settrace(before)
+        return with_line(f"it changes {change.path}", lines)
+
+    def _save(self, path: str, value: Any) -> None:
+        if id(value) not in self._saved and (contents := _contents(value)) is not None:
+            self._saved[id(value)] = path, value, contents
+
+    def _reached_from(self, path: str, value: Any) -> Iterator[tuple[str, Any]]:
+        """Our own objects are not opened, but for the owners and the networks."""
+        if isinstance(value, dict):
+            yield from ((_item_path(path, key), each) for key, each in value.items())
+        elif isinstance(value, list | tuple | deque):
+            yield from ((path, each) for each in value)
+        elif isinstance(value, CellType):
+            yield from ((path, each) for each in _contents(value))
+        elif isinstance(value, np.random.Generator):
+            yield path, value.bit_generator
+        elif isinstance(value, MethodType):
+            yield from ((path, value.__func__), (path, value.__self__))
+        elif isinstance(value, FunctionType) and is_users(value.__module__):
+            self.has_user_code = True
+            self._save(value.__module__, shared := value.__globals__)
+            yield from ((name, shared[name]) for name in _names(value.__code__) if name in shared)
+            yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        elif isinstance(value, type):
+            for kind in (each for each in value.__mro__ if not is_library(each.__module__)):
+                yield kind.__name__, kind
+                yield from ((f"{kind.__name__}.{name}", x) for name, x in vars(kind).items())
+        elif isinstance(value, partial):
+            yield from ((path, each) for each in (value.func, value.args, value.keywords))
+        elif self._is_opened(value):
+            yield from ((path, type(value)), (path, vars(value)))
+
+    def _is_opened(self, value: Any) -> bool:
+        is_owner = any(value is owner for owner in self._owners)
+        is_wanted = is_owner or isinstance(value, _OPENED) or is_users(type(value).__module__)
+        return is_wanted and isinstance(getattr(value, "__dict__", None), dict)
+
+
+class Glance:
+    """Sees in microseconds whether an item of those objects' containers has been replaced."""
+
+    def __init__(self, owners: Sequence[Any]) -> None:
+        self._owners = owners
+        self._containers = PythonState(owners).containers()
+        self.look_again()
+
+    def look_again(self) -> None:
+        self._items = gc.get_referents(*self._containers)
+
+    def sees_a_change(self) -> bool:
+        """Say whether there has been one since the last call."""
+        before = self._items
+        self.look_again()
+        pairs = zip(before, self._items, strict=False)
+        replaced = list(itertools.compress(pairs, map(operator.is_not, before, self._items)))
+        if len(before) != len(self._items) or any(type(x) not in _PLAIN for _, x in replaced):
+            self._containers = PythonState(self._owners).containers()
+            self.look_again()
+            return True
+        return not all(itertools.starmap(is_kept, replaced))
+
+
+def _item_path(path: str, key: Any) -> str:
+    return f"{path}.{key}" if type(key) is str else path
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _contents(value: Any) -> Any:
+    """Return a shallow copy of what can change in a value, or None if nothing can."""
+    match value:
+        case dict():
+            return dict(value)
+        case type() if is_users(value.__module__):
+            return dict(vars(value))
+        case list() | deque() | set():
+            return list(value)
+        case CellType():
+            with suppress(ValueError):
+                return [value.cell_contents]
+            return []
+        case np.ndarray() if value.flags.writeable and not value.dtype.hasobject:
+            return value.tobytes()
+        case random.Random() if not isinstance(value, random.SystemRandom):
+            return value.getstate()
+        case np.random.BitGenerator() | np.random.RandomState():
+            return pickle.dumps(value.__getstate__())
+    return None
+
+
+def _changes(path: str, container: Any, before: Any) -> list[Change]:
+    now = _contents(container)
+    if isinstance(before, dict):
+        return [
+            Change(_item_path(path, key), container, key, before.get(key))
+            for key in before | now
+            if not is_kept(before.get(key, ...), now.get(key, ...)) and key is not _WARNINGS
+        ]
+    if isinstance(before, list):
+        is_same = len(now) == len(before) and all(map(is_kept, before, now))
+    else:
+        is_same = now == before
+    return [] if is_same else [Change(path, container, None, before)]
+
+
+def is_kept(before: Any, now: Any) -> bool:
+    """Say whether a value is still the same object, or an equal number or text."""
+    is_plain = type(before) is type(now) and type(now) in _PLAIN
+    return now is before or (is_plain and now == before)
+
+
+def _put_back(container: Any, contents: Any) -> None:
+    match container:
+        case dict():
+            for key in container.keys() - contents.keys():
+                del container[key]
+            for key, value in contents.items():
+                container[key] = value
+        case type():
+            for key in vars(container).keys() - contents.keys():
+                delattr(container, key)
+            for key in (key for key in contents if vars(container).get(key) is not contents[key]):
+                setattr(container, key, contents[key])
+        case list() | deque() | set():
+            container.clear()
+            (container.update if isinstance(container, set) else container.extend)(contents)
+        case CellType():
+            container.cell_contents = next(iter(contents), None)
+        case np.ndarray():
+            container[...] = np.frombuffer(contents, container.dtype).reshape(container.shape)
+        case random.Random():
+            container.setstate(contents)
+        case _:
+            container.__setstate__(pickle.loads(contents))
+
+
+@contextmanager
+def refusing_prints() -> Iterator[None]:
+    """Within the block, a print from this thread raises ``Unrecordable``."""
+    stdout, thread = sys.stdout, threading.get_ident()
+
+    def write(text: str) -> int:
+        if threading.get_ident() == thread:
+            raise Unrecordable(with_running_line("it prints"))
+        return stdout.write(text)
+
+    with redirect_stdout(SimpleNamespace(write=write, flush=stdout.flush)):  # type: ignore[type-var]
+        yield
