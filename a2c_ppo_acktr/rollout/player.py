@@ -67,7 +67,7 @@ class TorchActor:
         )
         self.chosen = torch.zeros_like(
             storage.actions[0]
-        )  # each slot's latest, in the task's units
+        )  # the latest, in the task's units
         self._lanes: dict[int, tuple[Sequence[Tensor], Tensor]] = {}  # by their first columns
 
     def act(self, step: int, columns: slice) -> Any:
