@@ -65,9 +65,7 @@ class TorchActor:
         self._observe = jit(
             self._add_observations, "the statistics", policy.scaler, is_private=True
         )
-        self.chosen = torch.zeros_like(
-            storage.actions[0]
-        )  # the latest, in the task's units
+        self.chosen = torch.zeros_like(storage.actions[0])  # the latest, in the task's units
         self._lanes: dict[int, tuple[Sequence[Tensor], Tensor]] = {}  # by their first columns
 
     def act(self, step: int, columns: slice) -> Any:

@@ -60,7 +60,16 @@ def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) 
         learner.groups = team.groups
         players |= dict.fromkeys(team.groups, learner.player)
     opponents = {
-        name: build_opponent(name, source, how, config, seeds[name], _device(config, index))
+        name: build_opponent(
+            name,
+            source,
+            how,
+            config.group_epsilon,
+            seeds[name],
+            _device(config, index),
+            config.trust,
+            config.engine,
+        )
         for index, (name, how) in enumerate(mapping.opponents.items(), len(learners))
     }
     executor = None

@@ -249,7 +249,7 @@ class Evaluator:
                 )
             else:
                 players[name] = build_opponent(
-                    name, source, how, epsilon, seed, self._device, config.trust
+                    name, source, how, epsilon, seed, self._device, config.trust, config.engine
                 )
         self.as_trained = as_trained.keys() - replaced.keys() - policies.keys()
         return players

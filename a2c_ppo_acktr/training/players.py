@@ -76,20 +76,22 @@ def build_opponent(
     group: str,
     source: EnvSource,
     how: str,
-    config: Config,
+    epsilon: float | None,
     seed: int,
     device: torch.device,
+    trust: bool = False,
+    engine: str = "torch",
 ) -> Opponent:
     """Return the player of a group that does not learn. ``how`` is random, still or a run."""
     spec = source.groups[group]
     if how in (RANDOM, STILL):
         return Opponent(spec, float(how == RANDOM), seed)
     try:
-        saved = read_policy(how, group=group, or_only=True, trust=config.trust)
+        saved = read_policy(how, group=group, or_only=True, trust=trust)
         policy = _fitted(saved, spec, f"{source.name}'s {group}")
     except UsageError as error:
         raise UsageError(f"{group} cannot be played by {how}: {error}") from None
-    return frozen_opponent(policy.to(device), spec, config.group_epsilon, seed, config.engine)
+    return frozen_opponent(policy.to(device), spec, epsilon, seed, engine)
 
 
 def _fitted(saved: SavedPolicy, spec: GroupSpec, name: str) -> ActorCritic:

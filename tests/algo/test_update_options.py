@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from a2c_ppo_acktr.algo.muon import Muon, orthogonalised
+from a2c_ppo_acktr.algo.muon import muon_step, orthogonalised
 from a2c_ppo_acktr.algo.optimiser import TorchOptimiser
 from a2c_ppo_acktr.maths.losses import spo_surrogate
 from a2c_ppo_acktr.maths.schedules import adapted
@@ -61,10 +61,10 @@ def test_muon_steps_as_torchs_does_but_for_its_rounding(shape):
     values = torch.linalg.svdvals(orthogonalised(gradients[0]))
     assert values.min() > 0.6 and values.max() < 1.25
     ours, theirs = (nn.Parameter(torch.zeros(shape)) for _ in range(2))
-    muon = Muon([ours])
-    muon.param_groups[0]["lr"] = 0.1
+    momentum = torch.zeros(shape)
     torchs = torch.optim.Muon([theirs], 0.1, weight_decay=0, adjust_lr_fn="match_rms_adamw")
     for gradient in gradients:
-        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
-        muon.step(), torchs.step()
+        theirs.grad = gradient.clone()
+        muon_step(ours.detach(), gradient, momentum, torch.tensor(0.1))
+        torchs.step()
     assert (ours - theirs).norm() < 0.05 * theirs.norm()

@@ -33,6 +33,7 @@ TINY = {
     "num_threads": 1,
     "save_dir": "",
     "device": "cpu",
+    "engine": "torch",  # compiling would take longer than such a run
 }
 
 
@@ -58,7 +59,9 @@ def tiny_flags(**settings):
 @contextmanager
 def tiny_trainer(device="cpu", **settings):
     """A trainer with no run folder, not yet started."""
-    on_gpu = {"device": device, "cuda_deterministic": True} if device == "cuda" else {}
+    on_gpu = (
+        {"device": device, "cuda_deterministic": True, "engine": "auto"} if device == "cuda" else {}
+    )
     planned = plan(tiny_config(**on_gpu | settings))
     with (
         ExitStack() as stack,
