@@ -13,6 +13,7 @@ def _complete_training(checkpoint: dict[str, Any]) -> None:
     checkpoint.setdefault("callbacks", [])
     checkpoint.setdefault("code", {})
     checkpoint.setdefault("stopped", False)
+    checkpoint["steered_updates"] = 0
     checkpoint["history"].setdefault("groups", {})
     checkpoint["records"].setdefault("metrics", [])
     checkpoint["records"].setdefault("unwritten", {})

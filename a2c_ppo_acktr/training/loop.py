@@ -39,6 +39,8 @@ class Loop:
         self._updates_at_start = self.trainer.updates
         self._process = (opened.manifest["resumes"] or [opened.manifest])[-1]  # its record
         self._has_saved = False
+        # The updates after which the user's own loop has changed the environments.
+        self._steered_updates = opened.saved["steered_updates"] if opened.saved else 0
         self.is_leaving = False  # the user has left the ``with`` block; the run can be resumed
 
     def updates(self) -> Generator[UpdateResult, None, None]:
@@ -55,7 +57,9 @@ class Loop:
             if evaluator and self._is_evaluation_due(update):
                 update.metrics.update(evaluation_metrics(evaluator))
             self.callbacks.on_update(update)
+            env_changes = trainer.env_changes
             yield update  # the body of the user's own loop runs here
+            self._steered_updates += trainer.env_changes != env_changes
 
             self.has_stopped |= self._goals.is_reached(update)
             is_ending = self._must_end()
@@ -156,5 +160,6 @@ class Loop:
             "callbacks": self.callbacks.state_dict(),
             "code": self._process["code"],
             "has_own_loop": self.opened.has_own_loop,
+            "steered_updates": self._steered_updates,
             "stopped": self.has_stopped,
         }

@@ -167,7 +167,9 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
         require_own_calls(saved, folder.path)
     saved = saved and revealed(saved, config)
     if not config.drop_callbacks:
-        _require_callbacks(latest["callbacks"][len(stored.callback) :], session)
+        _require_script(latest["callbacks"][len(stored.callback) :], saved, session)
+    elif saved and not session.has_own_loop:
+        saved["steered_updates"] = 0
     trainer, evaluator = _assemble(planned, session)
     config, changes = trainer.config, list_changes(trained, trainer.config)
     verdict, restarted = Verdict(announce_changes(trained, config, changes)), None
@@ -238,13 +240,16 @@ def _require_checkpoint(saved: State | None, summary: Summary | None, folder: Ru
         )
 
 
-def _require_callbacks(given: list[str], session: Session) -> None:
-    """Refuse to go on without the callbacks that a script had ``given`` to the run."""
-    if missing := Counter(given) - Counter(session.callbacks.names):
+def _require_script(given: list[str], saved: State | None, session: Session) -> None:
+    """Refuse to go on without the callbacks that a script had ``given``, or without its loop."""
+    missing = [f"the callback {name}" for name in Counter(given) - Counter(session.callbacks.names)]
+    # What a loop has set just once is in the checkpoint. More than that is a schedule.
+    if saved and saved["steered_updates"] > 1 and not session.has_own_loop:
+        missing.append("a loop that kept changing the environments")
+    if missing:
         raise UsageError(
-            f"A script gave this run callbacks that are now missing: {', '.join(missing)}. It "
-            "would go on as another method. Give them again with callbacks=, or say that this is "
-            "meant with --drop-callbacks."
+            f"A script gave this run {' and '.join(missing)}, so it would now go on as another "
+            "method. Resume it from that script, or say that this is meant with --drop-callbacks."
         )
 
 

@@ -151,6 +151,7 @@ class Trainer:
         self.config, self.collector, self.learners = config, collector, learners
         self._opponents, self._open_envs = opponents, open_envs
         self.updates = 0
+        self.env_changes = 0  # how often ``run.envs`` has set or called something
         self.env_steps = 0
         self.warmup_env_steps: int | None = 0  # beside those; None if a checkpoint does not say
         self._idle_rounds = 0
@@ -296,10 +297,8 @@ class Envs:
     Where this process has no training to do, there are none.
     """
 
-    def __init__(
-        self, trainer: Trainer | None, on_change: Callable[[], None] = lambda: None
-    ) -> None:
-        self._trainer, self._on_change = trainer, on_change
+    def __init__(self, trainer: Trainer | None) -> None:
+        self._trainer = trainer
 
     def get_attr(self, name: str) -> list[Any]:
         """Return the attribute of each environment, in order."""
@@ -314,8 +313,8 @@ class Envs:
         return self._ask("call", name, *args, **kwargs)
 
     def _ask(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
-        if method != "get_attr":
-            self._on_change()
+        if self._trainer and method != "get_attr":
+            self._trainer.env_changes += 1
         ranks = self._trainer.ask_envs(method, *arguments, **keywords) if self._trainer else []
         return [value for values in ranks for value in values or ()]
 

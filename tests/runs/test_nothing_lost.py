@@ -72,7 +72,11 @@ def test_each_run_has_a_file_of_its_own_in_the_save_dir():
     assert (weights(SHARED), weights(later)) == (replaced, second)
 
 
-@pytest.mark.parametrize("fault", [{"wrapper": Breaks}, {"algo": FailsHalfway}], ids=str)
+@pytest.mark.parametrize(
+    "fault",
+    [{"wrapper": Breaks}, {"algo": FailsHalfway, "engine": "compiled"}],
+    ids=["env", "algo"],
+)
 def test_a_run_that_fails_keeps_its_last_whole_update(fault):
     with pytest.raises(a2c.RunError):
         tiny_run("run", save_dir="models", **TORCH | fault)
@@ -134,6 +138,21 @@ def test_a_resume_without_a_scripts_callback_is_refused_unless_that_is_meant(cli
     assert Path("run/run.json").read_bytes() == manifest
     assert cli("resume", "run", "--drop-callbacks")[0] == 0
     assert not read_json("run/run.json")["resumes"][-1]["exact"]
+
+
+def test_only_a_loop_resumes_a_run_whose_loop_kept_changing_the_environments():
+    def loop(last, **settings):
+        with a2c.Run(tiny_config(log_dir="run", **TORCH | settings)) as run:
+            for update in run:
+                run.envs.set_attr("gravity", 10.0 + update.update)
+                if update.update == last:
+                    break
+
+    loop(2)
+    with pytest.raises(a2c.UsageError, match="a loop that kept changing"):
+        a2c.resume("run")
+    loop(3, resume=True)
+    assert a2c.resume("run", drop_callbacks=True).status == "finished"
 
 
 def test_what_a_callback_writes_under_a_runs_names_is_kept():
