@@ -305,7 +305,9 @@ class OutputSettings:
     log_dir: str | None = setting(None, "the run folder; automatic: a new one under runs/")
     overwrite: bool = setting(False, "replace the run that --log-dir holds")
     resume: bool = setting(False, "go on with the run that --log-dir holds, if there is one")
-    drop_callbacks: bool = setting(False, "resume without the callbacks or the loop that a script gave the run")
+    drop_callbacks: bool = setting(
+        False, "resume without the callbacks or the loop that a script gave the run"
+    )
     trust: bool = setting(
         False, "import and call the code that a stored run names, though you did not train it"
     )
