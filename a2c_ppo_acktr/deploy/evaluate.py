@@ -48,6 +48,8 @@ def evaluate(
     elif (config := run_or_policy._saved.config).multi_agent:
         raise UsageError("This policy plays among many agents. Give its run folder.")
     else:
-        opened = evaluating(config, {MAIN_GROUP: run_or_policy.module}, settings, is_chosen=True)
+        opened = evaluating(
+            config, {MAIN_GROUP: run_or_policy._network.module}, settings, is_chosen=True
+        )
     with opened as evaluator:
         return evaluator.results(evaluator.run())

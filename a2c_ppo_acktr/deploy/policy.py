@@ -11,9 +11,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from a2c_ppo_acktr.config.algorithms import BUILT_IN_NETWORKS
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import GroupSpec, Leaf, PolicyInput
 from a2c_ppo_acktr.deploy.acting import ActingNetwork
+from a2c_ppo_acktr.deploy.numpy_calls import Compiled, on_torch
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.observations import find_non_finite
@@ -27,16 +29,17 @@ from a2c_ppo_acktr.runs.policies import SavedPolicy, read_policy
 class _History(NamedTuple):
     """What each row remembers of its episode. All of it is zeros at the start."""
 
-    stacks: dict[str, Tensor]
-    memory: Tensor
-    started: Tensor
-    blanks: Tensor  # [rows, frames]: those that came without what only the critic sees
+    stacks: Sequence[np.ndarray]  # [rows, frames, ...] for each part
+    memory: np.ndarray  # [rows, size]
+    started: np.ndarray  # [rows]
+    blanks: np.ndarray  # [rows]: steps until a frame without the critic's keys has left the stack
 
 
 class Policy:
     """Acts in one environment or in a batch of them, on the CPU. ``load_policy`` makes one."""
 
     run_dir: Path | None = None  # the folder that it came from; None for a file
+    never_saved = ("_compiled",)
 
     def __init__(
         self,
@@ -53,7 +56,10 @@ class Policy:
         saved = saved._replace(spec=dataclasses.replace(task, action_space=saved.spec.action_space))
         self._saved, self._network = saved, ActingNetwork(saved)
         self._actions = ActionCodec(self.action_space, saved.spec.actions.masked)
-        layout = self.module.noise_layout
+        # A network is compiled only while none of the user's code can reach it.
+        self._is_sealed = saved.config.network in BUILT_IN_NETWORKS and not saved.config.encoder
+        self._compiled: dict[int, Compiled] = {}  # by the width of the mask
+        layout = self._network.module.noise_layout
         self._layout = dataclasses.replace(layout, hold=min(layout.hold, saved.config.num_steps))
         self._generator = None
         if not deterministic:
@@ -64,6 +70,7 @@ class Policy:
     @property
     def module(self) -> ActorCritic:
         """The torch network itself. A change to its weights counts from the next call."""
+        self._is_sealed = False
         return self._network.module
 
     def reset(self, rows: Any = None) -> None:
@@ -73,18 +80,21 @@ class Policy:
         """
         if rows is None:
             self._history: _History | None = None
-            self._noise, self._steps = torch.zeros(0), 0
+            self._noise, self._steps = np.zeros(0, "f4"), 0
         elif self._history is not None and np.size(rows):
             stacks, *others = self._history
             try:
                 chosen = np.arange(len(others[0]))[np.asarray(rows)]
             except IndexError as error:
                 raise UsageError(f"reset takes a flag for each row, or indices: {error}.") from None
-            for state in (*stacks.values(), *others):
-                state[torch.as_tensor(chosen)] = 0
+            for state in (*stacks, *others):
+                state[chosen] = 0
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        """Return a member of the action space, for one observation as the environment gave it."""
+        """Return a member of the action space, for one observation as the environment gave it.
+
+        The first call compiles a stock network. Once ``module`` has been read, it runs on torch.
+        """
         masks = None if action_mask is None else [action_mask]
         return self._actions.decode(self._act([observation], masks))[0]
 
@@ -104,71 +114,100 @@ class Policy:
         """
         is_batch = self._is_batch(observation)
         rows = _rows(self.observation_space, observation) if is_batch else [observation]
-        inputs, blanks = self._inputs(rows, None, for_critic=True)
-        if blanks.any():
+        frames, mask, _ = self._encode(rows, None, for_critic=True)
+        stacks, memory, started, blanks = self._history_of(len(rows))
+        if (blanks > 1).any():
             raise UsageError(
                 "The critic's frame stack holds observations that came without the entries of "
                 "--critic-keys. To get values, act on whole observations."
             )
-        values = self.module.value(inputs).numpy()
+        inputs = self._inputs(*map(torch.from_numpy, (mask, memory, started, *frames, *stacks)))
+        values = self._network.module.value(inputs).numpy()
         return values if is_batch else values.item()
 
-    @torch.no_grad()
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the machine code, which works on this object's memory and not on a copy's."""
+        return vars(self) | {"_compiled": {}}
+
     def _act(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> np.ndarray:
+        """Return ``[rows, width]`` actions in the environment's units, and remember the step."""
         if masks is None and self._layout.masked and not self._saved.spec.observed_mask:
             raise UsageError(
                 "This policy was trained with action masks, and would choose forbidden actions "
                 'without one. Call policy(observation, info["action_mask"]).'
             )
-        inputs, blanks = self._inputs(observations, masks, for_critic=False)
-        if len(self._noise) != len(observations):
-            self._noise, self._steps = torch.zeros(len(observations), self._layout.noise_width), 0
+        frames, mask, is_whole = self._encode(observations, masks, for_critic=False)
+        count = len(observations)
+        stacks, memory, started, blanks = self._history_of(count)
+        if len(self._noise) != count:
+            self._noise, self._steps = np.zeros((count, self._layout.noise_width), "f4"), 0
         if self._generator is not None:
-            draw_noise(self._noise, self._layout, self._generator, self._steps)
-        step = self.module.act(inputs, self._noise)
-        self._history = _History(inputs.obs, step.memory, torch.ones_like(inputs.first), blanks)
+            draw_noise(torch.from_numpy(self._noise), self._layout, self._generator, self._steps)
+        arrays = self._noise, mask, memory, started, *frames, *stacks
+        if self._is_sealed and count == 1:
+            if mask.size not in self._compiled:
+                self._compiled[mask.size] = Compiled(self._step, arrays)
+            actions, memory, started, *stacks = self._compiled[mask.size](arrays)
+        else:
+            actions, memory, started, *stacks = on_torch(self._step, arrays)
+        if not is_whole or any(blanks.tolist()):
+            depth = self._network.module.frame_stack
+            blanks = (blanks - 1).clip(min=0) if is_whole else np.full(count, depth)
+        self._history = _History(stacks, memory, started, blanks)
         self._steps += 1
-        return self._scale.to_env(step.actions).numpy()
+        return actions
 
-    def _inputs(
+    @torch.no_grad()
+    def _step(self, noise: Tensor, *state: Tensor) -> list[Tensor]:
+        """Return the actions, and then the next memory, ``started`` flags and stacks."""
+        inputs = self._inputs(*state)
+        actions, _, _, memory = self._network.module.act(inputs, noise)
+        started = torch.ones_like(inputs.first)
+        return [self._scale.to_env(actions), memory, started, *inputs.obs.values()]
+
+    def _inputs(self, mask: Tensor, memory: Tensor, started: Tensor, *parts: Tensor) -> PolicyInput:
+        """Return what the network sees. ``parts`` has every new frame, and then every stack."""
+        names, count = self._network.parts, len(parts) // 2
+        frames, stacks = (dict(zip(names, x, strict=True)) for x in (parts[:count], parts[count:]))
+        return PolicyInput(self._network.push(stacks, frames), ~started, mask, memory)
+
+    def _encode(
         self, observations: Sequence[Any], masks: Sequence[Any] | None, for_critic: bool
-    ) -> tuple[PolicyInput, Tensor]:
-        """Return what the network sees one step on, and the blanks of its stacks."""
-        network, count = self._network, len(observations)
-        if not count:
+    ) -> tuple[list[np.ndarray], np.ndarray, bool]:
+        """Return each part's frames, the mask, and whether the critic's own keys were there."""
+        if not observations:
             raise UsageError("The batch is empty.")
         try:
-            frames, is_whole = self._read(list(map(network.codec.pad, observations)), for_critic)
+            padded = list(map(self._network.codec.pad, observations))
+            frames, is_whole = self._read(padded, for_critic)
             if masks is None and not for_critic:
-                masks = self._saved.spec.mask_in({k: v.numpy() for k, v in frames.items()})
-            mask = self._flat_masks(masks, count)
+                masks = self._saved.spec.mask_in(frames)
+            mask = self._flat_masks(masks, len(observations))
         except BadValue as error:
             verb = "give a value" if for_critic else "act"
             raise UsageError(f"The policy cannot {verb}: the environment {error}.") from None
-        history = self._history_of(count)
-        blanks = torch.cat([history.blanks[:, 1:], torch.full((count, 1), not is_whole)], 1)
-        stacks = network.push(history.stacks, frames)
-        return network.inputs(stacks, history.memory, ~history.started, mask), blanks
+        return list(frames.values()), mask, is_whole
 
     def _history_of(self, count: int) -> _History:
-        module, history = self.module, self._history
+        history = self._history
         if history is not None and len(history.memory) == count:
             return history
+        module = self._network.module
         if history is not None and (module.memory_size or module.frame_stack > 1):
             raise UsageError(
                 f"The policy remembers {len(history.memory)} episode(s), and got {count} "
                 "observation(s). Keep the rows of a batch, or call reset() first."
             )
         return _History(
-            self._network.empty_stacks(count),
-            torch.zeros(count, module.memory_size),
-            torch.zeros(count, dtype=torch.bool),
-            torch.zeros(count, module.frame_stack, dtype=torch.bool),
+            [each.numpy() for each in self._network.empty_stacks(count).values()],
+            np.zeros((count, module.memory_size), "f4"),
+            np.zeros(count, bool),
+            np.zeros(count, int),
         )
 
     def _read(
         self, observations: Sequence[Any], for_critic: bool
-    ) -> tuple[dict[str, Tensor], bool]:
+    ) -> tuple[dict[str, np.ndarray], bool]:
         """Encode the observations, and say whether they had the keys that only the critic sees."""
         parts, is_whole = self._network.parts, True
         frames = {
@@ -185,16 +224,17 @@ class Policy:
                 if for_critic or not parts[leaf.part].critic_only:
                     raise
                 is_whole = False
-        return {name: torch.from_numpy(frame) for name, frame in frames.items()}, is_whole
+        return frames, is_whole
 
-    def _flat_masks(self, masks: Sequence[Any] | None, count: int) -> Tensor | None:
+    def _flat_masks(self, masks: Sequence[Any] | None, count: int) -> np.ndarray:
+        """Return ``[rows, options]`` flags, or no columns where no masks were given."""
         if masks is None:
-            return None
+            return np.zeros((count, 0), bool)
         if not self._layout.choices:
             raise UsageError(f"{self.action_space} has no options to mask. Leave out action_mask.")
         if len(masks) != count:
             raise BadValue(f"gave {len(masks)} action masks for {count} observations")
-        return torch.from_numpy(np.stack([self._actions.flat_mask(mask) for mask in masks]))
+        return np.array([self._actions.flat_mask(mask) for mask in masks])
 
     def _is_batch(self, observation: Any) -> bool:
         leaf = self._network.actor_leaves[0]
