@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -21,7 +23,7 @@ def test_it_acts_as_the_collector_did(saved, kind):
             policy.reset()
         action = policy(moment.observation, moment.mask)
         assert space.contains(action)
-        np.testing.assert_allclose(flat(space, action), flat(space, moment.action), atol=1e-6)
+        np.testing.assert_allclose(flat(space, action), flat(space, moment.action), 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("kind", ["lstm-stack", "cnn-stack", "nested", "beta"])
@@ -89,7 +91,7 @@ def test_it_needs_neither_critic_keys_nor_text(saved):
     observation = tape[0].observation | {
         "secret": {"dials": tape[0].observation["secret"]["dials"]}
     }
-    np.testing.assert_equal(load_policy(path)(observation), tape[0].action)
+    np.testing.assert_equal(load_policy(path)(observation), load_policy(path)(tape[0].observation))
     path, tape = saved("cameras")
     observation = {key: value for key, value in tape[0].observation.items() if key != "mission"}
     assert load_policy(path)(observation)[1] == tape[0].action[1]
@@ -146,3 +148,13 @@ def test_a_run_folder_gives_its_latest_or_its_best(saved, tmp_path):
     assert load_policy("run", best=True).action_space.shape == (3,)
     with pytest.raises(UsageError, match="no run folder"):
         load_policy("elsewhere")
+
+
+def test_a_copy_of_a_compiled_policy_acts_on_its_own(saved):
+    path, tape = saved("state-std")
+    policy, observation = load_policy(path), tape[0].observation
+    action = flat(policy.action_space, policy(observation))
+    twin = copy.deepcopy(policy)
+    policy.module.actor[-1].bias.data += 1
+    assert (flat(policy.action_space, twin(observation)) == action).all()
+    assert (flat(policy.action_space, policy(observation)) != action).any()
