@@ -15,7 +15,8 @@ from a2c_ppo_acktr.config.views import PolicyConfig, env_view, view
 from a2c_ppo_acktr.core.machine import usable_cores
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.single.factory import make_factory
-from a2c_ppo_acktr.policy.actor_critic import build_policy, torch_threads
+from a2c_ppo_acktr.policy.actor_critic import torch_threads
+from a2c_ppo_acktr.policy.build import build_policy
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
 from a2c_ppo_acktr.training.plan import plan
 

@@ -20,7 +20,8 @@ from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvSource
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.policy.build import build_policy
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints, serialise
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable_folders

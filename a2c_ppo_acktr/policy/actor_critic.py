@@ -13,19 +13,15 @@ from torch.nn.functional import softplus
 from a2c_ppo_acktr.config.fields import resolved
 from a2c_ppo_acktr.config.views import PolicyConfig
 from a2c_ppo_acktr.core.errors import warn
-from a2c_ppo_acktr.core.plugins import check_keywords, construct, load_class
-from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, PolicyInput, State
 from a2c_ppo_acktr.maths.continuous import Beta, Normal, SquashedNormal, StateDependentNoise
 from a2c_ppo_acktr.maths.distributions import ActionDistribution, Continuous
 from a2c_ppo_acktr.policy.action_scale import distribution_bounds
-from a2c_ppo_acktr.policy.checks import require_room
 from a2c_ppo_acktr.policy.encoders import build_encoder
 from a2c_ppo_acktr.policy.layers import HIDDEN_GAIN, mlp
 from a2c_ppo_acktr.policy.normaliser import ObservationNormaliser
 from a2c_ppo_acktr.policy.raw import Observations
 from a2c_ppo_acktr.policy.recurrent import RecurrentCore
-from a2c_ppo_acktr.policy.validate import try_out
 
 _QUIET_GAIN = 0.01  # so that all options start about equally likely, and all spreads equal
 _LOG_STD_OFFSETS = (-5, 2)  # how far state-std may move a state's log spread from ``log_std``
@@ -235,27 +231,6 @@ class ActorCritic(nn.Module):
         # A cached cast would go stale inside a CUDA graph.
         with torch.autocast(self.log_std.device.type, torch.bfloat16, cache_enabled=False):
             return network(inputs).float()
-
-
-def build_policy(config: PolicyConfig, spec: GroupSpec, rows: int = 2) -> ActorCritic:
-    """Build the stock network or the user's, if memory can hold it and a pass over ``rows``."""
-    require_room(config, spec, rows)
-    with initialising(derive_seed(config.seed, Stream.WEIGHTS)):
-        if config.network is None:
-            return ActorCritic(spec, config)
-        kind = load_class(config.network, "--network", ActorCritic)
-        check_keywords(kind, config.network_kwargs, "--network-kwargs", ActorCritic)
-        policy = construct(kind, "--network", spec, config, **config.network_kwargs)
-        try_out(policy, config.network)
-        return policy
-
-
-@contextmanager
-def initialising(seed: int) -> Iterator[None]:
-    """Seed torch and use one CPU thread, so that a seed gives the same weights on every device."""
-    with torch.random.fork_rng(devices=[]), torch_threads(1):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 @contextmanager

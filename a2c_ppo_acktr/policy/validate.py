@@ -1,9 +1,6 @@
 """Tries a user's network on a few rows, so that a mistake is named before any work."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -11,9 +8,7 @@ from torch import Tensor
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.plugins import user_traceback
 from a2c_ppo_acktr.core.types import PolicyInput
-
-if TYPE_CHECKING:
-    from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 
 _ROWS = 3
 

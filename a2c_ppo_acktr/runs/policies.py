@@ -16,7 +16,8 @@ from a2c_ppo_acktr.core.types import GroupSpec, State
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import space_from_data, space_to_data
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.policy.build import build_policy
 from a2c_ppo_acktr.runs.checkpoints import BEST, LAST, Checkpoints, read_checkpoint
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.manifest import read_manifest, stored_config

@@ -23,7 +23,8 @@ from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.policy.action_scale import ActionScale
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy, initialising, torch_threads
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic, torch_threads
+from a2c_ppo_acktr.policy.build import build_policy, initialising
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.executor import GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player

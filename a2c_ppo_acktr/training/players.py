@@ -15,7 +15,8 @@ from a2c_ppo_acktr.engines.choice import make_engine
 from a2c_ppo_acktr.engines.jit import Engine
 from a2c_ppo_acktr.envs.base import EnvSource
 from a2c_ppo_acktr.envs.spaces import require_same_spaces
-from a2c_ppo_acktr.policy.actor_critic import ActorCritic, build_policy
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.policy.build import build_policy
 from a2c_ppo_acktr.rollout.multi_agent import InferencePlayer, MaskedActor, Opponent, SubsetPlayer
 from a2c_ppo_acktr.rollout.on_device import DevicePlayer
 from a2c_ppo_acktr.rollout.opponent_pool import OpponentPool, PoolPlan, PoolPlayer

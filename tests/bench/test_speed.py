@@ -11,7 +11,8 @@ from a2c_ppo_acktr.bench import speed
 from a2c_ppo_acktr.bench.peer import build_peer
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
 from a2c_ppo_acktr.config.views import PolicyConfig, view
-from a2c_ppo_acktr.policy.actor_critic import build_policy, torch_threads
+from a2c_ppo_acktr.policy.actor_critic import torch_threads
+from a2c_ppo_acktr.policy.build import build_policy
 from a2c_ppo_acktr.training.plan import plan
 from tests.support.runs import read_json
 
