@@ -49,7 +49,7 @@ from a2c_ppo_acktr.transport.packet import RecordLayout
 
 
 def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) -> Trainer:
-    """``stack`` closes what this opens. The trainer has not been started."""
+    """Build the environments, players and learners. ``stack`` closes what this opens."""
     config, source, mapping, _ = planned
     share = for_one_of(config, distributed.world_size())
     seeds = group_seeds(config, source)
@@ -88,6 +88,7 @@ def assemble(planned: RunPlan, stack: ExitStack, kind: type[Trainer] = Trainer) 
 
 
 def group_seeds(config: Config, source: EnvSource) -> dict[str, int]:
+    """Return each group's seed. A single agent's is the run's own."""
     return {
         name: derive_seed(config.seed, Stream.GROUP, index) if config.multi_agent else config.seed
         for index, name in enumerate(source.groups)
@@ -95,7 +96,7 @@ def group_seeds(config: Config, source: EnvSource) -> dict[str, int]:
 
 
 def _device(config: Config, index: int) -> torch.device:
-    """Groups are dealt out over the GPUs, unless one was named."""
+    """Return the device of the group at ``index``. Groups take the GPUs in turn."""
     if config.multi_agent and config.device == "cuda":
         return torch.device("cuda", index % torch.cuda.device_count())
     return torch.device(config.device)
@@ -115,6 +116,7 @@ def check(config: Config) -> Config:
 def build_learner(
     config: Config, spec: GroupSpec, device: torch.device, past: np.ndarray | None = None
 ) -> Learner:
+    """Build a policy with its storage, reward transforms and algorithm, on ``device``."""
     rows = config.rollout_size // config.minibatches if device.type == "cpu" else 2
     policy = build_policy(view(config, PolicyConfig), spec, rows).to(device)
     _require_room(config, spec, policy, device)

@@ -41,6 +41,7 @@ class RunPlan(NamedTuple):
 
 
 def plan(requested: Config, is_new: bool = True) -> RunPlan:
+    """Check the settings, probe the environment, and resolve every automatic setting."""
     config = _anchored(with_classes(requested))
     if is_new:
         _require_limits(config)
@@ -117,7 +118,7 @@ def _with_task_defaults(config: Config, spec: GroupSpec) -> Config:
 
 
 def _anchored(config: Config) -> Config:
-    """The runs that it names can then be found from any working folder."""
+    """Make the paths of other runs absolute, so that any working folder finds them."""
     start = config.init_from and str(Path(config.init_from).expanduser().absolute())
     opponents = tuple(map(anchored, config.group_policy))
     return dataclasses.replace(config, init_from=start, group_policy=opponents)

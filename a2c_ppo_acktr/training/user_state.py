@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from torch import nn
-
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.types import State
+from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.state.rebuild import NotRestored
 from a2c_ppo_acktr.state.snapshot import Snapshot
 from a2c_ppo_acktr.state.table import TOO_LARGE, Rules, Table
@@ -34,13 +33,14 @@ class UserState:
         self,
         objects: Sequence[Any],
         outside: Mapping[str, Any],
-        policy: nn.Module,
+        policy: ActorCritic,
         learns: Sequence[Any] = (),
     ) -> None:
         self._objects, self._globals = objects, global_data()
         self._code = UserCode(map(type, objects))
         self._strict = tuple(f"{type(each).__name__}." for each in learns)
         weights = policy.state_dict(keep_vars=True).values()
+        outside = {**outside, **Table([policy.spec], Rules()).objects}  # a probe drew from it
         self._rules = rules = Rules(outside, self._code.named.values(), set(map(id, weights)))
         rules.device = str(next(iter(weights)).device)
         self._snapshot = Snapshot(self._roots, rules)

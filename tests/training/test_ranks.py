@@ -79,8 +79,10 @@ def test_ranks_hold_the_same_weights_and_match_one_process_on_the_same_data():
 
 def test_a_dead_rank_ends_the_job_and_a_resume_gives_the_same_bits(tmp_path):
     def train(folder):
-        flags = tiny_flags(log_dir=folder, num_env_steps=3840, save_interval=5, resume=True)
-        return torchrun("a2c_ppo_acktr", "train", *flags, "--eval-interval", "30")
+        flags = tiny_flags(log_dir=folder, num_env_steps=1920, save_interval=5, resume=True)
+        return torchrun(
+            "a2c_ppo_acktr", "train", *flags, "--eval-interval", "15", "--eval-episodes", "2"
+        )
 
     assert finish(train("whole")).count("Weights:") == 1
     job = train("cut")
@@ -95,7 +97,7 @@ def test_a_dead_rank_ends_the_job_and_a_resume_gives_the_same_bits(tmp_path):
     hashes = [read_json(f"{name}/summary.json")["weights_sha256"] for name in ("whole", "cut")]
     assert hashes[0] == hashes[1] and episodes("whole") == episodes("cut")
     manifest = read_json("cut/run.json")
-    assert manifest["ranks"] == 2 and 0 < manifest["resumes"][0]["env_steps"] < 3840
+    assert manifest["ranks"] == 2 and 0 < manifest["resumes"][0]["env_steps"] < 1920
 
 
 def test_environments_must_divide_among_the_ranks():

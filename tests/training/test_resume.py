@@ -225,7 +225,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, caplog):
     assert f"{NEWEST} is cut short or corrupt" in caplog.text
 
 
-@pytest.mark.parametrize("value", [b"", np.float64(1), {"a": [np.zeros(1)]}], ids=repr)
+@pytest.mark.parametrize("value", [{1, 2}, np.float64(1), {"a": [np.zeros(1)]}], ids=repr)
 def test_what_could_not_be_loaded_is_never_saved(value):
     with pytest.raises(TypeError, match="cannot hold"):
         serialise({"state": value})

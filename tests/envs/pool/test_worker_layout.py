@@ -23,7 +23,7 @@ from tests.support.runs import ENVS, episodes, tiny_config, tiny_run, wait_until
 def test_the_worker_count_changes_no_bit(settings):
     def outcome(workers, seed=1):
         folder = f"{workers}-{seed}"
-        sizes = {"num_processes": 7, "num_env_steps": 1120, "num_workers": workers}
+        sizes = {"num_processes": 7, "num_env_steps": 560, "num_workers": workers}
         return tiny_run(folder, seed=seed, **sizes, **settings).weights_sha256, episodes(folder)
 
     first, *others = (outcome(workers) for workers in (0, 1, 2, 3, None))

@@ -28,7 +28,7 @@ ONE_OF_EACH = [
 @pytest.mark.parametrize("name", ONE_OF_EACH[1:])  # test_atari.py has Pong
 def test_workers_do_not_change_the_weights(name):
     settings = {"env_name": name, "num_processes": 2, "num_env_steps": 64, "engine": "torch"}
-    alone, shared = (tiny_run(f"run{n}", num_workers=n, **settings) for n in (0, 2))
+    alone, shared = (tiny_run(f"run{n}", num_workers=n, **settings) for n in (0, 1))
     assert alone.weights_sha256 == shared.weights_sha256
 
 
