@@ -12,7 +12,7 @@ from a2c_ppo_acktr.config.views import env_view
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.machine import usable_cores
-from a2c_ppo_acktr.core.plugins import given_object
+from a2c_ppo_acktr.core.plugins import given_object, is_local
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.backends import make_envs
 from a2c_ppo_acktr.envs.base import EnvSource
@@ -57,7 +57,8 @@ def plan(requested: Config, is_new: bool = True) -> RunPlan:
     # A source on the device has been made for it, so screens can no longer change the choice.
     has_screens = not config.on_device and any(each.has_screens for each in specs)
     device = pick_device(config, has_screens) if has_screens else device
-    name = source.name if given_object(config.env_name) is None else config.env_name
+    is_the_users = given_object(config.env_name) is not None or is_local(config.env_name)
+    name = config.env_name if is_the_users else source.name
     resolved = resolve(dataclasses.replace(share, env_name=name, device=str(device)), spec)
     unused = unused_settings(resolved, specs)
     if is_new:
