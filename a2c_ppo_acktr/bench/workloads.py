@@ -31,6 +31,9 @@ _OWN = {"algo": f"{__package__}.user_loss:Decayed", "activation": "elu", "layer_
 _W1 = _ppo("CartPole-v1", 8, 128, **_SHORT)
 _W3 = _ppo("HalfCheetah-v5", 16, 128, **_LONG)
 _W4 = _ppo("PongNoFrameskip-v4", 8, 128, **_SHORT, clip_param=0.1, cnn="nature")
+_W7 = _ppo("Pendulum-v1", 4, 1024, ppo_epoch=2, num_mini_batch=16, env_backend="tensor")
+_W7 |= {"activation": "relu", "gamma": 0.9}
+_W8 = _ppo("MinAtar/Breakout-v1", 16, 128, ppo_epoch=4, num_mini_batch=8)
 _BOTH = ("sb3", "sbx")  # sbx has no A2C, and no recurrent PPO
 
 WORKLOADS = {
@@ -64,4 +67,6 @@ WORKLOADS = {
         _ppo("CartPole-v1", 4096, 32, ppo_epoch=2, num_mini_batch=8, env_backend="tensor"),
         ("sb3", "rejax"),
     ),
+    "W7": Workload("PPO, 4 tensor Pendulums", _W7, ()),
+    "W8": Workload("PPO, 16 MinAtar Breakouts", _W8, ()),
 }

@@ -16,6 +16,7 @@ from a2c_ppo_acktr.engines.cpu.primitives import identity
 from a2c_ppo_acktr.engines.cpu.schedule import arithmetic_cycles
 from a2c_ppo_acktr.engines.cpu.statements import LANES, Kernel, Ref, Statement
 
+_FLOAT = torch.float32
 _Pointers = Sequence[str]  # one for each row of the table
 
 
@@ -78,23 +79,25 @@ class _Emitter:
         candidates = [axis for axis in outer if not axis.strides[b]] or [self.no_axis]
         rows = max(reversed(candidates), key=lambda axis: min(axis.size, 8))
         outer = [axis for axis in outer if axis is not rows]
-        vectors = max(1, min(4 if rows.size > 2 else 8, registers // 6))
+        vectors = max(1, min(4, registers // 6)) if rows.size > 2 else registers // 4
 
         def tile(pointers: _Pointers, height: int, width: int) -> None:
-            def multiply(at: _Pointers, sums: list[Vector]) -> list[Vector]:
-                vector = code.load(at[b], torch.float32, width, 4)
-                places = (code.moved(at[a], row, rows.strides[a]) for row in range(height))
-                numbers = (code.load(place, torch.float32, width, 0) for place in places)
-                return [x.fma(vector, total) for x, total in zip(numbers, sums, strict=True)]
+            pieces = [(start, min(LANES, width - start)) for start in range(0, width, LANES)]
+            cells = [(row, *piece) for row in range(height) for piece in pieces]
 
-            zeros = [code.constant(0, torch.float32, width)] * height
-            for row, total in enumerate(self.nest(summed, pointers, multiply, zeros)):
-                place, stride = (
-                    code.moved(pointers[out], row, rows.strides[out]),
-                    columns.strides[out],
-                )
+            def multiply(at: _Pointers, sums: list[Vector]) -> list[Vector]:
+                right = [code.load(code.moved(at[b], j, 4), _FLOAT, n, 4) for j, n in pieces]
+                totals, results = iter(sums), []
+                for row in range(height):
+                    left = code.load(code.moved(at[a], row, rows.strides[a]), _FLOAT, 1, 0)
+                    results += [left.shuffled([0] * x.lanes).fma(x, next(totals)) for x in right]
+                return results
+
+            zeros, stride = [code.constant(0, _FLOAT, n) for *_, n in cells], columns.strides[out]
+            for (row, j, n), total in zip(cells, self.nest(summed, pointers, multiply, zeros), strict=True):
+                place = code.moved(code.moved(pointers[out], row, rows.strides[out]), j, stride)
                 if statement.op == "add_product":
-                    total += code.load(place, torch.float32, width, stride)
+                    total += code.load(place, _FLOAT, n, stride)
                 code.store(total, place, stride)
 
         def panel(pointers: _Pointers, width: int) -> None:
@@ -121,10 +124,10 @@ class _Emitter:
         )
 
         def block(pointers: _Pointers, height: int, width: int) -> None:
-            rows = [code.constant(0, torch.float32, LANES)] * LANES
+            rows = [code.constant(0, _FLOAT, LANES)] * LANES
             for row in range(width):
                 place = code.moved(pointers[source], row, writing.strides[source])
-                loaded = code.load(place, torch.float32, height, 4)
+                loaded = code.load(place, _FLOAT, height, 4)
                 rows[row] = loaded.shuffled([min(lane, height) for lane in range(LANES)])
             for _ in range(4):
                 rows = [
@@ -167,7 +170,22 @@ class _Loops:
         }
 
     def write(self) -> None:
-        self._emitter.nest(self._outer, self._emitter.pointers, self._row)
+        sums, outer = [x for x in self._statements if x.reduces], self._outer
+        is_narrow = self._inner.size in (LANES, 2 * LANES, 4 * LANES) and not self._across
+        if sums and outer and is_narrow and not any(self._stride(x.out, outer[-1]) for x in sums):
+            self._emitter.nest(outer[:-1], self._emitter.pointers, partial(self._columns, sums))
+        else:
+            self._emitter.nest(outer, self._emitter.pointers, self._row)
+
+    def _columns(self, sums: list[Statement], pointers: _Pointers, _: list[Vector]) -> None:
+        """Sum down the columns of narrow rows, with a whole row of totals in registers."""
+        code, width = self._code, self._inner.size
+        places = [(pointers[each.out.buffer], self._stride(each.out)) for each in sums]
+        starts = (code.load(at, x.dtype, width, by) for x, (at, by) in zip(sums, places, strict=True))
+        body = partial(self._body, sums, width)
+        totals = self._emitter.nest(self._outer[-1:], pointers, body, list(starts))
+        for total, place in zip(totals, places, strict=True):
+            code.store(total, *place)
 
     def _stride(self, ref: Ref, axis: _Axis | None = None) -> int:
         return (axis or self._inner).strides[ref.buffer] if ref.buffer >= 0 else 0
@@ -190,11 +208,10 @@ class _Loops:
         lanes = min(size, LANES)
         whole = size - size % lanes
         totals = [code.constant(identity(x.op, x.dtype), x.dtype, lanes) for x in self._across]
-        totals = code.loop(
-            whole, lanes, lambda i, totals: self._body(move(self._inner, i), lanes, totals), totals
-        )
+        body = partial(self._body, self._across)
+        totals = code.loop(whole, lanes, lambda i, x: body(lanes, move(self._inner, i), x), totals)
         if whole < size:
-            totals = self._body(move(self._inner, whole), size - whole, totals)
+            totals = body(size - whole, move(self._inner, whole), totals)
         for statement, total in zip(self._across, totals, strict=True):
             combine, place = FUNCTIONS[statement.op], pointers[statement.out.buffer]
             while total.lanes > 1:  # the two halves, again and again
@@ -202,9 +219,11 @@ class _Loops:
                 total = combine(*(total.shuffled(range(i, i + half), neutral) for i in (0, half)))
             code.store(combine(code.load(place, total.dtype, 1, 0), total), place, 0)
 
-    def _body(self, pointers: _Pointers, lanes: int, totals: list[Vector]) -> list[Vector]:
-        """Write the statements for one vector, and return the new running totals."""
-        code, running = self._code, dict(zip(self._across, totals, strict=True))
+    def _body(
+        self, sums: list[Statement], lanes: int, pointers: _Pointers, totals: list[Vector]
+    ) -> list[Vector]:
+        """Write the statements for one vector, and return the new running totals of ``sums``."""
+        code, running = self._code, dict(zip(sums, totals, strict=True))
         known = {ref: number.shuffled([0] * lanes) for ref, number in self._numbers.items()}
         written: dict[Ref, Vector] = {}
 

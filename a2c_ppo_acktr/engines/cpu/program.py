@@ -16,14 +16,13 @@ from a2c_ppo_acktr.engines.cpu.helpers import MAILBOX_BYTES, helpers
 from a2c_ppo_acktr.engines.cpu.lower import Lowering
 from a2c_ppo_acktr.engines.cpu.machine import Machine, this_machine
 from a2c_ppo_acktr.engines.cpu.place import place
-from a2c_ppo_acktr.engines.cpu.schedule import cycles, schedule
+from a2c_ppo_acktr.engines.cpu.schedule import schedule
 from a2c_ppo_acktr.engines.cpu.statements import Call
 from a2c_ppo_acktr.engines.cpu.tile import split_buffers, tiled
 from a2c_ppo_acktr.engines.cpu.writer import CONSTANTS, EFFECTS
 from a2c_ppo_acktr.engines.tape import Binding, CheckFailed, Operation, Tape, View
 
-_FEWEST_CYCLES_TO_SHARE = 50_000
-_CYCLES_TO_WAKE = 400_000  # a shorter run is over before a sleeping helper has woken
+_CYCLES_TO_WAKE = 250_000  # a shorter run is over before a sleeping helper has woken
 # These round nothing, or else round the same wherever torch has AVX2.
 _EXACT_IN_TORCH = {"uniform", "normal", "rand", "randn", "rand_like", "randn_like", "randint"}
 _EXACT_IN_TORCH |= {"random", "randperm", "max_pool2d_with_indices"}
@@ -40,9 +39,8 @@ class Plan:
         self.buffers = {number: lowering.buffer_of(number) for number in sorted(lasting)}
         kept, sizes = {CONSTANTS, EFFECTS, *self.buffers.values()}, lowering.writer.sizes()
         tiles = split_buffers(tiled(fuse(lowering.writer.statements, kept)), sizes, kept)
-        self.cycles = sum(cycles(call) for _, call in tiles)
-        self.threads = threads if self.cycles >= _FEWEST_CYCLES_TO_SHARE else 1
-        scheduled = schedule(tiles, self.threads)
+        scheduled = schedule(tiles, threads)
+        self.cycles, self.threads = scheduled.cycles, scheduled.threads
         offsets, self.block_size = place(scheduled.tasks, sizes, kept)
         self.constants = torch.frombuffer(lowering.writer.constants + bytes(8), dtype=torch.uint8)
         self.torch_calls = {

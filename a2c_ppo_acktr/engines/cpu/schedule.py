@@ -1,11 +1,13 @@
 """The fourth pass: puts the calls in order, and deals them out to threads.
 
-It plays the run through with estimated times, and gives each call to the thread that would finish
-it first. Moving data between cores takes time too, so a chain of calls stays on one thread.
+It plays a run through with estimated times. Moving data between cores is slow, so calls that share
+much of it stay on one thread.
 """
 
 import heapq
+import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,8 +15,11 @@ from a2c_ppo_acktr.engines.cpu.statements import LANES, Call, Hazards, Kernel, S
 from a2c_ppo_acktr.engines.cpu.tile import Tile
 
 # All times are in cycles.
-_HANDOVER = 500  # for one thread to see that another has finished a call
-_PER_BYTE_MOVED = 0.12  # between the caches of two cores
+_HANDOVER = 1000  # for one thread to see that another has finished a call
+_PER_BYTE_MOVED = 0.6  # between the caches of two cores
+_FEWEST_TO_SHARE = 50_000
+_WORTHWHILE = 0.85  # of the time on one thread
+_LARGEST_SHARE = 1.1  # of the work, over an even one
 _CALL = 20
 _CALL_OF_TORCH = 20_000
 _SLOW = {"exp": 8, "expm1": 8, "tanh": 14, "log": 14, "log1p": 20, "sin": 25, "cos": 25}
@@ -30,6 +35,7 @@ class Task(NamedTuple):
 class Schedule(NamedTuple):
     tasks: list[Task]  # in an order that one thread can follow alone
     cycles: float
+    threads: int
 
 
 def arithmetic_cycles(statements: Sequence[Statement]) -> float:
@@ -45,53 +51,95 @@ def cycles(call: Call) -> float:
     points = math.prod(shape)
     if statements[0].op.endswith("product"):
         return _CALL + points / min(shape[-1] if shape else 1, LANES) / 1.7
-    each = arithmetic_cycles(statements) + len(call.refs)
+    each = 0.5 * (arithmetic_cycles(statements) + len(call.refs))
     return _CALL + each * max(points / min(max(shape, default=1), LANES), 2)
 
 
 def schedule(tiles: Sequence[Tile], threads: int) -> Schedule:
-    hazards, before = Hazards(), []
-    for number, (_, call) in enumerate(tiles):
-        uses = [(ref, ref.stop(call.shape), writes) for ref, writes in call.refs]
-        before.append({other for use in uses for other in hazards.conflicts(*use)})
-        for use in uses:
-            hazards.add(*use, number)
-    homes: dict[tuple[int, int], int] = {}
-    if threads > 1:  # a first pass shows in which core's cache each call leaves the weights
-        _play(tiles, before, threads, homes)
-    return _play(tiles, before, threads, homes)
+    """Return the fastest of three schedules: on one thread, by clusters, and call by call."""
+    graph = _Graph(tiles)
+    best = graph.play([0] * len(tiles), 1)
+    if threads > 1 and best.cycles > _FEWEST_TO_SHARE:
+        worthwhile = _WORTHWHILE * best.cycles
+        for homes in (graph.clusters(threads), None):
+            if (shared := graph.play(homes, threads)).cycles < min(worthwhile, best.cycles):
+                best = shared
+    return best
 
 
-def _play(
-    tiles: Sequence[Tile], before: list[set[int]], threads: int, homes: dict[tuple[int, int], int]
-) -> Schedule:
-    """``homes`` has the thread that last wrote to each place."""
-    following: list[list[int]] = [[] for _ in tiles]
-    for number, others in enumerate(before):
-        for other in others:
-            following[other].append(number)
-    missing = list(map(len, before))
-    ready = [(tiles[number][0], 0.0, number) for number, count in enumerate(missing) if not count]
-    heapq.heapify(ready)
-    clocks, tasks = [0.0] * threads, list[Task]()
-    done: dict[int, tuple[int, float]] = {}  # each call's place among the tasks, and its end
-    while ready:
-        number = heapq.heappop(ready)[2]
-        call, awaited = tiles[number][1], [done[other] for other in before[number]]
-        ends = []
-        for thread in range(threads if isinstance(call.work, Kernel) else 1):
-            arrivals = (end + _HANDOVER * (tasks[at].thread != thread) for at, end in awaited)
-            moved = (ref for ref, _ in call.refs if homes.get(ref[:2], thread) != thread)
-            moving = _PER_BYTE_MOVED * sum(map(call.bytes_at, moved))
-            ends.append(max(clocks[thread], *arrivals, 0) + moving)
-        thread = ends.index(min(ends))
-        clocks[thread] = ends[thread] + cycles(call)
-        homes.update((ref[:2], thread) for ref, writes in call.refs if writes)
-        done[number] = len(tasks), clocks[thread]
-        tasks.append(Task(call, thread, [at for at, _ in awaited]))
-        for other in following[number]:
-            missing[other] -= 1
-            if not missing[other]:
-                start = max(done[each][1] for each in before[other]) if threads > 1 else 0.0
-                heapq.heappush(ready, (tiles[other][0], start, other))
-    return Schedule(tasks, max(clocks))
+class _Graph:
+    """Which calls must wait for which, and how many bytes they hand to each other."""
+
+    def __init__(self, tiles: Sequence[Tile]) -> None:
+        self._tiles, self._cycles = tiles, [cycles(call) for _, call in tiles]
+        self._before: list[set[int]] = [set() for _ in tiles]
+        self._following: list[list[int]] = [[] for _ in tiles]
+        self._sources: list[Counter[int]] = [Counter() for _ in tiles]  # bytes, by their writers
+        hazards = Hazards()
+        # The second round shows what each run leaves for the next, such as the weights.
+        for is_first, (number, (_, call)) in itertools.product((True, False), enumerate(tiles)):
+            uses = [(ref, ref.stop(call.shape), writes) for ref, writes in call.refs]
+            for ref, stop, writes in uses:
+                if is_first:
+                    self._before[number].update(x for x, _ in hazards.conflicts(ref, stop, writes))
+                for other, size in () if is_first else hazards.conflicts(ref, stop, False):
+                    self._sources[number][other] += min(size, call.bytes_at(ref))
+            for use in uses:
+                hazards.add(*use, (number, call.bytes_at(use[0])))
+        for number, others in enumerate(self._before):
+            for other in others:
+                self._following[other].append(number)
+
+    def clusters(self, threads: int) -> list[int]:
+        """Return a thread for each call. Those that exchange the most bytes are joined first.
+
+        An actor and a critic then each keep their weights in one core's cache.
+        """
+        members = [[number] for number in range(len(self._tiles))]
+        weights, most = dict(enumerate(self._cycles)), _LARGEST_SHARE * sum(self._cycles) / threads
+        edges = ((-size, a, b) for a, row in enumerate(self._sources) for b, size in row.items())
+        for _, a, b in sorted(edges):
+            small, large = sorted((members[a], members[b]), key=len)
+            if small is not large and weights[small[0]] + weights[large[0]] <= most:
+                weights[large[0]] += weights.pop(small[0])
+                large += small
+                for number in small:
+                    members[number] = large
+        loads, homes = [0.0] * threads, {}
+        for first in sorted(weights, key=weights.__getitem__, reverse=True):
+            homes[first] = thread = loads.index(min(loads))
+            loads[thread] += weights[first]
+        return [homes[each[0]] for each in members]
+
+    def play(self, homes: list[int] | None, threads: int) -> Schedule:
+        """Play a run through. Without ``homes``, a call goes to the thread that would end it first."""
+        tiles, missing = self._tiles, list(map(len, self._before))
+        ready = sorted((tiles[number][0], 0.0, number) for number, n in enumerate(missing) if not n)
+        clocks, tasks, fetched = [0.0] * threads, list[Task](), set[tuple[int, int]]()
+        places, ends, placed = dict[int, int](), dict[int, float](), dict(enumerate(homes or ()))
+
+        def end_on(thread: int, number: int) -> float:
+            arrivals = (ends[x] + _HANDOVER * (placed[x] != thread) for x in self._before[number])
+            moved = sum(
+                size
+                for other, size in self._sources[number].items()
+                if placed.get(other, thread) != thread and (other, thread) not in fetched
+            )
+            return max(clocks[thread], *arrivals, 0) + _PER_BYTE_MOVED * moved + self._cycles[number]
+
+        while ready:
+            number = heapq.heappop(ready)[2]
+            call = tiles[number][1]
+            choices = [homes[number]] if homes else range(threads)
+            if not isinstance(call.work, Kernel):  # Python runs on the caller's thread
+                choices = [0]
+            ends[number], thread = min((end_on(each, number), each) for each in choices)
+            clocks[thread], placed[number], places[number] = ends[number], thread, len(tasks)
+            fetched.update((other, thread) for other in self._sources[number])
+            tasks.append(Task(call, thread, [places[other] for other in self._before[number]]))
+            for other in self._following[number]:
+                missing[other] -= 1
+                if not missing[other]:
+                    start = max(ends[each] for each in self._before[other]) if threads > 1 else 0.0
+                    heapq.heappush(ready, (tiles[other][0], start, other))
+        return Schedule(tasks, max(clocks), threads)
