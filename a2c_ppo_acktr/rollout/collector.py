@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from a2c_ppo_acktr.core.types import RolloutStats
 from a2c_ppo_acktr.engines.jit import unchanged
 from a2c_ppo_acktr.envs.base import EnvBatch
+from a2c_ppo_acktr.envs.tensor.batch import TensorBatch
 from a2c_ppo_acktr.rollout.executor import GroupExecutor, Member
+from a2c_ppo_acktr.rollout.on_device import DevicePlayer
 from a2c_ppo_acktr.rollout.player import Player
 
 _Result = TypeVar("_Result")
@@ -51,9 +53,20 @@ class Collector:
     @unchanged()
     def collect(self, steps: int) -> RolloutStats:
         """Play ``steps`` steps in every slot. Return the count of steps and the ended episodes."""
-        envs, players, executor = self.envs, self._distinct, self._executor
-        for player in players:
+        for player in self._distinct:
             player.begin()
+        first = self._distinct[0]
+        if isinstance(first, DevicePlayer) and getattr(self.envs, "is_graphable", False):
+            first.play_rollout(cast(TensorBatch, self.envs), steps)
+        else:
+            self._play(steps)
+        stats = RolloutStats(rounds=self.envs.finished_rounds())
+        for player in self._distinct:
+            stats.add(player.pop_stats())
+        return stats
+
+    def _play(self, steps: int) -> None:
+        envs, players, executor = self.envs, self._distinct, self._executor
         for step in range(steps + 1):
             for lane, columns_of in enumerate(self._lanes):
                 packets = envs.recv(lane) if step > 0 else None
@@ -65,10 +78,6 @@ class Collector:
                         _serve(columns_of, packets, step, actions, player)
                 if actions:
                     envs.send(lane, actions)
-        stats = RolloutStats(rounds=envs.finished_rounds())
-        for player in players:
-            stats.add(player.pop_stats())
-        return stats
 
     def map_groups(
         self, task: Callable[[Member], _Result], members: Sequence[Member]

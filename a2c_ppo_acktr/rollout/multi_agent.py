@@ -34,7 +34,7 @@ class MaskedActor(TorchActor):
     def act_at(self, rows: Tensor) -> None:
         """Choose and store the actions at ``[B]`` row numbers."""
         for chunk in rows.split(self._storage.rows_at_once) if len(rows) else ():
-            self._act(chunk)
+            self.choose(chunk)
 
     @staticmethod
     def _pad(rows: Tensor) -> list[Tensor]:

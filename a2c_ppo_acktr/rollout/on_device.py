@@ -9,14 +9,16 @@ from torch import Tensor
 
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.types import Episode, RolloutStats
+from a2c_ppo_acktr.engines.jit import Jit
 from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.faults import env_error
 from a2c_ppo_acktr.envs.infos import ABSENT, InfoReader
 from a2c_ppo_acktr.envs.observations import find_non_finite
+from a2c_ppo_acktr.envs.tensor.batch import TensorBatch
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.player import RolloutPlayer, TorchActor
 from a2c_ppo_acktr.rollout.storage import RolloutStorage
-from a2c_ppo_acktr.transport.device import DevicePacket, link_to, numpy_view
+from a2c_ppo_acktr.transport.device import DevicePacket, link_to
 from a2c_ppo_acktr.transport.packet import Packet, observation_views
 
 _NO_FINALS = (
@@ -35,7 +37,7 @@ class DeviceEpisodeLog:
         self._storage = storage
         self._records = storage.records[storage.history :]
         self._finals = torch.zeros_like(self._records[1:])
-        self._targets = numpy_view(self._records), numpy_view(self._finals)
+        self._arrays = [each.numpy() for each in (self._records, self._finals) if each.is_cpu]
         self._has_finals = np.ones(storage.steps, bool)
         self._env_name = ""
         self._infos = storage.scores.new_zeros(storage.steps, storage.slots, 0)
@@ -44,17 +46,29 @@ class DeviceEpisodeLog:
 
     def add(self, packet: DevicePacket, row: int) -> None:
         """Store the packet that opens step ``row``, without waiting for the device."""
-        records, finals = self._targets
+        is_numpy = packet.numpy_view is not packet
+        records, finals = self._arrays if is_numpy else (self._records, self._finals)
         self._env_name = packet.env_name
         records[row] = packet.numpy_view.records
         if row and packet.is_cut:
             finals[row - 1] = packet.numpy_view.final_records
             self._has_finals[row - 1] = packet.has_finals
         if row and packet.has_infos:
-            if self._reader is None:
-                self._reader = InfoReader(packet.info_keys)
-                self._infos = self._infos.new_full((len(finals), *packet.infos.shape), ABSENT)
-            self._infos[row - 1] = cast(Any, packet.infos)
+            self._kept_infos(packet)[row - 1] = cast(Any, packet.infos)
+
+    def add_step(self, packet: Any, step: Tensor) -> None:
+        """Store the packet that ends a step, in plain tensor code. ``step`` is ``[1]``."""
+        self._env_name, self._has_finals[:] = packet.env_name, packet.has_finals
+        self._records[1:].index_copy_(0, step, packet.records[None])
+        self._finals.index_copy_(0, step, packet.final_records[None])
+        if packet.has_infos:
+            self._kept_infos(packet).index_copy_(0, step, packet.infos[None])
+
+    def _kept_infos(self, packet: DevicePacket) -> Tensor:
+        if self._reader is None:
+            self._reader = InfoReader(packet.info_keys)
+            self._infos = self._infos.new_full((len(self._finals), *packet.infos.shape), ABSENT)
+        return self._infos
 
     def settle(self, steps: int) -> list[Episode]:
         """Check the first ``steps`` steps, give the storage their finals, and return the episodes.
@@ -163,7 +177,24 @@ class DevicePlayer(RolloutPlayer):
         actor = TorchActor(policy, storage, download=lambda actions: actions)
         super().__init__(storage, link_to(storage.records), actor, noise)
         self._episode_log = DeviceEpisodeLog(storage)
-        self._unread_steps = 0
+        self._policy, self._unread_steps = policy, 0
+        self._whole_steps: dict[TensorBatch, Jit] = {}
+
+    def play_rollout(self, envs: TensorBatch, steps: int) -> None:
+        """Act, step a graphable environment and store its packets, in one call of the engine."""
+        storage = self.storage
+        if envs not in self._whole_steps:
+
+            def whole_step(rows: Tensor) -> None:
+                self.actor.choose(rows)
+                self._episode_log.add_step(
+                    envs.advance(self.actor.chosen), rows[:1] // storage.slots
+                )
+
+            name = "acting with the environment's step"
+            self._whole_steps = {envs: storage.engine.jit(whole_step, name, self._policy, envs.env)}
+        envs.with_generators(self._whole_steps[envs].each, storage.row_numbers[:steps])
+        self._unread_steps = steps
 
     def record(self, packet: Packet, row: int, columns: slice) -> None:
         self._episode_log.add(cast(DevicePacket, packet), row)

@@ -60,7 +60,7 @@ class TorchActor:
         self._policy, self._storage, self._download = policy, storage, download
         self.scale = ActionScale(storage.spec, policy.config.scale_actions, storage.device)
         jit = storage.engine.jit
-        self._act = jit(self._choose, "acting", policy, pad=self._pad)
+        self.choose = jit(self._choose, "acting", policy, pad=self._pad)
         self._draw = jit(self._draw_noise, "the noise", is_private=True)
         self._observe = jit(
             self._add_observations, "the statistics", policy.scaler, is_private=True
@@ -74,7 +74,7 @@ class TorchActor:
             rows = self._storage.row_numbers[:, columns].unbind()
             self._lanes[columns.start] = rows, self.chosen[columns]
         rows, chosen = self._lanes[columns.start]
-        self._act(rows[step])
+        self.choose(rows[step])
         return self._download(chosen)
 
     def draw_noise(self, generator: torch.Generator, *where: int) -> None:

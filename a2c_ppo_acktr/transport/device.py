@@ -96,15 +96,6 @@ def link_to(records: Tensor) -> HostLink | DeviceLink:
     return HostLink(records) if records.is_cpu else DeviceLink(records)
 
 
-def _has_numpy_view(tensor: Any) -> bool:
-    return tensor.is_cpu
-
-
-def numpy_view(tensor: Any) -> Any:
-    """On the CPU, a numpy view: on small arrays its calls take a fraction of torch's time."""
-    return tensor.numpy() if _has_numpy_view(tensor) else tensor
-
-
 class TensorLayout(RecordLayout):
     def views(self, records: Any) -> dict[str, Any]:
         return {
@@ -122,15 +113,18 @@ class DevicePacket(Packet):
     that for a whole rollout, and its errors name ``env_name``.
     """
 
-    def __init__(self, spec: GroupSpec, device: torch.device, env_name: str) -> None:
+    def __init__(
+        self, spec: GroupSpec, device: torch.device, env_name: str, is_graphable: bool = False
+    ) -> None:
         layout = TensorLayout(spec)
         both: Any = torch.zeros(2, spec.slots, layout.size, dtype=torch.uint8, device=device)
         actions: Any = torch.zeros(spec.slots, spec.actions.width, device=device)
         infos: Any = both.new_zeros(spec.slots, len(spec.info_keys), dtype=torch.float64)
         super().__init__(layout, both[0], both[1], actions, infos, spec.info_keys)
+        # On small arrays, numpy's calls take a fraction of torch's time. But none can be recorded.
         self.numpy_view: Packet = self
-        if _has_numpy_view(both):
-            records, finals, actions, infos = map(numpy_view, (*both, actions, infos))
+        if both.is_cpu and not is_graphable:
+            records, finals, actions, infos = map(Tensor.numpy, (*both, actions, infos))
             self.numpy_view = Packet(
                 RecordLayout(spec), records, finals, actions, infos, spec.info_keys
             )

@@ -94,7 +94,9 @@ class _Emitter:
                 return results
 
             zeros, stride = [code.constant(0, _FLOAT, n) for *_, n in cells], columns.strides[out]
-            for (row, j, n), total in zip(cells, self.nest(summed, pointers, multiply, zeros), strict=True):
+            for (row, j, n), total in zip(
+                cells, self.nest(summed, pointers, multiply, zeros), strict=True
+            ):
                 place = code.moved(code.moved(pointers[out], row, rows.strides[out]), j, stride)
                 if statement.op == "add_product":
                     total += code.load(place, _FLOAT, n, stride)
@@ -181,7 +183,9 @@ class _Loops:
         """Sum down the columns of narrow rows, with a whole row of totals in registers."""
         code, width = self._code, self._inner.size
         places = [(pointers[each.out.buffer], self._stride(each.out)) for each in sums]
-        starts = (code.load(at, x.dtype, width, by) for x, (at, by) in zip(sums, places, strict=True))
+        starts = (
+            code.load(at, x.dtype, width, by) for x, (at, by) in zip(sums, places, strict=True)
+        )
         body = partial(self._body, sums, width)
         totals = self._emitter.nest(self._outer[-1:], pointers, body, list(starts))
         for total, place in zip(totals, places, strict=True):

@@ -86,6 +86,7 @@ class Program:
         self, tape: Tape, binding: Binding, threads: int, machine: Machine | None = None
     ) -> None:
         machine = machine or this_machine()
+        tape, self._draw = _with_draw_ahead(tape)
         self._plan = plan = _plan(_Source(repr(tape), tape), threads, machine)
         self._generators, self._outputs = binding.generators, tape.outputs
         self._memory: dict[int | str, UntypedStorage] = {
@@ -120,6 +121,10 @@ class Program:
         The arguments must be contiguous, and of the tape's shapes and types.
         """
         words, plan, count = self._words, self._plan, runs[0] if runs else 1
+        if self._draw:
+            (target, *bounds), options = self._draw.bound(lambda view: view, self._generators)
+            drawn = torch.empty(runs + target.shape, dtype=target.dtype, device="cpu")
+            arguments = [*arguments, drawn.uniform_(*bounds, **options)]
         for word, argument in zip(plan.sources, arguments, strict=True):
             words[word] = argument.data_ptr()
         results = []
@@ -157,6 +162,24 @@ class Program:
                     targets[view].copy_(result)
 
         return run
+
+
+def _with_draw_ahead(tape: Tape) -> tuple[Tape, Operation | None]:
+    """If a tape's only draw is uniform, make its numbers a further argument, and return the draw.
+
+    Torch then draws for many runs in one call, and gives the same numbers as it would run by run.
+    """
+    draws = [each for each in tape.operations if each.draws]
+    if len(draws) != 1 or draws[0].function is not torch.ops.aten.uniform_.default:
+        return tape, None
+    target, buffer = draws[0].args[0], len(tape.sizes)
+    if target.strides != torch.empty(target.shape, device="meta").stride():
+        return tape, None
+    drawn = target._replace(buffer=buffer, offset=0)
+    copy = draws[0]._replace(function=torch.ops.aten.copy_.default, args=(target, drawn), kwargs={})
+    operations = tuple(copy if each is draws[0] else each for each in tape.operations)
+    sizes, held, inputs = (*tape.sizes, _bytes(drawn)), (*tape.held, buffer), (*tape.inputs, drawn)
+    return tape._replace(sizes=sizes, held=held, operations=operations, inputs=inputs), draws[0]
 
 
 def _call_torch(calls: dict[int, Any], errors: list[BaseException], number: int) -> int:

@@ -56,12 +56,13 @@ def cycles(call: Call) -> float:
 
 
 def schedule(tiles: Sequence[Tile], threads: int) -> Schedule:
-    """Return the fastest of three schedules: on one thread, by clusters, and call by call."""
+    """Return the fastest of three schedules: on one thread, by clusters, and by stripes of rows."""
     graph = _Graph(tiles)
     best = graph.play([0] * len(tiles), 1)
     if threads > 1 and best.cycles > _FEWEST_TO_SHARE:
         worthwhile = _WORTHWHILE * best.cycles
-        for homes in (graph.clusters(threads), None):
+        stripes = [each.stripe and each.stripe % threads for each in tiles]
+        for homes in (graph.clusters(threads), stripes):
             if (shared := graph.play(homes, threads)).cycles < min(worthwhile, best.cycles):
                 best = shared
     return best
@@ -71,13 +72,13 @@ class _Graph:
     """Which calls must wait for which, and how many bytes they hand to each other."""
 
     def __init__(self, tiles: Sequence[Tile]) -> None:
-        self._tiles, self._cycles = tiles, [cycles(call) for _, call in tiles]
+        self._tiles, self._cycles = tiles, [cycles(call) for call, *_ in tiles]
         self._before: list[set[int]] = [set() for _ in tiles]
         self._following: list[list[int]] = [[] for _ in tiles]
         self._sources: list[Counter[int]] = [Counter() for _ in tiles]  # bytes, by their writers
         hazards = Hazards()
         # The second round shows what each run leaves for the next, such as the weights.
-        for is_first, (number, (_, call)) in itertools.product((True, False), enumerate(tiles)):
+        for is_first, (number, (call, *_)) in itertools.product((True, False), enumerate(tiles)):
             uses = [(ref, ref.stop(call.shape), writes) for ref, writes in call.refs]
             for ref, stop, writes in uses:
                 if is_first:
@@ -111,12 +112,16 @@ class _Graph:
             loads[thread] += weights[first]
         return [homes[each[0]] for each in members]
 
-    def play(self, homes: list[int] | None, threads: int) -> Schedule:
-        """Play a run through. Without ``homes``, a call goes to the thread that would end it first."""
+    def play(self, homes: Sequence[int | None], threads: int) -> Schedule:
+        """Play a run through. A call without a home goes wherever it would end first."""
         tiles, missing = self._tiles, list(map(len, self._before))
-        ready = sorted((tiles[number][0], 0.0, number) for number, n in enumerate(missing) if not n)
+        ready = sorted(
+            (tiles[number].begins, 0.0, number) for number, n in enumerate(missing) if not n
+        )
         clocks, tasks, fetched = [0.0] * threads, list[Task](), set[tuple[int, int]]()
-        places, ends, placed = dict[int, int](), dict[int, float](), dict(enumerate(homes or ()))
+        places, ends, placed = dict[int, int](), dict[int, float](), {}
+
+        placed.update((number, home) for number, home in enumerate(homes) if home is not None)
 
         def end_on(thread: int, number: int) -> float:
             arrivals = (ends[x] + _HANDOVER * (placed[x] != thread) for x in self._before[number])
@@ -125,12 +130,14 @@ class _Graph:
                 for other, size in self._sources[number].items()
                 if placed.get(other, thread) != thread and (other, thread) not in fetched
             )
-            return max(clocks[thread], *arrivals, 0) + _PER_BYTE_MOVED * moved + self._cycles[number]
+            return (
+                max(clocks[thread], *arrivals, 0) + _PER_BYTE_MOVED * moved + self._cycles[number]
+            )
 
         while ready:
             number = heapq.heappop(ready)[2]
-            call = tiles[number][1]
-            choices = [homes[number]] if homes else range(threads)
+            call = tiles[number].call
+            choices = [placed[number]] if number in placed else range(threads)
             if not isinstance(call.work, Kernel):  # Python runs on the caller's thread
                 choices = [0]
             ends[number], thread = min((end_on(each, number), each) for each in choices)
@@ -141,5 +148,5 @@ class _Graph:
                 missing[other] -= 1
                 if not missing[other]:
                     start = max(ends[each] for each in self._before[other]) if threads > 1 else 0.0
-                    heapq.heappush(ready, (tiles[other][0], start, other))
+                    heapq.heappush(ready, (tiles[other].begins, start, other))
         return Schedule(tasks, max(clocks), threads)

@@ -8,13 +8,20 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from a2c_ppo_acktr.engines.cpu.statements import LANES, Call, Kernel, Ref
 
 _TILE_BYTES = 2**17
 _FEWEST_PRODUCT_ROWS = 64  # with fewer, a product would spend its time on fetching weights
 _LONGEST_SUM = 512  # terms of a product at a time, so that its vectors stay in the cache
-Tile = tuple[float, Call]  # with how far through its kernel's rows it begins, from 0 to 1
+_STRIPES = 16  # of rows; threads take them in turn
+
+
+class Tile(NamedTuple):
+    call: Call
+    begins: float = 0  # how far through its kernel's rows its stripe does, from 0 to 1
+    stripe: int | None = None  # None if the kernel is whole
 
 
 def tiled(calls: Sequence[Call]) -> list[Tile]:
@@ -23,9 +30,10 @@ def tiled(calls: Sequence[Call]) -> list[Tile]:
 
 def _tiles(call: Call) -> Iterator[Tile]:
     if not isinstance(kernel := call.work, Kernel) or not (cuts := _cuts(call, kernel)):
-        yield 0, call
+        yield Tile(call)
         return
-    first, *_ = kernel.statements
+    first, (main, length) = kernel.statements[0], next(iter(cuts.items()))
+    stripes = min(-(-call.shape[main] // length), _STRIPES)
     for starts in itertools.product(*(range(0, call.shape[axis], n) for axis, n in cuts.items())):
         shape, statements = list(call.shape), kernel.statements
         for (axis, rows), start in zip(cuts.items(), starts, strict=True):
@@ -33,7 +41,8 @@ def _tiles(call: Call) -> Iterator[Tile]:
             if first.op == "product" and start and not first.out.strides[axis]:
                 statements = (first._replace(op="add_product"),)
         refs = tuple((_moved(ref, cuts, starts), writes) for ref, writes in call.refs)
-        yield starts[0] / call.shape[next(iter(cuts))], Call(Kernel(tuple(shape), statements), refs)
+        stripe = starts[0] // length * stripes // -(-call.shape[main] // length)
+        yield Tile(Call(Kernel(tuple(shape), statements), refs), stripe / stripes, stripe)
 
 
 def _moved(ref: Ref, axes: Collection[int], starts: Sequence[int]) -> Ref:
@@ -54,7 +63,7 @@ def _cuts(call: Call, kernel: Kernel) -> dict[int, int]:
         return {axis: _length(shape[axis] / tiles, LANES if len(shape) < 3 else 1)}
     a, b, out = refs if len(refs) == 3 else (refs[0], *refs)
     axis = _outermost(a)
-    if axis != _outermost(b) or spans[out] > _TILE_BYTES:  # else it sums over the batch's rows
+    if axis != _outermost(b) or spans[out] > 2 * _TILE_BYTES:  # else it sums over the batch's rows
         axis = _outermost(out)
         tiles = max(spans[a], spans[out]) / _TILE_BYTES
     rows_each = math.prod(shape[:-1]) // shape[axis] if len(shape) > 3 else 1
@@ -80,7 +89,7 @@ def split_buffers(tiles: Sequence[Tile], sizes: list[int], kept: Collection[int]
     The next tile can then reuse its memory. This appends the new buffers to ``sizes``.
     """
     spans = defaultdict(set)
-    for _, call in tiles:
+    for call, *_ in tiles:
         for ref, _ in call.refs:
             if ref.buffer not in kept:
                 spans[ref.buffer].add((ref.offset, ref.stop(call.shape)))
@@ -98,6 +107,6 @@ def split_buffers(tiles: Sequence[Tile], sizes: list[int], kept: Collection[int]
         return Ref(*homes.get(ref[:2], ref[:2]), *ref[2:])
 
     return [
-        (begins, call._replace(refs=tuple((rehoused(ref), writes) for ref, writes in call.refs)))
-        for begins, call in tiles
+        Tile(call._replace(refs=tuple((rehoused(ref), writes) for ref, writes in call.refs)), *rest)
+        for call, *rest in tiles
     ]

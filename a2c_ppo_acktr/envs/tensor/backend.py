@@ -69,8 +69,8 @@ def make_batched(config: EnvConfig, device: str, look_up: _LookUp) -> EnvSource:
     def open_batch(seed: int, lanes: int) -> TensorBatch:
         if lanes != 1:
             raise UsageError(f"{name} steps as one batch. Leave out --num-lanes.")
-        packet = DevicePacket(spec, torch.device(device), name)
         env = unopened.pop() if close_unopened.detach() else build()
+        packet = DevicePacket(spec, torch.device(device), name, getattr(env, "graphable", False))
         builders = [entry_point, *map(type, layers(getattr(env, "task", env)))]
         own = None if is_stock else UserBatch(builders, config.env_kwargs, sources, device)
         return TensorBatch(env, spec, packet, config, seed, own)

@@ -48,15 +48,15 @@ class TensorBatch(EnvBatch):
         self._name, self._seed = packet.env_name, derive_seed(seed, Stream.ENVIRONMENT)
         self._fields, device = packet.numpy_view, self._packet.actions.device
         self._writer = BatchWriter(self._fields, np if self._takes_numpy else torch)
-        self._decode = action_decoder(spec, device)
-        self._observe = observation_writer(spec, packet.obs)
-        self._observe_final = observation_writer(spec, packet.final_obs, "final ")
-        self._reward = checker("the reward", (spec.slots,), torch.float32, device)
-        self._terminated = checker("terminated", (spec.slots,), torch.bool, device)
-        self._truncated = checker("truncated", (spec.slots,), torch.bool, device)
-        self._mask = checker("the action mask", tuple(packet.action_mask.shape), torch.bool, device)
-        self.advance: Callable[[], None] = self._advance  # a CUDA graph may stand in
-        self.holders = env, self._writer, packet  # of the tensors that a step changes
+        self._decode = action_decoder(spec, device, self._takes_numpy)
+        self._observe = observation_writer(spec, self._fields.obs)
+        self._observe_final = observation_writer(spec, self._fields.final_obs, "final ")
+        like = self._fields.records
+        self._reward = checker("the reward", (spec.slots,), torch.float32, like)
+        self._terminated = checker("terminated", (spec.slots,), torch.bool, like)
+        self._truncated = checker("truncated", (spec.slots,), torch.bool, like)
+        self._mask = checker("the action mask", tuple(packet.action_mask.shape), torch.bool, like)
+        self.is_graphable = bool(getattr(env, "graphable", False))
         self._own = own
         self._openings: list[Tensor] = []  # the records after the first two resets
         self._why_unrepeatable: str | None = None
@@ -87,9 +87,18 @@ class TensorBatch(EnvBatch):
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with self._guard:
-            if self._own:
-                return self._own.call(function, *arguments)
-            return function(*arguments)
+            return self.with_generators(function, *arguments)
+
+    def with_generators(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function while the global generators are the environment's own."""
+        return self._own.call(function, *arguments) if self._own else function(*arguments)
+
+    def advance(self, actions: Tensor) -> DevicePacket:
+        """Take a whole step. For a graphable environment this is plain tensor code."""
+        self._packet.actions.copy_(actions)
+        with self._guard:
+            self._advance()
+        return cast(DevicePacket, self._packet)
 
     def _seed_globals(self) -> None:
         if self._own:
@@ -120,7 +129,7 @@ class TensorBatch(EnvBatch):
             self._openings.append(self._packet.records.clone())
 
     def _finish_step(self, lane: int) -> None:
-        self._call(self.advance)
+        self._call(self._advance)
 
     def _begin(self) -> None:
         observations, info = unpacked(self.env.reset(seed=self._seed), "reset")

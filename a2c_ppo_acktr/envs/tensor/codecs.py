@@ -16,7 +16,6 @@ from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.casts import BadValue
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import assemble, pick
-from a2c_ppo_acktr.transport.device import numpy_view
 
 _RESULTS = {
     "reset": ("observation", "info"),
@@ -38,12 +37,15 @@ def unpacked(result: Any, method: str) -> tuple[Any, ...]:
 
 
 def checker(
-    name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    name: str, shape: tuple[int, ...], dtype: torch.dtype, like: Any
 ) -> Callable[[Any], Any]:
-    """Return what checks a tensor and gives its ``numpy_view``. Any float type does for another."""
-    sample = numpy_view(torch.zeros(0, dtype=dtype, device=device))
-    if not isinstance(sample, np.ndarray):
-        return lambda value: _checked(value, name, shape, dtype, device)
+    """Return what checks a tensor, and gives it as the same kind of array as ``like``.
+
+    Any float type does for another.
+    """
+    if isinstance(like, Tensor):
+        return lambda value: _checked(value, name, shape, dtype, like.device)
+    sample, device = torch.zeros(0, dtype=dtype).numpy(), torch.device("cpu")
 
     def check_on_host(value: Any) -> Any:
         try:  # numpy answers these questions several times faster than torch does
@@ -52,7 +54,7 @@ def checker(
                 return array
         except (TypeError, RuntimeError):
             pass
-        return _checked(value, name, shape, dtype, device)
+        return _checked(value, name, shape, dtype, device).numpy()
 
     return check_on_host
 
@@ -70,18 +72,18 @@ def _checked(
         value = value if value.dtype.itemsize >= 4 else value.float()  # numpy has no bfloat16
     if value.device != device:
         raise BadValue(f"returned {name} on the device {value.device}, not on {device}")
-    return numpy_view(value.detach() if value.requires_grad else value)
+    return value.detach() if value.requires_grad else value
 
 
 def observation_writer(
     spec: GroupSpec, parts: dict[str, Any], label: str = ""
 ) -> Callable[[Any], None]:
-    """Return ``write(observations)`` into ``[slots, *shape]`` tensors, one for each part."""
+    """Return ``write(observations)`` into ``[slots, *shape]`` arrays or tensors, one for each part."""
     targets = []
     for leaf in ObservationCodec(spec.observation_space, spec.reading).leaves:
         rows, part = parts[leaf.part], next(p for p in spec.parts if p.name == leaf.part)
-        form = (len(rows), *leaf.space.shape), torch_dtype(leaf.space), rows.device
-        place = numpy_view(rows if leaf.columns is None else rows[:, leaf.columns])
+        form = (len(rows), *leaf.space.shape), torch_dtype(leaf.space), rows
+        place = rows if leaf.columns is None else rows[:, leaf.columns]
         name = label + leaf.name
         targets.append((leaf.path, name, checker(name, *form), leaf_reader(leaf, part), place))
 
@@ -96,10 +98,11 @@ def observation_writer(
     return write
 
 
-def action_decoder(spec: GroupSpec, device: torch.device) -> Callable[[Any], Any]:
+def action_decoder(
+    spec: GroupSpec, device: torch.device, on_host: bool = False
+) -> Callable[[Any], Any]:
     """Return a function from ``[slots, width]`` action rows to new tensors for the environment."""
     codec = ActionCodec(spec.action_space)
-    on_host = isinstance(numpy_view(torch.zeros(0, device=device)), np.ndarray)
     if on_host and codec.leaves[0][0] is spec.action_space:
         return lambda rows: torch.from_numpy(codec.decode(rows))
     decoders = [leaf_decoder(space, columns, device) for space, columns in codec.leaves]
