@@ -21,10 +21,10 @@ _Result = dict[str, Any]  # the rate, and perhaps the engine
 
 
 def ours(config: Config, seconds: float) -> _Result:
-    """A run as users get it, with its logs and checkpoints."""
-    from a2c_ppo_acktr.training.run import Run
+    """Time a run as ``a2c-ppo train`` makes it, with its logs and checkpoints."""
+    from a2c_ppo_acktr.training.run import PlainRun
 
-    with Run(config) as run:
+    with PlainRun(config) as run:
         deadline = None
         for _ in run:
             if deadline and time.perf_counter() > deadline:

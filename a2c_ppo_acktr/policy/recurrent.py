@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from a2c_ppo_acktr.policy.layers import orthogonal_
+
 
 class RecurrentCore(nn.Module):
     """A GRU, or an LSTM whose two states lie side by side."""
@@ -13,7 +15,7 @@ class RecurrentCore(nn.Module):
         self.state_size = width if cell == "gru" else 2 * width
         self.cell = (nn.GRUCell if cell == "gru" else nn.LSTMCell)(inputs, width)
         for name, parameter in self.cell.named_parameters():
-            (nn.init.zeros_ if name.startswith("bias") else nn.init.orthogonal_)(parameter)
+            (nn.init.zeros_ if name.startswith("bias") else orthogonal_)(parameter)
 
     def forward(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Run time-major ``[L * B, F]`` features on from ``[B, state_size]``."""

@@ -12,7 +12,8 @@ from a2c_ppo_acktr.core.plugins import Reference
 from a2c_ppo_acktr.envs.calls import NoSuchAttribute
 from a2c_ppo_acktr.envs.physics.tasks import Hopper
 from a2c_ppo_acktr.runs.checkpoints import load_plain, serialise
-from a2c_ppo_acktr.transport import device as device_module
+from a2c_ppo_acktr.envs.tensor import backend as tensor_backend
+from a2c_ppo_acktr.transport.device import DevicePacket
 from tests.envs.tensor import envs as tensors
 from tests.support import envs, vector_envs
 from tests.support.batches import open_batch, play, same_play
@@ -74,7 +75,7 @@ def episodes_of(backend, name, log_info, device="cpu", rollouts=3, **kwargs):
 def test_each_episode_has_its_own_infos(kind, caplog, monkeypatch):
     kwargs = {"fillers": {"hidden": True}, "same-step": {"mode": "SameStep"}, "disabled": {}}
     if kind == "as-on-a-gpu":
-        monkeypatch.setattr(device_module, "_has_numpy_view", lambda tensor: False)
+        monkeypatch.setattr(tensor_backend, "DevicePacket", lambda *x: DevicePacket(*x[:3], True))
     where = ("vector", VECTOR) if kind in kwargs else ("tensor", TENSOR)
     for episode in episodes_of(*where, KEYS, **kwargs.get(kind, {})):
         n = episode.length

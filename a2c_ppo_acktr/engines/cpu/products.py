@@ -14,7 +14,7 @@ from torch import Tensor
 from a2c_ppo_acktr.engines.cpu.statements import LANES
 from a2c_ppo_acktr.engines.cpu.writer import StatementWriter, Unsupported, broadcast
 
-_CYCLES_TO_MOVE = 0.4  # for each number that is transposed
+_CYCLES_TO_MOVE = 0.6  # for each number that is transposed
 
 
 def _product(

@@ -15,7 +15,7 @@ from a2c_ppo_acktr.engines.cpu.statements import LANES, Call, Kernel, Ref
 _TILE_BYTES = 2**17
 _FEWEST_PRODUCT_ROWS = 64  # with fewer, a product would spend its time on fetching weights
 _LONGEST_SUM = 512  # terms of a product at a time, so that its vectors stay in the cache
-_STRIPES = 16  # of rows; threads take them in turn
+_STRIPES = 8  # of rows; threads take them in turn
 
 
 class Tile(NamedTuple):

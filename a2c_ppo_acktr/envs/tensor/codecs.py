@@ -78,7 +78,7 @@ def _checked(
 def observation_writer(
     spec: GroupSpec, parts: dict[str, Any], label: str = ""
 ) -> Callable[[Any], None]:
-    """Return ``write(observations)`` into ``[slots, *shape]`` arrays or tensors, one for each part."""
+    """Return ``write(observations)`` into ``[slots, *shape]`` arrays, one for each part."""
     targets = []
     for leaf in ObservationCodec(spec.observation_space, spec.reading).leaves:
         rows, part = parts[leaf.part], next(p for p in spec.parts if p.name == leaf.part)

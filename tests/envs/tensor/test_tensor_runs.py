@@ -6,7 +6,8 @@ import pytest
 
 from a2c_ppo_acktr import resume, train
 from a2c_ppo_acktr.bench.workloads import WORKLOADS
-from a2c_ppo_acktr.transport import device as device_packet
+from a2c_ppo_acktr.envs.tensor import backend
+from a2c_ppo_acktr.transport.device import DevicePacket
 from tests.envs.tensor.envs import Unsaved
 from tests.support.batches import TENSORS
 from tests.support.runs import episodes, progress, read_json, tiny_run
@@ -47,8 +48,9 @@ def test_a_resumed_run_has_the_same_bits(tmp_path, settings):
     ],
 )
 def test_the_torch_calls_of_a_gpu_write_what_numpy_does(monkeypatch, settings):
+    monkeypatch.setattr(backend, "DevicePacket", lambda *args: DevicePacket(*args[:3], False))
     expected = tensor_run("numpy", **settings).weights_sha256
-    monkeypatch.setattr(device_packet, "_has_numpy_view", lambda tensor: False)
+    monkeypatch.setattr(backend, "DevicePacket", lambda *args: DevicePacket(*args[:3], True))
     assert tensor_run("torch", **settings).weights_sha256 == expected
     assert episodes("torch") and episodes("torch") == episodes("numpy")
 
