@@ -199,7 +199,7 @@ class Run:
         return self._loop
 
 
-class _PlainRun(Run):
+class PlainRun(Run):
     """A run whose loop has no code of the user's in it."""
 
     _has_own_loop = False
@@ -213,7 +213,7 @@ def train(config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] 
     """
     if not callbacks:
         require_known_goals(config)
-    with _PlainRun(config, env, callbacks) as run:
+    with PlainRun(config, env, callbacks) as run:
         if run._loop and run._loop.opened.manifest["driven_by_script"]:
             warn(
                 "A script's own loop drove this run. What it has set in the environments holds, "
@@ -226,7 +226,7 @@ def train(config: Config, env: EnvMaker | None = None, callbacks: Sequence[Any] 
 
 def train_until(config: Config, env_steps: int) -> Summary:
     """Train up to ``env_steps``, and stop as if interrupted. Schedules follow the whole budget."""
-    with _PlainRun(config) as run:
+    with PlainRun(config) as run:
         for update in run:
             if update.env_steps >= env_steps:
                 break
