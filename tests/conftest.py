@@ -13,6 +13,9 @@ from tests.support.runs import ROOT
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# The tests follow the GPU path on the meta device, for which torch lacks this one kernel.
+_META_KERNELS = torch.library.Library("aten", "IMPL")
+_META_KERNELS.impl("_fused_adam_.tensor_lr", lambda *_, **__: None, "Meta")
 # The key that signs this user's runs is made here, and not in the real home folder.
 _HOME = tempfile.TemporaryDirectory(prefix="a2c-ppo-tests-")
 os.environ["XDG_CONFIG_HOME"] = _HOME.name

@@ -1,5 +1,6 @@
 """The base of algorithms and reward transforms, which finds the modules that they hold."""
 
+import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from logging import Logger
@@ -34,13 +35,13 @@ class Plugin:
 
     def finish_building(self) -> None:
         """Move what it holds to the device, and have its optimisers average over the ranks."""
-        for name, value in self._held():
+        _move_tensors(vars(self), self.storage.device)
+        for _, value in self._held():
+            _move_tensors(value, self.storage.device)
             if isinstance(value, nn.Module):
                 value.to(self.storage.device)
             elif isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
                 value.data = value.data.to(self.storage.device)  # an optimiser may hold it
-            elif isinstance(value, Tensor) and name in vars(self):
-                setattr(self, name, value.to(self.storage.device))
             elif isinstance(value, torch.optim.Optimizer) and distributed.world_size() > 1:
                 value.register_step_pre_hook(lambda own, *_: average_gradients(_parameters(own)))
 
@@ -87,6 +88,20 @@ def naming_hidden_methods(part: Any) -> Iterator[None]:
             if callable(getattr(type(part), name, None)) and not callable(value):
                 error.add_note(f"self.{name} hides a method of {type(part).__name__}. Rename it.")
         raise
+
+
+def _move_tensors(holder: Any, device: torch.device) -> None:
+    """Replace the plain tensors that a list, a dictionary or an object holds, in tuples too."""
+
+    def moved(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(moved, value)) if any(map(torch.is_tensor, value)) else value
+        return value.to(device) if isinstance(value, Tensor) and not value.requires_grad else value
+
+    for key, value in list(_contents(holder)) if not isinstance(holder, tuple) else ():
+        if (new := moved(value)) is not value:
+            is_container = isinstance(holder, list | dict)
+            (operator.setitem if is_container else object.__setattr__)(holder, key, new)
 
 
 def _contents(value: Any) -> Iterable[tuple[Any, Any]]:

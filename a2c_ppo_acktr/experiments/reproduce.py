@@ -15,9 +15,17 @@ from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.runs.checkpoints import Checkpoints
 from a2c_ppo_acktr.runs.folder import RunFolder, require_writable
-from a2c_ppo_acktr.runs.manifest import lasting_resumes, machine_facts, read_manifest, stored_config
+from a2c_ppo_acktr.runs.manifest import (
+    describe_process,
+    lasting_resumes,
+    machine_facts,
+    processor_changes,
+    read_manifest,
+    stored_config,
+)
 from a2c_ppo_acktr.runs.policies import checkpoint_sha256
 from a2c_ppo_acktr.training.run import train_until
+from a2c_ppo_acktr.training.summary import read_summary
 
 # None of these changes the weights. The first would write outside the new folder.
 _QUIET = {
@@ -62,6 +70,10 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
     resumes = lasting_resumes(manifest, env_steps)
     segments = _segments(folder, manifest, resumes, env_steps)
     obstacles = [*_reasons(segments, settings), *_reasons_in([manifest, *resumes], config)]
+    here = describe_process(override(config, {"device": "cpu"}), 0)
+    is_portable = bool((summary := read_summary(folder)) and summary.is_portable)
+    if others := processor_changes(manifest, here, is_portable):
+        obstacles.append(f"this processor may round the run otherwise: {others[0]}.")
     for reason in obstacles:
         warn(f"A match cannot be expected: {reason}")
     with ExitStack() as stack:

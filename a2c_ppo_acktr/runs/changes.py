@@ -60,9 +60,13 @@ def list_changes(stored: Config, config: Config) -> dict[str, list[Any]]:
     return changes
 
 
-def announce_changes(stored: Config, config: Config, changes: dict[str, list[Any]]) -> list[str]:
+def announce_changes(
+    stored: Config, config: Config, changes: dict[str, list[Any]], is_portable: bool
+) -> list[str]:
     """Warn of each changed setting, and return the lines of those that change the result."""
     felt = changes.keys() - _HARMLESS - {"num_env_steps"}
+    if is_portable:  # the run is all machine code, which gives the same bits on any threads
+        felt.discard("num_threads")
     for name in changes:
         outcome = ", so the result will differ from an unbroken run's." if name in felt else ""
         warn(_line(name, changes) + outcome)

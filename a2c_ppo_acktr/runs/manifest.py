@@ -4,7 +4,7 @@ import dataclasses
 import platform
 import subprocess
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -145,23 +145,43 @@ def machine_facts(process: dict[str, Any]) -> dict[str, Any]:
     return {**process["versions"], **process["hardware"]}
 
 
-def machine_changes(manifest: dict[str, Any], env_steps: int, now: dict[str, Any]) -> list[str]:
-    """How this process differs from those whose training is in the checkpoint at ``env_steps``."""
+def machine_changes(
+    manifest: dict[str, Any], env_steps: int, now: dict[str, Any], is_portable: bool = False
+) -> list[str]:
+    """Say how this process differs from those that trained the checkpoint at ``env_steps``."""
     resumes = lasting_resumes(manifest, env_steps)
     first_lasted_until = resumes[0]["env_steps"] if resumes else env_steps
     processes = [manifest, *resumes] if first_lasted_until else resumes
-    changes = (change for then in reversed(processes) for change in _differences(then, now))
+    changes = (
+        change for then in reversed(processes) for change in _differences(then, now, is_portable)
+    )
     return list(dict.fromkeys(changes))
 
 
-def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+def _has_avx2(process: dict[str, Any]) -> bool:
+    """Torch draws the same normal numbers on all such processors, and others elsewhere."""
+    return process["hardware"].get("cpu_instructions") in ("AVX2", "AVX512")
+
+
+def processor_changes(then: dict[str, Any], now: dict[str, Any], is_portable: bool) -> list[str]:
+    """Say how two processes' processors differ, unless the run rounds the same on both."""
+    if is_portable and _has_avx2(then) and _has_avx2(now):
+        return []
+    return _changed_facts(then, now, ("cpu", "cpu_model", "cpu_instructions"))
+
+
+def _changed_facts(then: dict[str, Any], now: dict[str, Any], names: Iterable[str]) -> list[str]:
+    old, new = machine_facts(then), machine_facts(now)
+    changed = (x for x in names if old.get(x) and new.get(x) and old[x] != new[x])
+    return [f"{name} was {old[name]}, and is now {new[name]}" for name in changed]
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any], is_portable: bool) -> Iterator[str]:
     """What may round otherwise in one process than in another, as far as both recorded it."""
     if engine := then.get("replaced_engine"):
         yield f"the {engine} engine trained it, and today's compiler rounds differently"
-    old, new = machine_facts(then), machine_facts(now)
-    for name in ("cpu", "cpu_model", "cpu_instructions", "gpu", *_PACKAGES):
-        if old.get(name) and new.get(name) and old[name] != new[name]:
-            yield f"{name} was {old[name]}, and is now {new[name]}"
+    yield from processor_changes(then, now, is_portable)
+    yield from _changed_facts(then, now, ("gpu", *_PACKAGES))
 
 
 def _git_commit() -> str | None:

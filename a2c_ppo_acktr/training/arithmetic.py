@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -24,15 +24,27 @@ def repeatable_arithmetic(config: Config) -> Iterator[None]:
             # Or pinning memory would open a context on GPU 0.
             stack.enter_context(torch.cuda.device(config.device))
             cudnn: Any = torch.backends.cudnn
-            # Torch's older TF32 flags raise once anyone has set one of these.
-            for owner in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
-                _set(stack, owner, fp32_precision="tf32" if tf32 else "ieee")
+            stack.enter_context(_tf32(tf32))
             _set(stack, cudnn, enabled=True, benchmark=not exact, deterministic=exact)
             if exact:
                 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
                 before = torch.are_deterministic_algorithms_enabled()
                 stack.callback(torch.use_deterministic_algorithms, before)
                 torch.use_deterministic_algorithms(True)
+        yield
+
+
+@contextmanager
+def _tf32(is_allowed: bool) -> Iterator[None]:
+    """Set torch's older flags, which set the newer too. Otherwise reading the older would raise."""
+    backends: Any = torch.backends
+    with ExitStack() as stack:
+        for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+            stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+        for owner in (backends.cuda.matmul, backends.cudnn):
+            with suppress(RuntimeError):  # a simulator has used the newer ones
+                stack.callback(setattr, owner, "allow_tf32", owner.allow_tf32)
+            owner.allow_tf32 = is_allowed
         yield
 
 

@@ -172,7 +172,9 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
         saved["steered_updates"] = 0
     trainer, evaluator = _assemble(planned, session)
     config, changes = trainer.config, list_changes(trained, trainer.config)
-    verdict, restarted = Verdict(announce_changes(trained, config, changes)), None
+    learners = saved["trainer"]["learners"].values() if saved else ()
+    is_portable = bool(saved) and all(each["engine"]["is_portable"] for each in learners)
+    verdict, restarted = Verdict(announce_changes(trained, config, changes, is_portable)), None
     code = _own_code(config, session, unbuilt)
     process = describe_process(config, trainer.collector.envs.workers)
     if saved:
@@ -180,10 +182,14 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
         verdict.differences += [f"the episodes started again: {restarted}"] * bool(restarted)
         verdict.doubts += session.callbacks.load_state_dict(saved["callbacks"])
         verdict.doubts += edits(saved["code"], code["code"]) + trainer.why_inexact()
-        verdict.rounding += machine_changes(manifest, trainer.env_steps, process)
+        verdict.rounding += machine_changes(manifest, trainer.env_steps, process, is_portable)
+        # Our arithmetic may be the same here, but only an update can show that the task's is.
+        has_moved = bool(machine_changes(manifest, trainer.env_steps, process))
         has_own_loop = session.has_own_loop or saved["has_own_loop"] or manifest["driven_by_script"]
         # A loop's variables are in no checkpoint, and their loss shows only after its body has run.
-        verdict.matches_needed = 2 if has_own_loop else int(code["code"].keys() != {OUR_CODE})
+        verdict.matches_needed = (
+            2 if has_own_loop else int(has_moved or code["code"].keys() != {OUR_CODE})
+        )
         if session.callbacks.objects or has_own_loop:
             verdict.doubts += [
                 f"{flag(name)} changes the metrics, which your loop or callback may act on"

@@ -33,6 +33,7 @@ class Summary:
     error: str | None = None
     warmup_env_steps: int | None = None
     has_saved: bool = True  # false if it failed before it could save any policy
+    is_portable: bool = False  # it learned in our machine code alone, which rounds alike anywhere
 
 
 def conclude(
@@ -50,6 +51,7 @@ def conclude(
         "device": config.device,
         "error": error and without_secrets(error),
         "warmup_env_steps": trainer.warmup_env_steps,
+        "is_portable": all(each.engine.is_portable for each in trainer.learners.values()),
         "has_saved": any(folder.checkpoints.glob("*.pt")),
     }
     folder.make_way(folder.summary.name, folder.curve.name)

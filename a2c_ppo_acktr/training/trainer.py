@@ -11,7 +11,7 @@ import torch
 
 from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.plugin import Plugin, naming_hidden_methods
-from a2c_ppo_acktr.algo.rewards import Transform, apply_transform
+from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, Transform, apply_transform
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.core import floor
 from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, warn
@@ -102,7 +102,10 @@ class Learner:
     def _learn(self, metrics: dict[str, SupportsFloat], progress: float) -> None:
         """Update, and add the metrics. A name that is taken gets ``_2`` after it."""
         of_rewards = [apply_transform(transform) for transform in self.rewards]
-        with nullcontext() if self.algorithm.has_own_loops() else unchanged():
+        has_own_loops = self.algorithm.has_own_loops()
+        if has_own_loops or not all(type(x) in (RewardSign, ReturnScaling) for x in self.rewards):
+            self.engine.is_portable = False  # some of their arithmetic is torch's
+        with nullcontext() if has_own_loops else unchanged():
             of_update = self.algorithm.update(progress) or {}
         for more in (of_update, *of_rewards):
             for name, value in more.items():

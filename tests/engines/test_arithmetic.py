@@ -37,7 +37,7 @@ def test_a_simulator_may_have_set_tf32_in_the_new_way(current, request, precisio
         owner.fp32_precision = theirs
     before = precisions()
     with repeatable_arithmetic(tiny_config(device="cuda", precision=precision)):
-        assert precisions() == [expected] * 3
+        assert [each.replace("none", "ieee") for each in precisions()] == [expected] * 3
     assert precisions() == before
 
 
@@ -46,3 +46,11 @@ def test_the_named_gpu_is_current_and_the_old_flags_are_readable_afterwards(curr
         assert current == ["cuda:1"] and torch.backends.cudnn.benchmark
     assert not current and not torch.backends.cudnn.benchmark
     assert torch.get_float32_matmul_precision() == "highest" and torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32"])
+def test_a_callback_can_use_the_older_flags_as_torch_export_does(current, precision):
+    with repeatable_arithmetic(tiny_config(device="cuda", precision=precision)):
+        assert torch.backends.cudnn.allow_tf32 == (precision == "tf32")
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled

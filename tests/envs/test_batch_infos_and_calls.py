@@ -11,8 +11,8 @@ from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.plugins import Reference
 from a2c_ppo_acktr.envs.calls import NoSuchAttribute
 from a2c_ppo_acktr.envs.physics.tasks import Hopper
-from a2c_ppo_acktr.runs.checkpoints import load_plain, serialise
 from a2c_ppo_acktr.envs.tensor import backend as tensor_backend
+from a2c_ppo_acktr.runs.checkpoints import load_plain, serialise
 from a2c_ppo_acktr.transport.device import DevicePacket
 from tests.envs.tensor import envs as tensors
 from tests.support import envs, vector_envs
