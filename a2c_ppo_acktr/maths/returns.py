@@ -2,8 +2,10 @@
 
 import torch
 from torch import Tensor
+from torch.overrides import wrap_torch_function
 
 
+@wrap_torch_function(lambda *tensors: tensors)  # so that a check for changes meets one call
 def linear_scan(inputs: Tensor, decays: Tensor) -> Tensor:
     """Solve ``x[t] = inputs[t] + decays[t] * x[t+1]`` along axis 0, with ``x[T] = 0``.
 

@@ -66,16 +66,21 @@ class TorchActor:
             self._add_observations, "the statistics", policy.scaler, is_private=True
         )
         self.chosen = torch.zeros_like(storage.actions[0])  # the latest, in the task's units
-        self._lanes: dict[int, tuple[Sequence[Tensor], Tensor]] = {}  # by their first columns
+        self._lanes: dict[int, tuple[Sequence[Tensor], Tensor, Any]] = {}  # by their first columns
 
     def act(self, step: int, columns: slice) -> Any:
         """Choose and store the actions of these slots, and return them as ``send`` takes them."""
         if columns.start not in self._lanes:  # indexing at every step would take microseconds
             rows = self._storage.row_numbers[:, columns].unbind()
-            self._lanes[columns.start] = rows, self.chosen[columns]
-        rows, chosen = self._lanes[columns.start]
+            chosen = self.chosen[columns]  # on the host, its download is a view that lasts
+            self._lanes[columns.start] = (
+                rows,
+                chosen,
+                self._download(chosen) if chosen.is_cpu else None,
+            )
+        rows, chosen, view = self._lanes[columns.start]
         self.choose(rows[step])
-        return self._download(chosen)
+        return self._download(chosen) if view is None else view
 
     def draw_noise(self, generator: torch.Generator, *where: int) -> None:
         """Draw a rollout's noise; or one step's, given its first and last column and its number."""

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import weakref
+import zlib
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -250,9 +251,12 @@ class Builder:
     def _generator(self, node: Node, target: Any) -> Any:
         kind, *parts = node
         if kind == "torch.Generator":
-            if not isinstance(target, loaded("torch", "Generator")):
-                target = import_module("torch").Generator(parts[0])
-            return target.set_state(Builder().child(parts[1]))
+            torch, state = import_module("torch"), Builder().child(parts[1])
+            if not isinstance(target, torch.Generator):
+                target = torch.Generator(parts[0] if torch.cuda.is_available() else "cpu")
+            if target.device.type != torch.device(parts[0]).type:  # each kind has its own algorithm
+                return target.manual_seed(zlib.crc32(state.numpy()))
+            return target.set_state(state)
         state, *spawning = map(Builder().child, parts)
         made: Any = random.Random()
         if kind != "Random":

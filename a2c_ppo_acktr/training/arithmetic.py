@@ -41,9 +41,10 @@ def _tf32(is_allowed: bool) -> Iterator[None]:
     with ExitStack() as stack:
         for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
             stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
-        for owner in (backends.cuda.matmul, backends.cudnn):
+        for owner, before in ((backends.cuda.matmul, False), (backends.cudnn, True)):
             with suppress(RuntimeError):  # a simulator has used the newer ones
-                stack.callback(setattr, owner, "allow_tf32", owner.allow_tf32)
+                before = owner.allow_tf32
+            stack.callback(setattr, owner, "allow_tf32", before)
             owner.allow_tf32 = is_allowed
         yield
 

@@ -93,7 +93,7 @@ def test_cartpole_is_learned_and_the_policy_plays_in_gymnasium(cli):
     sizes = {"num_processes": 64, "num_steps": 32, "num_env_steps": 100 * 64 * 32}
     tensor_run("run", **sizes, num_mini_batch=8, ppo_epoch=4, lr=1e-3, lr_schedule="linear")
     for kind in ("tensor", "gymnasium"):
-        status, out, _ = cli("eval", "run", "--env-backend", backend, "--json", "--num-workers", 0)
+        status, out, _ = cli("eval", "run", "--env-backend", kind, "--json", "--num-workers", 0)
         assert status == 0 and json.loads(out)["mean_return"] >= 400
     assert cli("record", "run", "--episodes", 2, "--out", "demos.pt")[0] == 0
     imitation = {"gail": True, "gail_experts": "demos.pt", "gail_trajectories": 2}
