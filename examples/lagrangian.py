@@ -36,7 +36,7 @@ class Car(gymnasium.Env[np.ndarray, np.ndarray]):
 class Lagrangian(a2c.PPO):
     """A multiplier weighs the cost against the reward. It grows while the cost is too high."""
 
-    def __init__(self, *args: Any, limit: float = 0.25, rate: float = 1.0) -> None:
+    def __init__(self, *args: Any, limit: float = 0.25, rate: float = 3.0) -> None:
         super().__init__(*args)
         self.limit, self.rate = limit, rate
         inputs = self.policy.encoded_size
