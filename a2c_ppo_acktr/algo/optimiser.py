@@ -69,18 +69,27 @@ class TorchOptimiser:
         """Take a step for each parameter that has a gradient."""
         weights, moments = self._parameters, self._moments
         torch._foreach_add_([self._counts[name] for name in gradients], 1)
-        decayed = [weights[x] for x in gradients if self.weight_decay and _is_matrix(weights[x])]
+        decayed: list[Tensor] = [
+            weights[x] for x in gradients if self.weight_decay and _is_matrix(weights[x])
+        ]
         if decayed:
             torch._foreach_mul_(decayed, 1 - lr * self.weight_decay)
         for name in (name for name in gradients if name in self._hidden):
             muon_step(weights[name], gradients[name], moments["exp_avg"][name], lr)
-        names = [name for name in gradients if name not in self._hidden]
-        tables = weights, gradients, *moments.values(), self._counts
-        *tensors, counts = ([table[name] for name in names] for table in tables)
-        if names and self._kind == "rmsprop":
-            _rmsprop(*tensors, lr, self._alpha, self._eps)  # type: ignore[call-arg]
-        elif names:
-            torch._fused_adam_(*tensors, [], counts, lr=lr, eps=self._eps, **_ADAM)
+        if not (names := [name for name in gradients if name not in self._hidden]):
+            return
+
+        def rest(table: Mapping[str, Tensor]) -> list[Tensor]:
+            return [table[name] for name in names]
+
+        if self._kind == "rmsprop":
+            squares = rest(moments["square_avg"])
+            _rmsprop(rest(weights), rest(gradients), squares, lr, self._alpha, self._eps)
+        else:
+            state = rest(moments["exp_avg"]), rest(moments["exp_avg_sq"]), (), rest(self._counts)
+            torch._fused_adam_(
+                rest(weights), rest(gradients), *state, lr=lr, eps=self._eps, **_ADAM
+            )
 
     def state_dict(self) -> State:
         counts = dict(

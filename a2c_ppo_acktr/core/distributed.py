@@ -69,7 +69,7 @@ def all_reduce_sum(tensor: Tensor) -> Tensor:
     """Return the sum over the ranks; each gets the same bits."""
     if _world_size == 1:
         return tensor
-    return torch.ops.a2c_ppo_acktr.all_reduce_sum(tensor.detach())  # type: ignore[no-any-return]
+    return torch.ops.a2c_ppo_acktr.all_reduce_sum(tensor.detach())
 
 
 def _sum_over_ranks(tensor: Tensor) -> Tensor:

@@ -27,8 +27,10 @@ _checked: ContextVar[dict[Any, Any] | None] = ContextVar("checked", default=None
 class Program(Protocol):
     """What a back end makes of a tape."""
 
-    gradients: Sequence[Tensor]
     is_portable: bool  # whether its results have the same bits on any processor
+
+    @property
+    def gradients(self) -> Sequence[Tensor]: ...
 
     def run(self, arguments: Sequence[Tensor], runs: tuple[int, ...] = ()) -> list[Tensor]: ...
 
@@ -102,7 +104,7 @@ class Jit:
 
     def _call(self, given: Sequence[Any], runs: tuple[int, ...]) -> Any:
         arguments = self._pad(*given) if self._pad and self.is_compiled else given
-        tensors, key = [], [self]
+        tensors, key = [], list[Any]((self,))
         for each in arguments:
             if isinstance(each, Tensor):
                 tensors.append(each.contiguous())

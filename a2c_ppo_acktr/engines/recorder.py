@@ -104,7 +104,8 @@ class Recorder(Undo):
             results = result if isinstance(result, list | tuple) else [result]
             operation = Operation(
                 function,
-                *replace((args, kwargs), self._symbol),
+                replace(args, self._symbol),
+                replace(kwargs, self._symbol),
                 tuple(self._view(each) if isinstance(each, Tensor) else None for each in results),
                 tuple(map(self._view, _written(function, args, kwargs))),
             )

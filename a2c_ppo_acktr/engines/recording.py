@@ -190,8 +190,9 @@ class Recording:
 
     def _sort_gradients(self, recorder: Recorder) -> list[Tensor]:
         """Note what becomes of each parameter's gradient, and return the new ones."""
-        self._kept_gradients, self._new_leaves = [], []
-        self._given_gradients, self._dropped_gradients = [], []
+        self._kept_gradients: list[tuple[Tensor, Tensor]] = []  # that it adds to, or reads
+        self._given_gradients, self._dropped_gradients = list[Tensor](), list[Tensor]()
+        self._new_leaves: list[Tensor] = []
         for leaf, before in recorder.leaves.items():
             if leaf not in self._log.outside:  # it is a view that lasts only for the call
                 continue
@@ -206,7 +207,7 @@ class Recording:
                 (self._given_gradients if leaf in self._log.cleared else self._new_leaves).append(
                     leaf
                 )
-        return [leaf.grad for leaf in self._given_gradients]  # type: ignore[misc]
+        return [leaf.grad for leaf in self._given_gradients if leaf.grad is not None]
 
     def _compare(self) -> tuple[str | None, str | None]:
         """Run the Python again. Returns what has changed, and where a number is new."""

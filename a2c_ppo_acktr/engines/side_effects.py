@@ -234,5 +234,5 @@ def refusing_prints() -> Iterator[None]:
             raise Unrecordable(with_running_line("it prints"))
         return stdout.write(text)
 
-    with redirect_stdout(SimpleNamespace(write=write, flush=stdout.flush)):  # type: ignore[type-var]
+    with redirect_stdout(SimpleNamespace(write=write, flush=stdout.flush)):
         yield

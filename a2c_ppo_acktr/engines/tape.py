@@ -23,7 +23,7 @@ class View(NamedTuple):
     def over(self, storage: UntypedStorage) -> Tensor:
         """Return the tensor that lies at this place in ``storage``."""
         tensor = torch.empty(0, dtype=self.dtype, device=storage.device)
-        return tensor.set_(storage, self.offset, self.shape, self.strides)  # type: ignore[call-overload]
+        return tensor.set_(storage, self.offset, self.shape, self.strides)
 
 
 class RandomSource(NamedTuple):
@@ -53,7 +53,7 @@ class Operation(NamedTuple):
                 yield view, tensor
 
     def bound(
-        self, tensor_at: Callable[[View], Tensor], generators: Sequence[torch.Generator]
+        self, tensor_at: Callable[[View], Any], generators: Sequence[torch.Generator]
     ) -> tuple[Any, Any]:
         """Return the arguments and the keywords, with real tensors and generators in them."""
 
@@ -62,7 +62,7 @@ class Operation(NamedTuple):
                 return generators[each.number]
             return tensor_at(each) if isinstance(each, View) else each
 
-        return replace((self.args, self.kwargs), real)  # type: ignore[no-any-return]
+        return replace((self.args, self.kwargs), real)
 
 
 class Tape(NamedTuple):
@@ -90,7 +90,7 @@ class Tape(NamedTuple):
             if view.buffer not in storages:
                 storages[view.buffer] = UntypedStorage(
                     self.sizes[view.buffer], device=binding.device
-                )  # type: ignore[call-arg]
+                )
             return view.over(storages[view.buffer])
 
         for operation in self.operations:

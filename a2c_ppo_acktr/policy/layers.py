@@ -48,7 +48,7 @@ def _unit(vector: np.ndarray) -> np.ndarray:
 
 
 def _on_grid(values: np.ndarray) -> np.ndarray:
-    return np.rint(values * 2**26) / 2**26  # type: ignore[no-any-return]
+    return np.rint(values * 2**26) / 2**26
 
 
 def orthogonal(layer: _Layer, gain: float = HIDDEN_GAIN) -> _Layer:

@@ -37,7 +37,7 @@ class DeviceEpisodeLog:
         self._storage = storage
         self._records = storage.records[storage.history :]
         self._finals = torch.zeros_like(self._records[1:])
-        self._arrays = [each.numpy() for each in (self._records, self._finals) if each.is_cpu]
+        self._arrays: Any = [each.numpy() for each in (self._records, self._finals) if each.is_cpu]
         self._has_finals = np.ones(storage.steps, bool)
         self._env_name = ""
         self._infos = storage.scores.new_zeros(storage.steps, storage.slots, 0)

@@ -1,6 +1,6 @@
 """The usual player: a policy acts for every slot, and the storage keeps every step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -66,7 +66,9 @@ class TorchActor:
             self._add_observations, "the statistics", policy.scaler, is_private=True
         )
         self.chosen = torch.zeros_like(storage.actions[0])  # the latest, in the task's units
-        self._lanes: dict[int, tuple[Sequence[Tensor], Tensor, Any]] = {}  # by their first columns
+        self._lanes: dict[
+            int, tuple[tuple[Tensor, ...], Tensor, Any]
+        ] = {}  # by their first columns
 
     def act(self, step: int, columns: slice) -> Any:
         """Choose and store the actions of these slots, and return them as ``send`` takes them."""

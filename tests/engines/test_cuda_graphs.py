@@ -1,5 +1,6 @@
 """CUDA graphs: with a stand-in for the capture, and for real where there is a GPU."""
 
+import json
 import threading
 import time
 from contextlib import closing, nullcontext
@@ -215,7 +216,7 @@ def test_a_plug_ins_tensors_move_to_the_device_wherever_it_holds_them():
 
 
 def test_a_generator_that_was_saved_on_a_gpu_is_restored_on_a_cpu():
-    node = encode(torch.Generator())
-    node[1:] = "cuda:0", encode(torch.arange(16, dtype=torch.uint8))
-    one, other = (torch.rand(3, generator=decode(node)) for _ in range(2))
+    node = json.loads(encode(torch.Generator()))
+    node[1:] = "cuda:0", json.loads(encode(torch.arange(16, dtype=torch.uint8)))
+    one, other = (torch.rand(3, generator=decode(json.dumps(node))) for _ in range(2))
     assert one.equal(other) and not one.equal(torch.rand(3, generator=torch.Generator()))

@@ -109,7 +109,7 @@ def _remainder(a: Any, b: Any) -> Tensor:
 def _rounded_quotient(a: Tensor, b: Any, rounding_mode: str = "floor") -> Tensor:
     b = _beside(a, b)
     if rounding_mode == "trunc":
-        return torch.ops.prims.div(a, b).trunc()  # type: ignore[no-any-return]
+        return torch.ops.prims.div(a, b).trunc()
     rest = a.fmod(b)
     whole = torch.ops.prims.div(a - rest, b).round()
     floor = torch.where((rest != 0) & ((rest < 0) != (b < 0)), whole - 1, whole)
@@ -123,7 +123,7 @@ def _lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
 
 def _mean(x: Tensor, *where: Any, dtype: torch.dtype | None = None) -> Tensor:
     total = _aten.sum(x, *where, dtype=dtype)
-    return total / (x.numel() // max(total.numel(), 1))  # type: ignore[no-any-return]
+    return total / (x.numel() // max(total.numel(), 1))
 
 
 def _variance(

@@ -22,7 +22,7 @@ class _Lookup:
     def take(self) -> Tensor:
         out = torch.empty(self._shape, dtype=self._ref.dtype)
         offsets = self._writer.ref(self._offsets, self._shape)
-        return self._writer.emit("take", out, self._ref, offsets)  # type: ignore[no-any-return]
+        return self._writer.emit("take", out, self._ref, offsets)
 
     def put(self, values: Any, adds: bool) -> None:
         offsets = self._writer.ref(self._offsets, self._shape)
@@ -36,7 +36,7 @@ def _offsets(writer: StatementWriter, x: Tensor, dim: int, index: Tensor, wraps:
         raise Unsupported(index.dtype)
     checked, offsets = (writer.new(index.shape, torch.int64) for _ in range(2))
     writer.emit("wrapped_index" if wraps else "index", checked, index, x.shape[dim])
-    return writer.emit("mul", offsets, checked, x.stride(dim))  # type: ignore[no-any-return]
+    return writer.emit("mul", offsets, checked, x.stride(dim))
 
 
 def _by_axes(writer: StatementWriter, x: Tensor, indices: _Indices, wraps: bool) -> _Lookup:
@@ -89,7 +89,7 @@ def _index_put(
     mask = indices[0]
     if mask is not None and mask.dtype == torch.bool and not (indices[1:] or values.dim() or adds):
         mask = mask.view((*mask.shape, *[1] * (x.dim() - mask.dim())))
-        return writer.emit("where", x, writer.ref(mask, x.shape), values, x)  # type: ignore[no-any-return]
+        return writer.emit("where", x, writer.ref(mask, x.shape), values, x)
     _by_axes(writer, x, indices, wraps=True).put(values, adds)
     return x
 

@@ -17,7 +17,7 @@ _LONGEST_SINGLE_SUM = 2**16  # more terms than this would lose digits in float32
 
 
 def _allocate(writer: StatementWriter, function: Any, *args: Any, **kwargs: Any) -> Tensor:
-    return function(*args, **kwargs)  # type: ignore[no-any-return]
+    return function(*args, **kwargs)
 
 
 def _filled(
@@ -70,7 +70,7 @@ def _elementwise(
     if options:
         raise Unsupported(op)
     out = writer.new(broadcast(*operands), torch.bool if kind == "flag" else dtype, operands)
-    return writer.emit(op, out, *operands, dtype=dtype)  # type: ignore[no-any-return]
+    return writer.emit(op, out, *operands, dtype=dtype)
 
 
 def _scaled(writer: StatementWriter, operand: Any, factor: Any) -> Any:
@@ -86,7 +86,7 @@ def _quotient(writer: StatementWriter, _: Any, a: Any, b: Any) -> Tensor:
 
 def _where(writer: StatementWriter, _: Any, flags: Tensor, a: Any, b: Any) -> Tensor:
     out = writer.new(broadcast(flags, a, b), torch.result_type(a, b), (a, b, flags))
-    return writer.emit("where", out, writer.ref(flags, out.shape), a, b)  # type: ignore[no-any-return]
+    return writer.emit("where", out, writer.ref(flags, out.shape), a, b)
 
 
 def _reduce(

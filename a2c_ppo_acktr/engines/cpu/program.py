@@ -110,7 +110,7 @@ class Program:
         bases = {name: storage.data_ptr() for name, storage in self._memory.items()}
         bases[link.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         words = plan.linker.resolved(bases)
-        self._words, self._alone = memoryview(words), words.ctypes.data + plan.alone
+        self._words, self._alone = words.data, words.ctypes.data + plan.alone
         self._together = words.ctypes.data + plan.together
         self._repeat = _REPEAT(machine.function("repeat"))
         self._fewest_runs_to_share = _CYCLES_TO_WAKE / plan.cycles if plan.threads > 1 else math.inf

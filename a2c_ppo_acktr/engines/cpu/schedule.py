@@ -119,9 +119,9 @@ class _Graph:
             (tiles[number].begins, 0.0, number) for number, n in enumerate(missing) if not n
         )
         clocks, tasks, fetched = [0.0] * threads, list[Task](), set[tuple[int, int]]()
-        places, ends, placed = dict[int, int](), dict[int, float](), {}
+        places, ends = dict[int, int](), dict[int, float]()
 
-        placed.update((number, home) for number, home in enumerate(homes) if home is not None)
+        placed = {number: home for number, home in enumerate(homes) if home is not None}
 
         def end_on(thread: int, number: int) -> float:
             arrivals = (ends[x] + _HANDOVER * (placed[x] != thread) for x in self._before[number])

@@ -103,10 +103,12 @@ def split_buffers(tiles: Sequence[Tile], sizes: list[int], kept: Collection[int]
             end = max(end, stop)
             sizes[-1], homes[buffer, start] = end - begin, (len(sizes) - 1, start - begin)
 
-    def rehoused(ref: Ref) -> Ref:
-        return Ref(*homes.get(ref[:2], ref[:2]), *ref[2:])
+    def rehoused(call: Call) -> Call:
+        places = (homes.get(ref[:2], ref[:2]) for ref, _ in call.refs)
+        refs = (
+            (ref._replace(buffer=buffer, offset=offset), writes)
+            for (ref, writes), (buffer, offset) in zip(call.refs, places, strict=True)
+        )
+        return Call(call.work, tuple(refs))
 
-    return [
-        Tile(call._replace(refs=tuple((rehoused(ref), writes) for ref, writes in call.refs)), *rest)
-        for call, *rest in tiles
-    ]
+    return [tile._replace(call=rehoused(tile.call)) for tile in tiles]

@@ -126,15 +126,15 @@ class StatementWriter:
             if 4 in ours and 4 in theirs and 0 not in theirs:
                 along, across = ours.index(4), theirs.index(4)
                 if along != across and sizes[along] * sizes[across] >= 4 * LANES:
-                    return self.emit("transpose", out, self.ref(source, out.shape))  # type: ignore[no-any-return]
-        return self.emit("copy", out, source)  # type: ignore[no-any-return]
+                    return self.emit("transpose", out, self.ref(source, out.shape))
+        return self.emit("copy", out, source)
 
     def constant(self, values: Tensor) -> Tensor:
         """Return a new tensor with these real values."""
         start = self._add_constant(values.contiguous().numpy())
         out = torch.empty(values.shape, dtype=values.dtype)
         source = self.ref(out, out.shape)._replace(buffer=CONSTANTS, offset=start)
-        return self.emit("copy", out, source)  # type: ignore[no-any-return]
+        return self.emit("copy", out, source)
 
     def sizes(self) -> list[int]:
         return [0 if each is None else each.nbytes() for each in self._storages]
