@@ -1,7 +1,7 @@
 """A vector environment with upstream's interface: tensors in and out, scaled at every step."""
 
 import time
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -53,7 +53,7 @@ class VecEnv:
         self._started = time.perf_counter()
         self._actions = np.zeros((spec.slots, spec.actions.width), np.float32)
         player = RolloutPlayer(
-            self._storage, HostLink(self._storage.records), _Caller(self._actions), None
+            self._storage, HostLink(self._storage.records), cast(Any, _Caller(self._actions)), None
         )
         self._collector = Collector(source.open(config.seed, 1), {MAIN_GROUP: player})
 

@@ -71,7 +71,7 @@ def reproduce(run: str, out: str | None, settings: Mapping[str, Any]) -> Reprodu
     segments = _segments(folder, manifest, resumes, env_steps)
     obstacles = [*_reasons(segments, settings), *_reasons_in([manifest, *resumes], config)]
     here = describe_process(override(config, {"device": "cpu"}), 0)
-    is_portable = bool((summary := read_summary(folder)) and summary.is_portable)
+    is_portable = bool((original := read_summary(folder)) and original.is_portable)
     if others := processor_changes(manifest, here, is_portable):
         obstacles.append(f"this processor may round the run otherwise: {others[0]}.")
     for reason in obstacles:

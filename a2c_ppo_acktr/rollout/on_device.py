@@ -47,7 +47,8 @@ class DeviceEpisodeLog:
     def add(self, packet: DevicePacket, row: int) -> None:
         """Store the packet that opens step ``row``, without waiting for the device."""
         is_numpy = packet.numpy_view is not packet
-        records, finals = self._arrays if is_numpy else (self._records, self._finals)
+        targets: Any = self._arrays if is_numpy else (self._records, self._finals)
+        records, finals = targets
         self._env_name = packet.env_name
         records[row] = packet.numpy_view.records
         if row and packet.is_cut:
