@@ -96,7 +96,7 @@ class Network(ActorCritic):
 
     def continuous(self, outputs: Tensor, features: Tensor) -> SquashedNormal:
         mean, offsets = outputs.chunk(2, 1)
-        log_std = (self.log_std + offsets).clamp(-5, 1)
+        log_std = (self.log_std + self.config.state_std_gain * offsets).clamp(-5, 1)
         return SquashedNormal(mean, log_std, self.bounds[0], self.bounds[1])
 
     def forward(self, inputs: PolicyInput) -> Prediction:

@@ -83,7 +83,7 @@ class REPPOTraits(Traits):
         **{"advantage_norm": "none", "normalize_reward": False},  # it scales the rewards itself
         **{"network": "a2c_ppo_acktr.algo.reppo:Network", "hidden_sizes": (128, 128)},
         **{"activation": "silu", "layer_norm": True, "actor_gain": 0.01},
-        **{"distribution": "state-std", "log_std_init": -1.0},
+        **{"distribution": "state-std", "state_std_gain": 1.0, "log_std_init": -1.0},
     }
 
 

@@ -228,6 +228,9 @@ class NetworkSettings:
     distribution: Literal["gaussian", "state-std", "tanh", "beta", "gsde"] = setting(
         "gaussian", "of continuous actions"
     )
+    state_std_gain: float = setting(
+        0.1, "scales what the actor adds to state-std's log deviation", above=0
+    )
     sde_sample_freq: int | None = setting(
         None, "steps between draws of gsde's noise; automatic: once a rollout", at_least=1
     )

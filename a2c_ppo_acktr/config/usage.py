@@ -56,6 +56,7 @@ def _by_settings(c: Config) -> Iterator[_Rule]:
     yield names_of(sections.GailSettings) - {"gail"}, c.gail, "without --gail. Add it"
     yield ["gail_experts_dir"], not c.gail_experts, "beside --gail-experts. Keep one"
     yield ["sde_sample_freq"], c.distribution == "gsde", "without --distribution gsde. Add it"
+    yield ["state_std_gain"], c.distribution == "state-std", "without --distribution state-std"
     yield ["reset_log_std"], c.init_from, "without --init-from"
     yield ["log_std_init"], c.reset_log_std or not c.init_from, "without --reset-log-std. Add it"
     yield ["actor_gain"], not c.init_from, "on the weights of --init-from"

@@ -57,6 +57,7 @@ def former_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Return what a suite of format 1 gave to the settings that are not among these."""
     is_gail = settings.get("gail") or settings.get("preset") == "gail"
     former = FORMER_BEHAVIOUR | ({"gail_reward": "logit"} if is_gail else {})
+    former |= {"state_std_gain": 1.0} if settings.get("distribution") == "state-std" else {}
     if settings.keys() & {"preset", "from_zoo"}:
         return former
     minibatches = {} if "minibatch_size" in settings else {"num_mini_batch": 32}
@@ -69,6 +70,7 @@ def convert_config(data: dict[str, Any]) -> None:
     config = data["config"]
     for name, value in (_ADDED | FORMER_BEHAVIOUR).items():
         config.setdefault(name, copy.copy(value))
+    config.setdefault("state_std_gain", 1.0 if config["distribution"] == "state-std" else 0.1)
     convert_settings(config)
 
 

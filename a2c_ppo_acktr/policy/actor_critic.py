@@ -155,7 +155,10 @@ class ActorCritic(nn.Module):
         match self._kind:
             case "state-std":
                 mean, offsets = outputs.chunk(2, 1)
-                return Normal(mean, self.log_std + offsets.clamp(*_LOG_STD_OFFSETS))
+                # Each of the layer's weights moves an offset as fast as log_std moves. Unscaled,
+                # the spread would shrink before the policy has explored.
+                offsets = (self.config.state_std_gain * offsets).clamp(*_LOG_STD_OFFSETS)
+                return Normal(mean, self.log_std + offsets)
             case "tanh":
                 return SquashedNormal(outputs, self.log_std, self.bounds[0], self.bounds[1])
             case "beta":
