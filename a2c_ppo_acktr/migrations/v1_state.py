@@ -45,13 +45,7 @@ def _convert_envs(envs: State) -> None:
         envs.setdefault("unrepeatable", None)
         slot["snapshot"] = _environment(slot)
         slot["actions"] = None if slot["actions"] is None else bytes.fromhex(slot["actions"])
-        for name, value in {
-            "calls_at": [],
-            "streams": None,
-            "infos": {},
-            "slot_seed": None,
-        }.items():
-            slot.setdefault(name, value)
+        slot |= {"calls_at": [], "streams": None, "infos": {}, "slot_seed": None} | slot
     for batch in envs.get("lanes", [envs] if "env" in envs else []):
         own = batch["own"] = {"streams": None, "shared": None} | batch.get("own", {})
         if "generators" in batch:

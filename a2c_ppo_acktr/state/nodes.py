@@ -20,7 +20,7 @@ from a2c_ppo_acktr.state import kinds
 from a2c_ppo_acktr.state.kinds import SCALARS, code_name, loaded
 
 Node = Any
-CONTAINERS = {
+CONTAINERS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (list, tuple, set, frozenset, deque, Counter, OrderedDict, defaultdict, dict)
 }

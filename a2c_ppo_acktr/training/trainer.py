@@ -308,7 +308,7 @@ class Envs:
         return self._ask("get_attr", name)
 
     def set_attr(self, name: str, value: Any) -> None:
-        """Set it in every environment. A resumed run has it too."""
+        """Set the attribute in every environment. A resumed run has it too."""
         self._ask("set_attr", name, value)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
