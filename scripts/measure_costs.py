@@ -3,7 +3,6 @@
 python scripts/measure_costs.py [start] [growth] [sharing] [memory]
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -31,13 +30,13 @@ def start() -> None:
         subprocess.run([*COMMAND, "train", "--help"], stdout=subprocess.DEVNULL, check=True)
         return time.perf_counter() - began
 
-    def to_first_update(cache: str) -> float:
+    def to_first_update() -> float:
         with tempfile.TemporaryDirectory() as folder:
             flags = ["--preset", "cartpole", "--log-interval", "1", "--log-dir", "run"]
-            variables, began = os.environ | {"NUMBA_CACHE_DIR": cache}, time.perf_counter()
+            began = time.perf_counter()
             log, quiet = RunFolder(Path(folder, "run")).progress, subprocess.DEVNULL
             with subprocess.Popen(
-                [*COMMAND, "train", *flags], cwd=folder, env=variables, stdout=quiet, stderr=quiet
+                [*COMMAND, "train", *flags], cwd=folder, stdout=quiet, stderr=quiet
             ) as process:
                 while not log.exists() or log.read_text().count("\n") < 2:
                     if process.poll():
@@ -47,9 +46,7 @@ def start() -> None:
             return time.perf_counter() - began
 
     print(f"--help: {median(to_help() for _ in range(REPEATS)):.2f} s")
-    with tempfile.TemporaryDirectory() as cache:
-        print(f"First update, cold: {to_first_update(cache):.1f} s")
-        print(f"First update, warm: {median(to_first_update(cache) for _ in range(REPEATS)):.1f} s")
+    print(f"First update: {median(to_first_update() for _ in range(REPEATS)):.1f} s")
 
 
 def growth() -> None:
