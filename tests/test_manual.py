@@ -27,7 +27,9 @@ TINY = {
     "enjoy": "--episodes 1 --max-steps 2 --video shown.gif",
 }
 # These need a foreign file or minutes of work. Their flags are checked; other tests run them.
-ONLY_PARSED = re.compile(r"^(bench|import|tune) |map_size|mjlab/|brax/|runs/(search|after)")
+ONLY_PARSED = re.compile(
+    r"^(bench|import|tune) |mine:Env|map_size|mjlab/|brax/|runs/(search|after)"
+)
 
 
 def blocks(page):
@@ -59,6 +61,8 @@ def test_a_pages_commands_work_in_order(page, cli, monkeypatch):
         for name in [] if verb in ("train", "check-env") else arguments:
             if re.match(r"RUN$|runs/|upstream/", name) and not Path(name).exists():
                 tiny_run(f"{name}/one" if verb in ("plot", "report") else name)
+        if verb == "train" and page.name != "README.md" and "--engine" not in arguments:
+            arguments += ["--engine", "torch"]  # compiling takes longer than so short a run
         status, _, err = cli(verb, *arguments, *TINY.get(verb, "").split())
         assert status == 0, f"{command}\n{err}"
 

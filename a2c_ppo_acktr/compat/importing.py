@@ -54,9 +54,8 @@ def import_policy(
         )
     folder = RunFolder(config.log_dir) if config.log_dir else RunFolder.create_new(config)
     config = dataclasses.replace(config, log_dir=str(folder.path))
-    state = policies_state(config, {MAIN_GROUP: source.spec}, {MAIN_GROUP: policy})
-    if return_statistics:
-        state["policies"][MAIN_GROUP]["return_statistics"] = return_statistics
+    by_group = ({MAIN_GROUP: source.spec}, {MAIN_GROUP: policy}, {MAIN_GROUP: return_statistics})
+    state = policies_state(config, *by_group)
     data = serialise(state)
     with folder.locked():
         if config.overwrite:

@@ -41,6 +41,16 @@ def _add_engines(checkpoint: dict[str, Any]) -> None:
             learner["engine"] = {"failures": {}, "is_portable": False}
 
 
+def _add_return_statistics(checkpoint: dict[str, Any]) -> None:
+    """Copy the rewards' scale to each policy. Only an imported policy used to have it there."""
+    for name, learner in checkpoint.get("trainer", {}).get("learners", {}).items():
+        for transform in learner["rewards"]:
+            for group in name.split("+") if transform.keys() == {"sums", "moments"} else ():
+                checkpoint["policies"][group]["return_statistics"] = transform["moments"]
+    for policy in checkpoint["policies"].values():
+        policy.setdefault("return_statistics", None)
+
+
 def _add_reading(recording: dict[str, Any]) -> None:
     """Images used to be told from other arrays by their shape."""
     recording["reading"] = {"critic_keys": recording.pop("critic_keys"), "by_shape": True}
@@ -52,6 +62,7 @@ CHECKPOINT = [
     _add_outcomes,
     convert_state,
     _add_wrapper_statistics,
+    _add_return_statistics,
     _add_engines,
 ]
 DEMONSTRATIONS = [_add_reading]

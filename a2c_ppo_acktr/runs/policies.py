@@ -32,9 +32,15 @@ class SavedPolicy(NamedTuple):
 
 
 def policies_state(
-    config: Config, specs: Mapping[str, GroupSpec], policies: Mapping[str, ActorCritic]
+    config: Config,
+    specs: Mapping[str, GroupSpec],
+    policies: Mapping[str, ActorCritic],
+    return_statistics: Mapping[str, State | None] = {},
 ) -> State:
-    """Return the part of a checkpoint that is enough to act. Refuses NaN and infinity."""
+    """Return the part of a checkpoint that is enough to act. Refuses NaN and infinity.
+
+    A group's ``return_statistics`` scaled its rewards, so they give its critic's units.
+    """
     saved = {}
     for group, policy in policies.items():
         weights = {name: tensor.cpu() for name, tensor in policy.state_dict().items()}
@@ -51,6 +57,7 @@ def policies_state(
             "atari": specs[group].atari,
             "weights": weights,
             "wrapper_statistics": policy.wrapper_statistics,
+            "return_statistics": return_statistics.get(group),
         }
     return {"config": stored_settings(config), "signatures": signatures(config), "policies": saved}
 

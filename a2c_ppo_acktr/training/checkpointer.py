@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+from a2c_ppo_acktr.algo.rewards import ReturnScaling
 from a2c_ppo_acktr.config.goals import Goal, goals
 from a2c_ppo_acktr.core.errors import RunError, UsageError, warn
 from a2c_ppo_acktr.core.types import State, UpdateResult
@@ -19,8 +20,21 @@ from a2c_ppo_acktr.runs.secrets import concealed
 from a2c_ppo_acktr.runs.trust import recorded_calls, sign
 from a2c_ppo_acktr.training.logger import Logger
 from a2c_ppo_acktr.training.start import Opened
+from a2c_ppo_acktr.training.trainer import Trainer
 
 _STORED_AS = {"eval_return": "evaluation", "mean_return": "training"}
+
+
+def playable_state(trainer: Trainer) -> State:
+    """Return what a policy file holds."""
+    scales = {
+        group: {name: value.cpu() for name, value in transform.moments.state_dict().items()}
+        for learner in trainer.learners.values()
+        for transform in learner.rewards
+        if isinstance(transform, ReturnScaling)
+        for group in learner.groups
+    }
+    return policies_state(trainer.config, trainer.collector.envs.groups, trainer.policies, scales)
 
 
 class Checkpointer:
@@ -79,18 +93,14 @@ class Checkpointer:
 
     def save_last_policy(self) -> None:
         """Save the policy alone: after a failure, the environments are past its update."""
-        policy, path = serialise(self._playable()), self._folder.checkpoints / LAST
+        policy, path = serialise(playable_state(self._trainer)), self._folder.checkpoints / LAST
         self._folder.make_way(f"checkpoints/{LAST}")
         write_atomically(path, policy)
         self._copy_to_save_dir(policy)
         warn(f"The policy of update {self._trainer.updates:,} is saved as {path}.")
 
-    def _playable(self) -> State:
-        trainer = self._trainer
-        return policies_state(self._config, trainer.collector.envs.groups, trainer.policies)
-
     def _save(self, best: bool) -> None:
-        trainer, config, playable = self._trainer, self._config, self._playable()
+        trainer, config, playable = self._trainer, self._config, playable_state(self._trainer)
         records = self._logger.state_dict() | {"best": self._best, "metrics": self._previous}
         training = {"trainer": trainer.state_dict(), "records": records} | self._more()
         training = concealed(training, config)

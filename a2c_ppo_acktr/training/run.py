@@ -17,11 +17,11 @@ from a2c_ppo_acktr.runs.checkpoints import serialise
 from a2c_ppo_acktr.runs.folder import RunFolder
 from a2c_ppo_acktr.runs.manifest import read_manifest, record_own_loop
 from a2c_ppo_acktr.runs.outputs import named_output
-from a2c_ppo_acktr.runs.policies import policies_state
 from a2c_ppo_acktr.runs.trackers import require_trackers
 from a2c_ppo_acktr.training import data_parallel
 from a2c_ppo_acktr.training.build import assemble
 from a2c_ppo_acktr.training.callbacks import UserCallbacks
+from a2c_ppo_acktr.training.checkpointer import playable_state
 from a2c_ppo_acktr.training.loop import Loop
 from a2c_ppo_acktr.training.metrics import checked_metrics, require_known_goals
 from a2c_ppo_acktr.training.plugins import build_callbacks, showing_user_errors
@@ -96,8 +96,7 @@ class Run:
         It replaces only a file that ``save_policy`` wrote. Under torchrun, only rank 0 writes.
         """
         if distributed.launched()[0] == 0:
-            trainer = self._require_open().trainer
-            state = policies_state(self.config, trainer.collector.envs.groups, trainer.policies)
+            state = playable_state(self._require_open().trainer)
             output = named_output(path, "save_policy", (".pt", ".pth"), owner="save_policy")
             output.write(serialise(state))
 

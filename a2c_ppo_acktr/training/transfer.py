@@ -9,7 +9,7 @@ from a2c_ppo_acktr.config.fields import flag, names_of
 from a2c_ppo_acktr.config.files import override
 from a2c_ppo_acktr.config.schema import Config, with_given
 from a2c_ppo_acktr.config.sections import NetworkSettings
-from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.errors import UsageError, naming, warn
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.runs.manifest import stored_config
@@ -27,10 +27,8 @@ OF_THE_WEIGHTS = sorted(
 
 def read_source(config: Config) -> State:
     """Read the policies that ``--init-from`` names."""
-    try:
+    with naming("--init-from"):
         return read_policies(str(config.init_from))
-    except UsageError as error:
-        raise UsageError(f"--init-from: {error}") from None
 
 
 def require_source_kept(config: Config, removed: Sequence[Path]) -> None:
@@ -91,8 +89,9 @@ def initialise(
     if config.reset_log_std:
         policy.reset_log_std()
     # The critic's values are in the units of the scaled rewards.
+    moments = state["policies"][group]["return_statistics"]
     for transform in rewards:
-        if isinstance(transform, ReturnScaling) and (moments := _return_statistics(state, group)):
+        if isinstance(transform, ReturnScaling) and moments:
             transform.moments.load_state_dict(moments)
 
 
@@ -108,11 +107,3 @@ def _as_flag(name: str, config: Config) -> str:
     if isinstance(value, bool) or value in (None, ()):
         return flag(name) if value else f"no {flag(name)}"
     return f"{flag(name)} {' '.join(map(str, value)) if isinstance(value, tuple) else value}"
-
-
-def _return_statistics(state: State, group: str) -> State | None:
-    for name, learner in state.get("trainer", {}).get("learners", {}).items():
-        for saved in learner["rewards"] if group in name.split("+") else ():
-            if saved.keys() == {"sums", "moments"}:
-                return saved["moments"]
-    return state["policies"][group].get("return_statistics")

@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 from a2c_ppo_acktr import load_config, train
 from a2c_ppo_acktr.runs.policies import read_policies, read_policy
 from a2c_ppo_acktr.training.run import train_until
-from tests.support.runs import ENVS, TINY, read_json, tiny_config, tiny_flags, tiny_run
+from tests.support.runs import ENVS, ROOT, TINY, read_json, tiny_config, tiny_flags, tiny_run
 
 TASK = {"env_name": "Pendulum-v1"}
 
@@ -54,6 +54,18 @@ def test_a_model_of_stable_baselines3_is_sent_to_import(cli, command):
     PPO("MlpPolicy", "CartPole-v1").save("model.zip")
     status, _, err = cli(*command.split(), "model.zip")
     assert status == 2 and "a2c-ppo import" in err
+
+
+def test_a_policy_file_and_an_earlier_releases_run_bring_the_scale_of_their_rewards():
+    def count(run):
+        return read_policies(run)["policies"]["agent"]["return_statistics"]["count"].item()
+
+    tiny_run("source", save_dir="models", **TASK)
+    tiny_run("run", init_from="models/ppo/Pendulum-v1.pt", **TASK)
+    assert count("run") == pytest.approx(512)
+    earlier = shutil.copytree(ROOT / "tests/data/runs/v1-ppo", "earlier")
+    tiny_run("later", init_from=earlier)
+    assert count("later") == pytest.approx(count(earlier) + 256)
 
 
 def test_statistics_move_on_and_exploration_can_start_again():
