@@ -203,6 +203,12 @@ class Algorithm(Plugin, Traits, ABC):
         between_epochs = ["estimate_advantages"] * self.config.recompute_advantages
         return self._overrides("update", "epoch", "minibatch_indices", "step", *between_epochs)
 
+    def has_unrecorded_code(self) -> bool:
+        """Say whether any of the user's methods may run outside a recording."""
+        return self.has_own_loops() or self._overrides(
+            "schedule", "estimate_advantages", "state_dict"
+        )
+
     def _overrides(self, *names: str) -> bool:
         """Say whether the user has replaced any of these methods, in a subclass or by a patch."""
         methods = (getattr(self, name) for name in names)

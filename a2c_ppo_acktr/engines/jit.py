@@ -44,7 +44,7 @@ class Engine:
         self, device: torch.device, back_end: Callable[[Tape, Binding], Program] | None = None
     ) -> None:
         self.device, self.back_end = device, back_end
-        self.has_user_code = True  # whether the user's code may run between two calls
+        self.has_user_code = True  # whether any of the user's runs outside these functions
         self.is_portable = back_end is not None  # so far
         self.recorded: set[str] = set()  # the functions' names
         self.failures: dict[str, int] = {}  # to record, in a row, by the function's name
@@ -104,19 +104,20 @@ class Jit:
 
     def _call(self, given: Sequence[Any], runs: tuple[int, ...]) -> Any:
         arguments = self._pad(*given) if self._pad and self.is_compiled else given
-        tensors, key = [], list[Any]((self,))
+        key: tuple[Any, ...] = (self,)
+        tensors = []
         for each in arguments:
             if isinstance(each, Tensor):
                 tensors.append(each.contiguous())
-                key.append((each.shape[1:] if runs else each.shape, each.dtype, each.is_cpu))
+                key += each.shape[1:] if runs else each.shape, each.dtype, each.is_cpu
             else:
-                key.append(each)
-        graph = checked.get(tuple(key)) if (checked := _checked.get()) else None
+                key += (each,)
+        graph = checked.get(key) if (checked := _checked.get()) else None
         if graph is None or self._pad:
             if not self.is_compiled or _is_inside.get():
                 return self._on_torch(given, runs)
             try:
-                graph = self._graph(tuple(key), arguments, given, runs, graph)
+                graph = self._graph(key, arguments, given, runs, graph)
             except Unrecordable as refusal:
                 graph, cause = None, str(refusal)
             if graph is None:
@@ -146,9 +147,11 @@ class Jit:
         if graph is None:
             graph, cause = self._graphs.get(key), None
             if graph:
-                is_watched = self._engine.has_user_code or graph[0].has_user_code
+                is_watched = (
+                    self._engine.has_user_code or self._engine.failures or graph[0].has_user_code
+                )
                 with _inside():
-                    cause = graph[0].why_stale(is_watched and not self._is_private)
+                    cause = graph[0].why_stale(bool(is_watched) and not self._is_private)
             if cause or not graph:
                 graph = self._record(
                     key, [each[0] for each in arguments] if runs else arguments, cause

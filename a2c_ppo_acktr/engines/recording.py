@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.engines.guards import CallLog, Changed, Comparison, state_of
 from a2c_ppo_acktr.engines.recorder import Recorder, Undo
 from a2c_ppo_acktr.engines.side_effects import Glance, PythonState, refusing_prints
-from a2c_ppo_acktr.engines.sources import Unrecordable, with_raising_line
+from a2c_ppo_acktr.engines.sources import Unrecordable, is_users, tracing, with_raising_line
 from a2c_ppo_acktr.engines.tape import find, replace
 
 _Place = tuple[dict[Any, Any], Any]  # a dictionary, such as an object's attributes, and a key
@@ -111,7 +112,7 @@ class Recording:
 
     def _attempt(self) -> None:
         state, recorder = PythonState(self._owners), Recorder(self._device)
-        self._log, self.has_user_code = CallLog(recorder), state.has_user_code
+        self._log = CallLog(recorder)
         try:
             self._record(state, recorder)
         except Exception as error:
@@ -128,9 +129,16 @@ class Recording:
             for leaf in self._new_leaves:
                 leaf.grad = torch.zeros_like(leaf)
             raise _TryAgain("it leaves a new gradient in each call")
-        if not self._log.hides_code and (found := next(filter(None, self._compare()), None)):
-            state.restore()
-            raise _TryAgain(f"it is not the same in each call: {found}")
+        self.has_user_code = self._log.hides_code
+        if not self._log.hides_code:
+            with tracing(self._note_call):
+                found = next(filter(None, self._compare()), None)
+            if found:
+                state.restore()
+                raise _TryAgain(f"it is not the same in each call: {found}")
+
+    def _note_call(self, frame: FrameType, *_: Any) -> None:
+        self.has_user_code |= is_users(frame.f_globals.get("__name__"))
 
     def _plain_call(self) -> None:
         self._function(*self._arguments)

@@ -22,6 +22,7 @@ from a2c_ppo_acktr.engines.sources import (
     Unrecordable,
     is_library,
     is_users,
+    tracing,
     with_line,
     with_running_line,
 )
@@ -42,7 +43,6 @@ class PythonState:
     """A shallow copy of each container that some objects and their code can reach."""
 
     def __init__(self, owners: Sequence[Any]) -> None:
-        self.has_user_code = False
         self._saved: dict[int, tuple[str, Any, Any]] = {}
         self._owners = owners
         queue = [(type(owner).__name__, owner) for owner in owners]
@@ -79,12 +79,8 @@ class PythonState:
                 lines[:] = [(frame, frame.f_lineno)]
             return trace
 
-        before = sys.gettrace()
-        sys.settrace(trace)
-        try:
+        with tracing(trace):
             call()
-        finally:
-            sys.settrace(before)
         return with_line(f"it changes {change.path}", lines)
 
     def _save(self, path: str, value: Any) -> None:
@@ -104,7 +100,6 @@ class PythonState:
         elif isinstance(value, MethodType):
             yield from ((path, value.__func__), (path, value.__self__))
         elif isinstance(value, FunctionType) and is_users(value.__module__):
-            self.has_user_code = True
             self._save(value.__module__, shared := value.__globals__)
             yield from ((name, shared[name]) for name in _names(value.__code__) if name in shared)
             yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)

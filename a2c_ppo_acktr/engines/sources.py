@@ -3,9 +3,11 @@
 import linecache
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "gymnasium", "_pytest", "pluggy"}
 _PACKAGE = __name__.partition(".")[0]
@@ -22,6 +24,17 @@ def is_library(module: str | None) -> bool:
 
 def is_users(module: str | None) -> bool:
     return not is_library(module) and str(module).partition(".")[0] != _PACKAGE
+
+
+@contextmanager
+def tracing(trace: Callable[[FrameType, str, Any], Any]) -> Iterator[None]:
+    """Within the block, ``trace`` is this thread's function for ``sys.settrace``."""
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
 
 
 def with_running_line(cause: str) -> str:

@@ -31,10 +31,10 @@ class Loop:
         self.history, self.outputs = History(), ExitStack()
         self.metrics: dict[str, float] = {}  # where ``run.log`` writes
         self.has_stopped = opened.has_stopped  # for good, by ``run.stop`` or ``--stop-at``
-        has_plugins = self.config.reward_transform or ":" in self.config.algo
+        runs_between = opened.has_own_loop or callbacks.objects or self.config.reward_transform
         for learner in self.trainer.learners.values():
             learner.engine.has_user_code = bool(
-                opened.has_own_loop or callbacks.objects or has_plugins
+                runs_between or learner.algorithm.has_unrecorded_code()
             )
         self._updates_at_start = self.trainer.updates
         self._process = (opened.manifest["resumes"] or [opened.manifest])[-1]  # its record
