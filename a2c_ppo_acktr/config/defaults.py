@@ -9,8 +9,10 @@ from typing import Any, Literal
 
 from a2c_ppo_acktr.config.algorithms import TRAITS, Traits
 from a2c_ppo_acktr.config.sections import Settings
+from a2c_ppo_acktr.core.types import GroupSpec
 
-TaskKind = Literal["vectors", "grids", "screens"]
+# The first is for discrete actions. With any continuous one, a task of vectors is "control".
+TaskKind = Literal["vectors", "control", "grids", "screens"]
 
 # The size of a rollout is needed before the environment is built, so it is the same for all tasks.
 _ROLLOUTS = {"ppo": (8, 128), "a2c": (16, 5), "acktr": (16, 32)}
@@ -28,12 +30,22 @@ _ACKTR = _SMALL_TASKS | {
     "kfac_decay": 0.95,
 }
 _PPO_ON_IMAGES = _PPO | {"entropy_coef": 0.01, "ppo_epoch": 4}
+# Walkers fall when the policy moves fast, and a clipped value is slow to follow growing returns.
+_PPO_ON_CONTROL = _PPO | {
+    "lr": 3e-4,
+    "num_mini_batch": 16,
+    "clip_value_loss": False,
+    "recompute_advantages": True,
+}
 _BY_TASK: dict[tuple[str, TaskKind], dict[str, Any]] = {
     ("ppo", "vectors"): _PPO,
+    ("ppo", "control"): _PPO_ON_CONTROL,
     ("ppo", "grids"): _PPO_ON_IMAGES,
     ("ppo", "screens"): _PPO_ON_IMAGES | {"lr": 2.5e-4, "num_mini_batch": 4, "clip_param": 0.1},
     ("a2c", "vectors"): _A2C,
+    ("a2c", "control"): _A2C,
     ("acktr", "vectors"): _ACKTR,
+    ("acktr", "control"): _ACKTR,
 }
 _WITH_GAIL = {"gail_subsample": 1, "gail_epoch": 1, "gail_warmup_epoch": 1}
 _BY_ALGORITHM = {
@@ -62,6 +74,12 @@ def task_defaults(traits: type[Traits], kind: TaskKind, gail: bool) -> dict[str,
     if traits.defaults is TRAITS.get(traits.family or "", Traits).defaults:
         return {**traits.defaults, **values}
     return {**values, **traits.defaults}
+
+
+def task_kind(spec: GroupSpec) -> TaskKind:
+    if spec.has_images:
+        return "screens" if spec.has_screens else "grids"
+    return "control" if spec.actions.continuous else "vectors"
 
 
 def suits_a_gpu(config: Settings, has_screens: bool) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from a2c_ppo_acktr.config.defaults import TaskKind, task_defaults
+from a2c_ppo_acktr.config.defaults import task_defaults, task_kind
 from a2c_ppo_acktr.config.fields import flag
 from a2c_ppo_acktr.config.schema import Config, for_one_of, settings_of, with_given
 from a2c_ppo_acktr.config.usage import unused_settings, warn_of_unused
@@ -107,10 +107,13 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
 
 
 def _with_task_defaults(config: Config, spec: GroupSpec) -> Config:
-    kind: TaskKind = "screens" if spec.has_screens else "grids" if spec.has_images else "vectors"
+    """Give the settings that nobody chose their values for this kind of task."""
     upstream = {name: getattr(Config, name) for name in config.automatic}
-    values = upstream | task_defaults(config.traits, kind, config.gail)
-    values["num_mini_batch"] = min(values.get("num_mini_batch", 1), config.num_mini_batch)
+    values = upstream | task_defaults(config.traits, task_kind(spec), config.gail)
+    sequences = -(-config.num_steps // (config.chunk_length or 1)) * config.num_processes
+    values["num_mini_batch"] = min(values.get("num_mini_batch", 1), sequences)
+    if "recompute_advantages" not in config.traits.own_settings:  # it would be refused
+        values["recompute_advantages"] = False
     values["scale_actions"] = config.env_name.partition("/")[0] not in ROBOT_SIMULATORS
     kept = {"num_processes", "num_steps"}  # the environments have been made for them
     if "use_linear_lr_decay" not in config.automatic:
