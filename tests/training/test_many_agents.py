@@ -314,7 +314,9 @@ def test_eval_reports_who_wins(cli, champion):
 
 def test_a_run_changes_sides_and_meets_a_rival_that_is_not_handicapped(cli, champion):
     def returns(run, *flags):
-        status, out, errors = cli("eval", run, "--episodes", 3, "--json", *flags)
+        status, out, errors = cli(
+            "eval", run, "--episodes", 3, "--num-workers", 0, "--json", *flags
+        )
         assert status == 0, errors
         return [side["mean_return"] for side in json.loads(out)["groups"].values()]
 

@@ -86,6 +86,7 @@ def test_workers_and_a_resume_change_no_bit(settings, workers):
 
 def test_the_preset_shares_one_policy_and_logs_each_seat_against_a_random_player(cli):
     small = {"num_processes": 4, "num_env_steps": 128, "eval_episodes": 20, "num_workers": 0}
+    small |= {"engine": "torch", "save_dir": ""}
     train(load_config(preset="self-play", env_name=TIC_TAC_TOE, log_dir="run", **small))
     last, returns = progress("run")[-1], []
     flags = ["--against", "random", "--episodes", 20, "--json"]

@@ -18,7 +18,7 @@ CROWDED_BATTLE = {"map_size": 8, "red_density": 0.28, "blue_density": 0.28, "max
 
 
 def preset(game, folder, **settings):
-    common = {"log_dir": str(folder), "save_dir": "", "device": "cpu"}
+    common = {"log_dir": str(folder), "save_dir": "", "device": "cpu", "engine": "torch"}
     return load_config(preset=f"magent-{game}", **common | settings)
 
 

@@ -90,7 +90,12 @@ def test_evaluating_changes_nothing_and_counters_are_logged():
 
 
 def test_cartpole_is_learned_and_the_policy_plays_in_gymnasium(cli):
-    sizes = {"num_processes": 64, "num_steps": 32, "num_env_steps": 100 * 64 * 32}
+    sizes = {
+        "num_processes": 64,
+        "num_steps": 32,
+        "num_env_steps": 100 * 64 * 32,
+        "engine": "compiled",
+    }
     tensor_run("run", **sizes, num_mini_batch=8, ppo_epoch=4, lr=1e-3, lr_schedule="linear")
     for kind in ("tensor", "gymnasium"):
         status, out, _ = cli("eval", "run", "--env-backend", kind, "--json", "--num-workers", 0)

@@ -75,7 +75,7 @@ def test_fillers_leave_the_stored_live_transitions_as_the_pools():
                 storage.actions[step, :, 0] = storage.obs["vector"][step, :, :3].sum(1) % 3
                 return storage.actions[step].numpy()
 
-            player.actor = type("Scripted", (), {"act": staticmethod(act)})
+            player.actor.act = act
             trainer.collector.reset()
             stats = trainer.collector.collect(60)
             assert stats.steps == storage.live[:-1].sum()
