@@ -68,7 +68,7 @@ def _row(cell: Cell, run: StoredRun | None, infos: Iterable[str]) -> dict[str, A
     summary = run.summary if run else {}
     kinds = ("training", "evaluation")
     scored = run if run and run.status != "failed" else None
-    scores = {f"{kind}_return": scored and scored.score(kind) for kind in kinds}
+    scores = {f"{kind}_return": scored.score(kind) if scored else None for kind in kinds}
     return {
         "env_name": cell.config.env_name,
         "variant": cell.variant,
@@ -77,7 +77,7 @@ def _row(cell: Cell, run: StoredRun | None, infos: Iterable[str]) -> dict[str, A
         "env_steps": run.steps if run else None,
         **{name: None if score is None else round(score, 4) for name, score in scores.items()},
         "weights_sha256": summary.get("weights_sha256"),
-        **{name: scored and scored.score(name) for name in infos},
+        **{name: scored.score(name) if scored else None for name in infos},
     }
 
 
