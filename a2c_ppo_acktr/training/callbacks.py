@@ -24,13 +24,16 @@ _FEWEST_EPISODES = 10  # in a mean that may end a run
 def evaluation_metrics(evaluator: Evaluator) -> dict[str, float]:
     """Play the evaluation episodes, and return their mean return and the means of their infos."""
     metrics: dict[str, float] = {}
-    episodes = [] if evaluator.config.opponent_pool else evaluator.run()
-    for group in evaluator.policies if evaluator.config.opponent_pool else ():
-        evaluator.rematch(Matchup(group, RANDOM))  # against itself, a policy shows no progress
-        episodes += (played := evaluator.run())
-        metrics[f"{group}/return_vs_random"] = statistics.fmean(each.score for each in played)
-        wins = [each.winner == group for each in evaluator.rounds]
-        metrics[f"{group}/win_rate_vs_random"] = statistics.fmean(wins)
+    if evaluator.config.opponent_pool:  # against itself, a policy shows no progress
+        episodes = []
+        for group in evaluator.policies:
+            evaluator.rematch(Matchup(group, RANDOM))
+            episodes += (played := evaluator.run())
+            wins = [each.winner == group for each in evaluator.rounds]
+            metrics[f"{group}/return_vs_random"] = statistics.fmean(each.score for each in played)
+            metrics[f"{group}/win_rate_vs_random"] = statistics.fmean(wins)
+    else:
+        episodes = evaluator.run()
     infos = {EVAL_PREFIX + key: mean for key, mean in info_means(episodes).items()}
     return {"eval_return": statistics.fmean(each.score for each in episodes)} | infos | metrics
 

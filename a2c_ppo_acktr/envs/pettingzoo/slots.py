@@ -1,7 +1,7 @@
 """Writes each agent's record, and holds the outcome of its step until that is complete."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from a2c_ppo_acktr.config.sections import GLOBAL_STATE
@@ -61,6 +61,23 @@ class AgentSlot:
     def may_act(self) -> bool:
         codec, mask = self._writer.actions, self._writer.packet.action_mask[self._row]
         return not codec.layout.masked or codec.allows(mask, self.action)
+
+    def earn(self, reward: float) -> None:
+        """Add a reward to the round's score, and to the last action if there has been one."""
+        self.score += reward
+        if self.outcome:
+            self.outcome.reward += reward
+
+    def save_outcome(self) -> list[Any] | None:
+        if not self.outcome:
+            return None
+        final = self.final_record.tobytes() if self.outcome.truncated else None
+        return [*astuple(self.outcome), final]
+
+    def load_outcome(self, saved: list[Any] | None) -> None:
+        self.outcome = Outcome(*saved[:-1]) if saved else None
+        if saved and saved[-1]:
+            self.final_record.data[:] = saved[-1]
 
     def show(self, observation: Any, info: Any, state: Any) -> None:
         """Write the record of an agent that acts next."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -107,29 +106,22 @@ class World:
             slot.outcome = Outcome()
             slot.steps += 1
         movers = self._movers(staying)
-        state = (
-            self._state() if self._with_state and (staying or any(truncations.values())) else None
-        )
+        is_watched = staying or any(truncations.values())
+        state = self._state() if self._with_state and is_watched else None
         survivors = set()
         for slot in self.slots:
             agent, outcome = slot.agent, slot.outcome
             try:
-                reward = checked_reward(rewards.get(agent, 0.0))
-                slot.score += reward
-                if outcome is None:  # it has not acted yet
-                    continue
-                outcome.reward += reward
-                if outcome.has_ended or (agent in staying and agent not in movers):
-                    continue
+                slot.earn(checked_reward(rewards.get(agent, 0.0)))
+                if not outcome or outcome.has_ended or (agent in staying and agent not in movers):
+                    continue  # it has not acted yet, has left, or is waiting for its turn
                 self._read_info(slot, outcome, infos.get(agent), is_last=agent not in staying)
-                if agent in staying:
-                    continue
                 if truncations.get(agent) and not terminations.get(agent):
                     outcome.truncated = True
                     slot.show_final(observations.get(agent), state)
                     survivors.add(slot)
                 else:  # one that just vanishes has died too
-                    outcome.terminated = True
+                    outcome.terminated = agent not in staying
             except BadValue as problem:
                 raise BadAgent(agent, problem) from None
         if staying:
@@ -143,11 +135,7 @@ class World:
             "round": self._round,
             "length": self.length,
             "seats": [[s.live, s.score, s.steps, s.record.tobytes()] for s in self.slots],
-            "outcomes": [
-                s.outcome
-                and [*astuple(s.outcome), s.final_record.tobytes() if s.outcome.truncated else None]
-                for s in self.slots
-            ],
+            "outcomes": [slot.save_outcome() for slot in self.slots],
             "infos": [self._save_infos(slot) for slot in self.slots],
         }
 
@@ -163,9 +151,7 @@ class World:
             slot.live, slot.score, slot.steps = live, score, steps
             slot.record[:] = np.frombuffer(record, np.uint8)
         for slot, saved in zip(self.slots, state["outcomes"], strict=True):
-            slot.outcome = saved and Outcome(*saved[:-1])
-            if saved and saved[-1]:
-                slot.final_record[:] = np.frombuffer(saved[-1], np.uint8)
+            slot.load_outcome(saved)
         for slot, saved in zip(self.slots, state["infos"], strict=False):
             self._load_infos(slot, saved)
         return self._instance.restore(state, replay)
