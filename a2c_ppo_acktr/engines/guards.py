@@ -63,6 +63,7 @@ class CallLog(TorchFunctionMode):
         self.outside: dict[
             Tensor, tuple[Any, ...]
         ] = {}  # tensors that no call made, and each state
+        self.assigned: set[Tensor] = set()  # parameters whose .grad it sets
         self.cleared: set[Tensor] = set()  # parameters whose old gradients it drops
         self.hides_code = False  # whether Python runs in its backward pass, where no log reaches
         self._recorder: Any = recorder
@@ -94,7 +95,7 @@ class CallLog(TorchFunctionMode):
             self.hides_code |= isinstance(value.grad_fn, BackwardCFunction)
             if value not in self._tokens and value not in self.outside:
                 if is_result:
-                    self._tokens[value] = torch.empty((), dtype=value.dtype).expand(value.shape)
+                    self._tokens[value] = torch.zeros((), dtype=value.dtype).expand(value.shape)
                 else:
                     self.outside[value] = state_of(value)
                     self.hides_code |= _has_hooks(value)
@@ -109,12 +110,18 @@ class CallLog(TorchFunctionMode):
     def _inspect(self, function: Any, name: str, args: Any) -> None:
         recorder = self._recorder
         lists = [each for each in args if isinstance(each, list | tuple)]
-        if name in _READERS or (name in _BUILDERS and any(True for _ in find(Tensor, lists))):
+        splits_by_values = name == "tensor_split" and isinstance([*args, None][1], Tensor)
+        if (
+            name in _READERS
+            or splits_by_values
+            or (name in _BUILDERS and any(True for _ in find(Tensor, lists)))
+        ):
             recorder.refuse("it reads a tensor's value in Python")
         if function == _SET_DATA or (name == "requires_grad_" and args[0] not in self._tokens):
             recorder.refuse("it changes a tensor's .data or .requires_grad")
         if function == _SET_GRAD:
             recorder.watch_gradient(args[0])
+            self.assigned.add(args[0])
             if args[0].grad is recorder.leaves.get(args[0]):
                 self.cleared.add(args[0])
         self.hides_code |= name in _HOOKS or function == _GET_GRAD_FN

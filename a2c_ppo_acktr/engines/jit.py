@@ -132,7 +132,9 @@ class Jit:
                 recording.call_on_torch()  # which raises torch's own error, at the user's line
             raise IndexError(f"An index is out of range in {self.name}.") from None
         if recording.has_state:
-            recording.store(program.gradients)
+            gradients = program.gradients  # the next run writes to them, and the user may keep them
+            is_watched = self._engine.has_user_code
+            recording.store([each.clone() for each in gradients] if is_watched else gradients)
         return recording.result(outputs)
 
     def _graph(

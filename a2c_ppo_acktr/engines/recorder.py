@@ -13,6 +13,8 @@ from a2c_ppo_acktr.engines.sources import Unrecordable, with_running_line
 from a2c_ppo_acktr.engines.tape import Binding, Operation, RandomSource, Tape, View, find, replace
 
 _aten: Any = torch.ops.aten
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+RESEEDS = "it seeds or rewinds one of torch's generators"
 _UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 
 
@@ -46,9 +48,7 @@ class Undo(DispatchMode):
                 place = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
                 if place not in self._saved:
                     self._saved[place] = tensor.detach(), tensor.clone()
-        if torch.Tag.nondeterministic_seeded in function.tags:
-            device = given[0].device if given else torch.device(kwargs.get("device") or "cpu")
-            generator = next(find(torch.Generator, (args, kwargs)), _default_generator(device))
+        if generator := _generator_of(function, args, kwargs):
             self._states.append((generator, generator.get_state()))
         result = function(*args, **kwargs)
         if not (is_view(function) or function is _aten.lift_fresh.default):
@@ -79,6 +79,7 @@ class Recorder(Undo):
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.refusal: str | None = None
+        self.drawn: dict[int, tuple[torch.Generator, Tensor]] = {}  # each state after its last draw
         self._device = device
         self._operations: list[Operation] = []
         self._buffers: dict[StorageWeakRef, int] = {}
@@ -92,12 +93,21 @@ class Recorder(Undo):
         kwargs = kwargs or {}
         if function.namespace == "profiler":
             return function(*args, **kwargs)
+        if function.has_kernel_for_dispatch_key(COMPOSITE) and (
+            is_view(function) or torch.is_inference_mode_enabled()
+        ):
+            with self:  # without autograd these come whole, and one such as reshape may copy
+                return function._op_dk(COMPOSITE, *args, **kwargs)
         if function is _aten._efficientzerotensor.default:  # zeros that would have no memory
             function = _aten.zeros.default
         elif function is _aten.lift_fresh.default and args[0].untyped_storage().resizable():
             function = _aten.clone.default  # torch.tensor(...): each call needs a copy of its own
         self._require_recordable(function, args)
+        if generator := _generator_of(function, args, kwargs):
+            self._require_undisturbed(generator)
         result = super().__torch_dispatch__(function, types, args, kwargs)
+        if generator:
+            self.drawn[generator._cdata] = generator, generator.get_state()  # type: ignore[attr-defined]
         if not all(map(self._is_plain, find(Tensor, (args, kwargs, result)))):
             self.refuse(f"it uses a tensor that is not a plain one on {self._device}")
         if not (is_view(function) or "empty" in function.__name__):
@@ -121,6 +131,8 @@ class Recorder(Undo):
 
     def finish(self, *tensors: Sequence[Tensor]) -> tuple[Tape, Binding]:
         """Return the tape, given the function's arguments, its results and its gradients."""
+        for generator, _ in self.drawn.values():
+            self._require_undisturbed(generator)
         inputs, outputs, gradients = (tuple(map(self._view, each)) for each in tensors)
         written = {view.buffer for each in self._operations for view in each.written}
         spans = sorted((x.data_ptr(), x.nbytes(), n) for n, x in self._held.items() if x.nbytes())
@@ -130,6 +142,11 @@ class Recorder(Undo):
         sizes, held = tuple(self._sizes.values()), tuple(self._held)
         tape = Tape(sizes, held, tuple(self._operations), inputs, outputs, gradients)
         return tape, Binding(self._held, list(self._generators.values()), self._device)
+
+    def _require_undisturbed(self, generator: torch.Generator) -> None:
+        _, state = self.drawn.get(generator._cdata, (None, None))  # type: ignore[attr-defined]
+        if state is not None and not state.equal(generator.get_state()):
+            self.refuse(RESEEDS)
 
     def _require_recordable(self, function: Any, args: Any) -> None:
         if torch.Tag.data_dependent_output in function.tags:
@@ -176,7 +193,14 @@ def _storage(tensor: Tensor) -> StorageWeakRef:
     return StorageWeakRef(tensor.untyped_storage())
 
 
-def _default_generator(device: torch.device) -> torch.Generator:
+def _generator_of(function: Any, args: Any, kwargs: Any) -> torch.Generator | None:
+    """Return the generator that an operation draws from, if it draws."""
+    if torch.Tag.nondeterministic_seeded not in function.tags:
+        return None
+    if given := next(find(torch.Generator, (args, kwargs)), None):
+        return given
+    tensor = next(find(Tensor, args), None)
+    device = torch.device(kwargs.get("device") or "cpu") if tensor is None else tensor.device
     if device.type == "cuda":
         index = torch.cuda.current_device() if device.index is None else device.index
         return torch.cuda.default_generators[index]

@@ -1,7 +1,8 @@
 """Records one call of a function, and says later whether the recording still stands for it."""
 
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from a2c_ppo_acktr.core import distributed
 from a2c_ppo_acktr.engines.guards import CallLog, Changed, Comparison, state_of
-from a2c_ppo_acktr.engines.recorder import Recorder, Undo
+from a2c_ppo_acktr.engines.recorder import RESEEDS, Recorder, Undo
 from a2c_ppo_acktr.engines.side_effects import Glance, PythonState, refusing_prints
 from a2c_ppo_acktr.engines.sources import Unrecordable, is_users, tracing, with_raising_line
 from a2c_ppo_acktr.engines.tape import find, replace
@@ -66,12 +67,10 @@ class Recording:
             return None
         if any(state_of(tensor) != before for tensor, before in self._outside):
             return "one of its tensors has changed its memory, its hooks or requires_grad"
-        attributes = [(vars(each), dict(vars(each))) for each in self._owners[:-1]]
+        put_back = self._glance.keep()
         cause = self._compare()[0]
         if self._glance.sees_a_change():
-            for now, before in attributes:
-                now.clear()
-                now.update(before)
+            put_back()
             return "it has begun to change an attribute"
         return cause
 
@@ -113,6 +112,8 @@ class Recording:
     def _attempt(self) -> None:
         state, recorder = PythonState(self._owners), Recorder(self._device)
         self._log = CallLog(recorder)
+        if state.iterator:
+            raise Unrecordable(f"it may advance {state.iterator}, which is an iterator")
         try:
             self._record(state, recorder)
         except Exception as error:
@@ -131,10 +132,12 @@ class Recording:
             raise _TryAgain("it leaves a new gradient in each call")
         self.has_user_code = self._log.hides_code
         if not self._log.hides_code:
-            with tracing(self._note_call):
-                found = next(filter(None, self._compare()), None)
-            if found:
+            try:
+                with tracing(self._note_call), _refusing_seeds(recorder):
+                    found = next(filter(None, self._compare()), None)
+            finally:
                 state.restore()
+            if found:
                 raise _TryAgain(f"it is not the same in each call: {found}")
 
     def _note_call(self, frame: FrameType, *_: Any) -> None:
@@ -144,7 +147,13 @@ class Recording:
         self._function(*self._arguments)
 
     def _record(self, state: PythonState, recorder: Recorder) -> None:
-        with self._carrying(), _rehearsing(), refusing_prints(), recorder:
+        with (
+            self._carrying(),
+            _rehearsing(),
+            refusing_prints(),
+            _refusing_reads(recorder),
+            recorder,
+        ):
             with self._log:
                 result = self._function(*self._arguments)
             if recorder.refusal:  # the code has caught the exception
@@ -198,14 +207,14 @@ class Recording:
 
     def _sort_gradients(self, recorder: Recorder) -> list[Tensor]:
         """Note what becomes of each parameter's gradient, and return the new ones."""
-        self._kept_gradients: list[tuple[Tensor, Tensor]] = []  # that it adds to, or reads
+        self._kept_gradients: list[tuple[Tensor, Tensor | None]] = []  # that it starts from
         self._given_gradients, self._dropped_gradients = list[Tensor](), list[Tensor]()
         self._new_leaves: list[Tensor] = []
         for leaf, before in recorder.leaves.items():
             if leaf not in self._log.outside:  # it is a view that lasts only for the call
                 continue
             if leaf not in self._log.cleared and leaf.grad is before:
-                if before is not None and recorder.holds(before):
+                if leaf in self._log.assigned if before is None else recorder.holds(before):
                     self._kept_gradients.append((leaf, before))
             elif before is not None and recorder.holds(before):
                 raise Unrecordable("it reads the gradients of the call before")
@@ -252,6 +261,42 @@ def _rehearsing() -> Iterator[None]:
     """Attention is recorded as the products that it consists of."""
     with distributed.rehearsing(), _no_validation(), sdpa_kernel(SDPBackend.MATH):
         yield
+
+
+@contextmanager
+def _refusing_reads(recorder: Recorder) -> Iterator[None]:
+    """The log of calls does not reach into a backward pass, so two methods are watched here."""
+    thread = threading.get_ident()
+
+    def watched(name: str) -> Callable[..., Any]:
+        def read(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() == thread:
+                recorder.refuse("it reads a tensor's value in Python")
+            return getattr(super(Tensor, tensor), name)(*args, **kwargs)
+
+        return read
+
+    with ExitStack() as stack:
+        for name in ("numpy", "tolist"):
+            setattr(Tensor, name, watched(name))
+            stack.callback(delattr, Tensor, name)
+        yield
+
+
+@contextmanager
+def _refusing_seeds(recorder: Recorder) -> Iterator[None]:
+    """Move each generator on for the block. Seeding it then shows, even to the state it was in."""
+    generators = [generator for generator, _ in recorder.drawn.values()]
+    before = [generator.get_state() for generator in generators]
+    for generator in generators:
+        torch.rand(1, generator=generator, device=generator.device)
+    moved = [generator.get_state() for generator in generators]
+    yield
+    is_seeded = any(not x.get_state().equal(y) for x, y in zip(generators, moved, strict=True))
+    for generator, state in zip(generators, before, strict=True):
+        generator.set_state(state)
+    if is_seeded:
+        raise Unrecordable(RESEEDS)
 
 
 @contextmanager

@@ -1,17 +1,29 @@
 """Finds what a call does to Python's own objects, which a replay of its tape would not do."""
 
+import argparse
 import gc
+import io
 import itertools
 import operator
 import pickle
 import random
 import sys
+import sysconfig
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
-from types import CellType, CodeType, FrameType, FunctionType, MethodType, SimpleNamespace
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +39,8 @@ from a2c_ppo_acktr.engines.sources import (
     with_running_line,
 )
 
-_OPENED = (nn.Module, torch.optim.Optimizer, SimpleNamespace)
+_OPENED = (nn.Module, torch.optim.Optimizer, SimpleNamespace, argparse.Namespace)
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib")})
 _PLAIN = (int, float, str)
 _WARNINGS = "__warningregistry__"  # a global that Python adds to a module at its first warning
 
@@ -44,13 +57,14 @@ class PythonState:
 
     def __init__(self, owners: Sequence[Any]) -> None:
         self._saved: dict[int, tuple[str, Any, Any]] = {}
+        self.iterator: str | None = None  # the path of one, since none can be copied
         self._owners = owners
         queue = [(type(owner).__name__, owner) for owner in owners]
         queue.append(("the state of random", random.random.__self__))  # type: ignore[attr-defined]
         queue.append(("the state of np.random", np.random.random.__self__))  # type: ignore[attr-defined]
         seen = {}
         for path, value in queue:
-            if id(value) not in seen and not isinstance(value, Tensor | str | int | float | None):
+            if id(value) not in seen and not isinstance(value, str | int | float | None):
                 seen[id(value)] = value
                 self._save(path, value)
                 queue += self._reached_from(path, value)
@@ -89,7 +103,9 @@ class PythonState:
 
     def _reached_from(self, path: str, value: Any) -> Iterator[tuple[str, Any]]:
         """Our own objects are not opened, but for the owners and the networks."""
-        if isinstance(value, dict):
+        if isinstance(value, Tensor):
+            yield from ((path, hook) for hook in (value._backward_hooks or {}).values())
+        elif isinstance(value, dict):
             yield from ((_item_path(path, key), each) for key, each in value.items())
         elif isinstance(value, list | tuple | deque):
             yield from ((path, each) for each in value)
@@ -99,10 +115,14 @@ class PythonState:
             yield path, value.bit_generator
         elif isinstance(value, MethodType):
             yield from ((path, value.__func__), (path, value.__self__))
+        elif isinstance(value, staticmethod | classmethod | property):
+            yield path, value.fget if isinstance(value, property) else value.__func__
         elif isinstance(value, FunctionType) and is_users(value.__module__):
-            self._save(value.__module__, shared := value.__globals__)
-            yield from ((name, shared[name]) for name in _names(value.__code__) if name in shared)
+            yield from self._globals(value.__globals__, _names(value.__code__))
             yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            yield path, value.__defaults__
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            self.iterator = path
         elif isinstance(value, type):
             for kind in (each for each in value.__mro__ if not is_library(each.__module__)):
                 yield kind.__name__, kind
@@ -110,12 +130,23 @@ class PythonState:
         elif isinstance(value, partial):
             yield from ((path, each) for each in (value.func, value.args, value.keywords))
         elif self._is_opened(value):
-            yield from ((path, type(value)), (path, vars(value)))
+            yield from ((path, type(value)), (path, getattr(value, "__dict__", None)))
+            yield from ((f"{path}.{name}", each) for name, each in _slots(value).items())
+
+    def _globals(self, scope: dict[str, Any], names: set[str]) -> Iterator[tuple[str, Any]]:
+        """Yield those with these names. An installed package's own caches are no side effect."""
+        module = scope.get("__name__")
+        if is_users(module) and not str(scope.get("__file__")).startswith(_INSTALLED):
+            self._save(str(module), scope)
+            for name in sorted(names & scope.keys()):
+                if isinstance(scope[name], ModuleType):
+                    yield from self._globals(vars(scope[name]), names - {name})
+                else:
+                    yield name, scope[name]
 
     def _is_opened(self, value: Any) -> bool:
         is_owner = any(value is owner for owner in self._owners)
-        is_wanted = is_owner or isinstance(value, _OPENED) or is_users(type(value).__module__)
-        return is_wanted and isinstance(getattr(value, "__dict__", None), dict)
+        return is_owner or isinstance(value, _OPENED) or is_users(type(value).__module__)
 
 
 class Glance:
@@ -128,6 +159,16 @@ class Glance:
 
     def look_again(self) -> None:
         self._items = gc.get_referents(*self._containers)
+
+    def keep(self) -> Callable[[], None]:
+        """Return what puts the containers back as they are now."""
+        copies = [(each, each.copy()) for each in self._containers]
+
+        def put_back() -> None:
+            for container, contents in copies:
+                _put_back(container, contents)
+
+        return put_back
 
     def sees_a_change(self) -> bool:
         """Say whether there has been one since the last call."""
@@ -151,6 +192,16 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
+def _slots(value: Any) -> dict[str, Any]:
+    members = (
+        x
+        for kind in type(value).__mro__
+        for x in vars(kind).values()
+        if type(x) is MemberDescriptorType
+    )
+    return {x.__name__: getattr(value, x.__name__) for x in members if hasattr(value, x.__name__)}
+
+
 def _contents(value: Any) -> Any:
     """Return a shallow copy of what can change in a value, or None if nothing can."""
     match value:
@@ -170,6 +221,8 @@ def _contents(value: Any) -> Any:
             return value.getstate()
         case np.random.BitGenerator() | np.random.RandomState():
             return pickle.dumps(value.__getstate__())
+        case _ if hasattr(type(value), "__slots__") and is_users(type(value).__module__):
+            return _slots(value)
     return None
 
 
@@ -215,8 +268,11 @@ def _put_back(container: Any, contents: Any) -> None:
             container[...] = np.frombuffer(contents, container.dtype).reshape(container.shape)
         case random.Random():
             container.setstate(contents)
-        case _:
+        case np.random.BitGenerator() | np.random.RandomState():
             container.__setstate__(pickle.loads(contents))
+        case _:
+            for name, value in contents.items():
+                object.__setattr__(container, name, value)
 
 
 @contextmanager

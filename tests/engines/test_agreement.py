@@ -1,10 +1,17 @@
 """The compiled engine against the torch one, over whole updates."""
 
+import argparse
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import a2c_ppo_acktr as a2c
+from a2c_ppo_acktr.engines.choice import make_engine
 from a2c_ppo_acktr.engines.cpu.machine import this_machine
 from tests.support.demonstrations import GAIL, padded
 from tests.support.engines import assert_engines_agree, outcome
@@ -214,3 +221,96 @@ def test_the_gradients_can_be_read_after_an_update():
             engine, 1, lambda x, kept=gradients: kept.append(x.policy.actor[0].weight.grad.clone())
         )
     torch.testing.assert_close(found["compiled"], found["torch"], rtol=1e-4, atol=1e-6)
+
+
+def under_inference_mode(x, _):
+    with torch.inference_mode():
+        return (x > 0).float().sum() + x.t().reshape(-1)[3]
+
+
+def checkpointed_dropout(x, held):
+    outputs = checkpoint(lambda x: nn.functional.dropout(held.layer(x)), x, use_reentrant=False)
+    return torch.autograd.grad(outputs.square().sum(), held.layer.weight)
+
+
+def reseeded(x, held):
+    return x + torch.randn(x.shape, generator=held.generator.manual_seed(3))
+
+
+def fused_optimiser(x, held):
+    held.layer(x).square().sum().backward()
+    held.optimiser.step()
+    held.optimiser.zero_grad()
+    return held.layer.weight * 1
+
+
+def numpy_in_a_hook(x, held):
+    outputs = held.layer(x)
+    outputs.register_hook(lambda slopes: slopes / float(np.abs(slopes.numpy()).sum()))
+    return torch.autograd.grad(outputs.square().sum(), held.layer.weight)
+
+
+def small_whole_numbers(x, _):
+    flags = (x > 0).to(torch.uint8) * 200
+    return 1.0 - flags, flags.sigmoid(), x.add(flags, alpha=2), x.addcmul(flags, flags, value=2)
+
+
+def counting_in_a_namespace(x, held):
+    held.arguments.calls += 1
+    return x, held.arguments.calls
+
+
+def counting_in_slots(x, held):
+    held.slots.total = held.slots.total + x.sum()
+    return held.slots.total
+
+
+def appending_later(x, held):
+    if held.is_on:
+        held.history.append(x.sum())
+    return x * 2
+
+
+def split_by_values(x, _):
+    return x.flatten().tensor_split((x[0, :1] > 0).long() + 1)[0].sum()
+
+
+class Slots:
+    __slots__ = ("total",)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(under_inference_mode, checkpointed_dropout, reseeded, fused_optimiser, numpy_in_a_hook),
+        *(small_whole_numbers, counting_in_a_namespace, counting_in_slots, appending_later),
+        *(split_by_values, lambda x, held: x * next(held.counter)),
+    ],
+)
+def test_awkward_code_gives_what_torch_gives(function):
+    def results(engine):
+        torch.manual_seed(0)
+        held = SimpleNamespace(layer=nn.Linear(4, 4), slots=Slots(), is_on=False, history=[])
+        held.slots.total, held.arguments = torch.zeros(()), argparse.Namespace(calls=0)
+        held.optimiser = torch.optim.AdamW(held.layer.parameters(), fused=True)
+        held.generator = torch.Generator().manual_seed(3)
+        if function.__name__ == "<lambda>":
+            held.counter = itertools.count()
+        fast, found = (
+            make_engine(engine, torch.device("cpu")).jit(lambda x: function(x, held), "it"),
+            [],
+        )
+        for call in range(5):
+            held.is_on = call >= 2
+            held.layer.bias.grad = torch.ones(4) if call == 3 else held.layer.bias.grad
+            found.append(fast(torch.randn(3, 4)))
+        return found, list(held.history), held.layer.bias
+
+    torch.testing.assert_close(results("compiled"), results("torch"), rtol=1e-5, atol=1e-5)
+
+
+def test_a_check_that_returns_nothing_still_raises():
+    fast = make_engine("compiled", torch.device("cpu")).jit(torch.linalg.cholesky, "a factor")
+    fast(torch.eye(2))
+    with pytest.raises(torch.linalg.LinAlgError):
+        fast(-torch.eye(2))

@@ -239,6 +239,13 @@ def _fused_adam_(
         weight.sub_((lr / first) * mean / (square.sqrt() * second.rsqrt() + eps))
 
 
+def _accumulating(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def accumulating(c: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
+        return c + combine(_times(value, a.to(torch.result_type(c, a))), b)
+
+    return accumulating
+
+
 def _added(product: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def added(c: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
         result = _times(alpha, product(a, b))
@@ -257,7 +264,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "select_backward": lambda slopes, shape, *where: _placed(slopes, shape, _aten.select, *where),
     "masked_fill": lambda x, mask, value: torch.where(mask, _beside(x, value).to(x.dtype), x),
     # Arithmetic
-    "rsub": lambda a, b, alpha=1: -_times(alpha, a) + b,
+    "rsub": lambda a, b, alpha=1: torch.sub(_beside(a, b), a, alpha=alpha),
     "reciprocal": lambda x: torch.ones((), dtype=x.dtype) / x,
     "rsqrt": lambda x: x.sqrt().reciprocal(),
     "pow": _pow,
@@ -268,8 +275,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "clamp_min": _clamp,
     "clamp_max": lambda x, high: _clamp(x, None, high),
     "lerp": _lerp,
-    "addcmul": lambda c, a, b, value=1: c + _times(value, a) * b,
-    "addcdiv": lambda c, a, b, value=1: c + _times(value, a) / b,
+    "addcmul": _accumulating(torch.mul),
+    "addcdiv": _accumulating(torch.div),
     **dict.fromkeys(("sign", "sgn"), lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype)),
     "isnan": lambda x: x != x,
     "logical_not": lambda x: x == 0,
@@ -300,7 +307,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "native_layer_norm_backward": _layer_norm_backward,
     "relu": lambda x: _clamp(x, 0),
     "threshold_backward": lambda slopes, x, threshold: torch.where(x <= threshold, 0, slopes),
-    "sigmoid": lambda x: (1 + (-x).exp()).reciprocal(),
+    "sigmoid": lambda x: (1 + (x * -1.0).exp()).reciprocal(),
     "sigmoid_backward": lambda slopes, y: slopes * (1 - y) * y,
     "tanh_backward": lambda slopes, y: slopes * (1 - y * y),
     "silu": lambda x: x / (1 + (-x).exp()),

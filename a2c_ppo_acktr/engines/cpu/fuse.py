@@ -34,7 +34,7 @@ def _needed(statements: Sequence[Statement | TorchCall], kept: Collection[int]) 
     for statement in reversed(statements):
         uses = list(statement.uses())
         if any(writes and ref.buffer in wanted for ref, writes in uses):
-            wanted.update(ref.buffer for ref, writes in uses if not writes)
+            wanted.update(ref.buffer for ref, _ in uses)  # torch may also read what it writes
             needed.append(statement)
     return needed[::-1]
 

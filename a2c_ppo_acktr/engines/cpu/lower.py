@@ -18,11 +18,10 @@ from a2c_ppo_acktr.engines.cpu.primitives import PRIMITIVES
 from a2c_ppo_acktr.engines.cpu.products import PRODUCTS
 from a2c_ppo_acktr.engines.cpu.statements import Ref, TorchCall
 from a2c_ppo_acktr.engines.cpu.writer import EFFECTS, StatementWriter, Unsupported
-from a2c_ppo_acktr.engines.recorder import DispatchMode, is_view
+from a2c_ppo_acktr.engines.recorder import COMPOSITE, DispatchMode, is_view
 from a2c_ppo_acktr.engines.tape import Operation, Tape, View, find, replace
 
 _RULES = PRIMITIVES | INDEXING | PRODUCTS
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Lowering(DispatchMode):
@@ -52,7 +51,8 @@ class Lowering(DispatchMode):
 
     def _lower(self, operation: Operation) -> None:
         writer, function = self.writer, operation.function
-        if operation.draws or function.namespace != "aten":
+        is_a_check = not (operation.written or any(operation.results))  # it can only raise
+        if operation.draws or is_a_check or function.namespace != "aten":
             return self._leave_to_torch(operation, in_order=True)
         args, kwargs = operation.bound(self._tensor, ())
         mark = writer.mark()
@@ -80,7 +80,7 @@ class Lowering(DispatchMode):
             self.writer.copy(self._tensor(view), result)
 
     def _leave_to_torch(self, operation: Operation, in_order: bool) -> None:
-        """Draws, and operations that are not torch's own, keep their order among each other."""
+        """With ``in_order`` it is never dropped, and keeps its place among the others that are."""
         refs = [(Ref(EFFECTS, 0, (), torch.uint8), True)] if in_order else []
         written = {*operation.written, *operation.results}
         rows: dict[View, int] = {}
@@ -104,7 +104,7 @@ class Lowering(DispatchMode):
             name, kwargs = "true_divide", {}
         if name in _RULES and "out" not in kwargs:
             return _RULES[name](self.writer, function, *args, **kwargs)
-        is_composite = function.has_kernel_for_dispatch_key(_COMPOSITE)
+        is_composite = function.has_kernel_for_dispatch_key(COMPOSITE)
         if is_view(function) and not is_composite:
             return function(*args, **kwargs)
         if self._open.count(function) > 2:  # torch's decompositions can go round in a circle
@@ -119,7 +119,7 @@ class Lowering(DispatchMode):
                 if name in DECOMPOSITIONS:
                     return DECOMPOSITIONS[name](*args, **kwargs)
                 if is_composite:
-                    return function._op_dk(_COMPOSITE, *args, **kwargs)
+                    return function._op_dk(COMPOSITE, *args, **kwargs)
                 if name.startswith("_foreach_"):
                     return foreach(name.removeprefix("_foreach_"), *args, **kwargs)
                 if name.endswith("_"):

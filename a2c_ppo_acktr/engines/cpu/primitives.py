@@ -58,7 +58,10 @@ def _elementwise(
 ) -> Tensor:
     """``kind`` says whether the result has the operands' type, is a float, or is a flag."""
     if (alpha := options.pop("alpha", operands[2] if operands[2:] else 1)) != 1:
-        operands = operands[0], _scaled(writer, operands[1], alpha)
+        operands = (
+            operands[0],
+            _scaled(writer, operands[1], alpha, torch.result_type(*operands[:2])),
+        )
     operands = operands[:2]
     dtype = torch.result_type(*operands) if operands[1:] else operands[0].dtype
     if kind == "float" and not dtype.is_floating_point:
@@ -73,9 +76,9 @@ def _elementwise(
     return writer.emit(op, out, *operands, dtype=dtype)
 
 
-def _scaled(writer: StatementWriter, operand: Any, factor: Any) -> Any:
+def _scaled(writer: StatementWriter, operand: Any, factor: Any, dtype: torch.dtype) -> Any:
     if isinstance(operand, Tensor):
-        return _elementwise("mul", "same", writer, None, operand, factor)
+        return writer.emit("mul", writer.new(operand.shape, dtype, [operand]), operand, factor)
     return operand * factor
 
 
