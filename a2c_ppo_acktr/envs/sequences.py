@@ -32,7 +32,7 @@ def padded_space(space: spaces.Space[Any], length: int) -> spaces.Space[Any]:
         return spaces.Tuple(padded_space(child, length) for child in space)
     if isinstance(space, spaces.Sequence):
         items = batch_space(space.feature_space, length)
-        return spaces.Dict(items=items, mask=spaces.Box(0, 1, (length,), bool))  # type: ignore[arg-type]
+        return spaces.Dict(items=items, mask=spaces.Box(0, 1, (length,), bool))
     return space
 
 

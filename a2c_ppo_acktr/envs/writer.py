@@ -102,7 +102,9 @@ class BatchWriter:
         """Where a game is over and has an ``info["episode"]["r"]``, make that its score."""
         packet, arrays = self._packet, self._arrays
         for source in (info, info.get("final_info")):
-            episode = source.get("episode") if isinstance(source, Mapping) else None
+            if not isinstance(source, Mapping):
+                continue
+            episode = source.get("episode")
             if isinstance(episode, Mapping) and (scores := self._column(episode, "r")) is not None:
                 counts = packet.game_over & arrays.isfinite(scores) & source.get("_episode", True)
                 packet.score[...] = arrays.where(counts, scores, packet.score)

@@ -56,7 +56,7 @@ FORMER_BEHAVIOUR = {"scale_actions": False, "robust_stats": False, "read_by_shap
 def former_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Return what a suite of format 1 gave to the settings that are not among these."""
     is_gail = settings.get("gail") or settings.get("preset") == "gail"
-    former = FORMER_BEHAVIOUR | ({"gail_reward": "logit"} if is_gail else {})
+    former: dict[str, Any] = FORMER_BEHAVIOUR | ({"gail_reward": "logit"} if is_gail else {})
     former |= {"state_std_gain": 1.0} if settings.get("distribution") == "state-std" else {}
     if settings.keys() & {"preset", "from_zoo"}:
         return former

@@ -83,8 +83,8 @@ class TurnPlayer(RolloutPlayer):
     def _align(self) -> None:
         """Shift each column so that its latest record lies in the last row that was played."""
         storage, delays = self.storage, self._row - self._latest
-        for slots, steps, records in self._finals:
-            storage.add_finals(steps + delays[slots], slots, records)
+        for cut, steps, records in self._finals:
+            storage.add_finals(steps + delays[cut], cut, records)
         self._finals.clear()
         slots, latest, delay = map(self._upload, (np.arange(storage.slots), self._latest, delays))
         delayed = self._upload(delays.nonzero()[0])

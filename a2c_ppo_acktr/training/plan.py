@@ -98,7 +98,7 @@ def resolve(config: Config, spec: GroupSpec) -> Config:
         automatic["chunk_length"] = max(config.num_steps // sequences_per_slot, 1)
         automatic["recurrent_size"] = 512 if spec.has_screens else 64
     unset = {name: value for name, value in automatic.items() if getattr(config, name) is None}
-    settled = settings_of(config) | unset | {"device": str(device)}
+    settled: dict[str, Any] = settings_of(config) | unset | {"device": str(device)}
     if config.engine == "auto":
         settled["engine"] = (
             "torch" if device.type == "cuda" and not config.cuda_graphs else "compiled"

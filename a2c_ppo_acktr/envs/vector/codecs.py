@@ -43,7 +43,7 @@ class ArrayCodec:
         """Return a step's rewards and flags as checked ``[rows]`` arrays."""
         reward = self._column(reward, np.float64, "rewards")
         if not (usable := np.abs(reward) <= LARGEST_REWARD).all():
-            for row in np.flatnonzero(~usable & self._packet.live):  # a filler's means nothing
+            for row in np.flatnonzero(~usable & self._packet.live).tolist():  # fillers are ignored
                 with self._guarded(row):
                     raise BadValue(f"returned a NaN or infinite reward: {reward[row]}")
         terminated = self._column(terminated, np.bool_, "terminations")
