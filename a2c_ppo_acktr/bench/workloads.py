@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from a2c_ppo_acktr.config.files import load_config
 from a2c_ppo_acktr.config.schema import Config
 
-ENDLESS = 10**6  # updates: the clock ends a timed run, and the engine is that of a long one
+ENDLESS = 10**6  # updates: the clock ends a timed run
 
 
 class Workload(NamedTuple):
@@ -34,6 +34,7 @@ _W4 = _ppo("PongNoFrameskip-v4", 8, 128, **_SHORT, clip_param=0.1, cnn="nature")
 _W7 = _ppo("Pendulum-v1", 4, 1024, ppo_epoch=2, num_mini_batch=16, env_backend="tensor")
 _W7 |= {"activation": "relu", "gamma": 0.9}
 _W8 = _ppo("MinAtar/Breakout-v1", 16, 128, ppo_epoch=4, num_mini_batch=8)
+_CONTROL = {"preset": "control", "num_processes": 16, "num_steps": 128}
 _BOTH = ("sb3", "sbx")  # sbx has no A2C, and no recurrent PPO
 
 WORKLOADS = {
@@ -69,4 +70,5 @@ WORKLOADS = {
     ),
     "W7": Workload("PPO, 4 tensor Pendulums", _W7, ()),
     "W8": Workload("PPO, 16 MinAtar Breakouts", _W8, ()),
+    "control": Workload("that preset on HalfCheetah", _CONTROL, ()),
 }

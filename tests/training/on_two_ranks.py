@@ -18,6 +18,7 @@ CASES = {
     "ppo": ONE_BATCH | {"ppo_epoch": 3},
     "minibatch": ONE_BATCH | {"advantage_norm": "minibatch", "recompute_advantages": True},
     "a2c": ONE_BATCH | {"algo": "a2c"},
+    "compiled": ONE_BATCH | {"engine": "compiled", "advantage_norm": "minibatch"},
 }
 COLUMNS = ("records", "actions", "log_probs", "values")
 
