@@ -54,6 +54,22 @@ class _Call:
     result: Any = None
 
 
+@dataclass(slots=True)
+class _Array:
+    """A numpy argument. Torch may have copied it, or may go on reading its memory."""
+
+    original: np.ndarray
+    values: np.ndarray
+
+    def is_like(self, now: Any) -> bool:
+        return all(
+            isinstance(each, np.ndarray)
+            and (each.dtype, each.shape) == (self.values.dtype, self.values.shape)
+            and each.tobytes() == self.values.tobytes()
+            for each in (now, self.original)
+        )
+
+
 class CallLog(TorchFunctionMode):
     """Also hands numbers to torch as tensors, so that a new value needs no new recording."""
 
@@ -105,7 +121,11 @@ class CallLog(TorchFunctionMode):
             return type(value)(*items) if hasattr(value, "_make") else type(value)(items)
         if isinstance(value, dict):
             return {key: self.noted(each, is_result) for key, each in value.items()}
-        return value.copy() if isinstance(value, np.ndarray) else value
+        return (
+            _Array(value, value.copy())
+            if isinstance(value, np.ndarray) and not is_result
+            else value
+        )
 
     def _inspect(self, function: Any, name: str, args: Any) -> None:
         recorder = self._recorder
@@ -166,6 +186,8 @@ class Comparison(TorchFunctionMode):
             self.new_number = self.new_number or call.function.__name__
 
     def is_same(self, now: Any, then: Any) -> bool:
+        if isinstance(then, _Array):
+            return then.is_like(now)
         if type(now) is not type(then):
             return False
         if isinstance(now, Tensor):  # a new tensor over the same memory will do
@@ -179,8 +201,6 @@ class Comparison(TorchFunctionMode):
         if isinstance(now, list | tuple):
             is_identical = len(now) == len(then) and all(map(operator.is_, now, then))
             return is_identical or (len(now) == len(then) and all(map(self.is_same, now, then)))
-        if isinstance(now, np.ndarray):
-            return now.dtype == then.dtype and np.array_equal(now, then, now.dtype.kind == "f")
         return bool(now == then or (now != now and then != then))
 
 

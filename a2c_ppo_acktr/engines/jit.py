@@ -135,6 +135,8 @@ class Jit:
             gradients = program.gradients  # the next run writes to them, and the user may keep them
             is_watched = self._engine.has_user_code
             recording.store([each.clone() for each in gradients] if is_watched else gradients)
+            if recording.carries and checked:  # other functions may read those attributes
+                checked.clear()
         return recording.result(outputs)
 
     def _graph(
@@ -202,7 +204,6 @@ class Jit:
     def _give_up(self, cause: str, arguments: Sequence[Any], runs: tuple[int, ...]) -> Any:
         failures = self._engine.failures
         failures[self.name] = failures.get(self.name, 0) + 1
-        (_checked.get() or {}).clear()  # code that cannot be recorded may change anything
         result = self._on_torch(arguments, runs)  # first, since the fault may be the code's own
         if not (self.is_compiled or self._is_quiet):
             warn(f"Running {self.name} on torch, which is slower: {cause}.")
@@ -211,6 +212,7 @@ class Jit:
     def _on_torch(self, arguments: Sequence[Any], runs: tuple[int, ...]) -> Any:
         if not _is_inside.get():
             self._engine.is_portable = False
+            (_checked.get() or {}).clear()  # code that is not recorded may change anything
         return _one_by_one(self.function, arguments) if runs else self.function(*arguments)
 
 

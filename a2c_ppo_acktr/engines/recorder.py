@@ -93,9 +93,7 @@ class Recorder(Undo):
         kwargs = kwargs or {}
         if function.namespace == "profiler":
             return function(*args, **kwargs)
-        if function.has_kernel_for_dispatch_key(COMPOSITE) and (
-            is_view(function) or torch.is_inference_mode_enabled()
-        ):
+        if is_composite(function) and (is_view(function) or torch.is_inference_mode_enabled()):
             with self:  # without autograd these come whole, and one such as reshape may copy
                 return function._op_dk(COMPOSITE, *args, **kwargs)
         if function is _aten._efficientzerotensor.default:  # zeros that would have no memory
@@ -181,6 +179,14 @@ class Recorder(Undo):
             self._held[buffer] = tensor.untyped_storage()
         offset = int(tensor.storage_offset())
         return View(buffer, offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)
+
+
+def is_composite(function: Any) -> bool:
+    """Say whether torch's C++ defines an operation by others. ``_op_dk`` then runs that code."""
+    name = function.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        name, COMPOSITE
+    )
 
 
 def is_view(function: Any) -> bool:

@@ -82,6 +82,10 @@ class Recording:
             and all(_is_like(holder.get(key), own) for (holder, key), own in self._carried)
         )
 
+    @property
+    def carries(self) -> bool:
+        return bool(self._carried)
+
     def load(self) -> None:
         for (holder, key), own in self._carried:
             own.copy_(holder[key])

@@ -309,6 +309,23 @@ def test_awkward_code_gives_what_torch_gives(function):
     torch.testing.assert_close(results("compiled"), results("torch"), rtol=1e-5, atol=1e-5)
 
 
+def test_an_attribute_that_the_step_replaces_reaches_the_advantages():
+    class Shifted(a2c.ActorCritic):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.shift = torch.zeros(())
+
+        def value(self, inputs):
+            return super().value(inputs) + self.shift
+
+    class Shifting(a2c.PPO):
+        def loss(self, batch):
+            self.policy.shift = 0.5 * self.policy.shift + batch.returns.mean()
+            return super().loss(batch)
+
+    assert_engines_agree(algo=Shifting, network=Shifted, recompute_advantages=True, ppo_epoch=3)
+
+
 def test_a_check_that_returns_nothing_still_raises():
     fast = make_engine("compiled", torch.device("cpu")).jit(torch.linalg.cholesky, "a factor")
     fast(torch.eye(2))

@@ -18,7 +18,7 @@ from a2c_ppo_acktr.engines.cpu.primitives import PRIMITIVES
 from a2c_ppo_acktr.engines.cpu.products import PRODUCTS
 from a2c_ppo_acktr.engines.cpu.statements import Ref, TorchCall
 from a2c_ppo_acktr.engines.cpu.writer import EFFECTS, StatementWriter, Unsupported
-from a2c_ppo_acktr.engines.recorder import COMPOSITE, DispatchMode, is_view
+from a2c_ppo_acktr.engines.recorder import COMPOSITE, DispatchMode, is_composite, is_view
 from a2c_ppo_acktr.engines.tape import Operation, Tape, View, find, replace
 
 _RULES = PRIMITIVES | INDEXING | PRODUCTS
@@ -44,6 +44,7 @@ class Lowering(DispatchMode):
     def _storage(self, number: int) -> UntypedStorage:
         if number not in self._storages:
             self._storages[number] = UntypedStorage(self._tape.sizes[number])
+            self.writer.buffer(self._storages[number])  # now, or it could be taken for a result
         return self._storages[number]
 
     def _tensor(self, view: View) -> Tensor:
@@ -104,8 +105,7 @@ class Lowering(DispatchMode):
             name, kwargs = "true_divide", {}
         if name in _RULES and "out" not in kwargs:
             return _RULES[name](self.writer, function, *args, **kwargs)
-        is_composite = function.has_kernel_for_dispatch_key(COMPOSITE)
-        if is_view(function) and not is_composite:
+        if is_view(function) and not is_composite(function):
             return function(*args, **kwargs)
         if self._open.count(function) > 2:  # torch's decompositions can go round in a circle
             raise Unsupported(function)
@@ -118,7 +118,7 @@ class Lowering(DispatchMode):
                     return kwargs.pop("out").copy_(function.overloadpacket(*args, **kwargs))
                 if name in DECOMPOSITIONS:
                     return DECOMPOSITIONS[name](*args, **kwargs)
-                if is_composite:
+                if is_composite(function):
                     return function._op_dk(COMPOSITE, *args, **kwargs)
                 if name.startswith("_foreach_"):
                     return foreach(name.removeprefix("_foreach_"), *args, **kwargs)

@@ -355,6 +355,15 @@ CASES = {
         with_gradients(lambda table, ids: F.embedding(ids, table) + F.one_hot(ids, 7)),
         [draw.tensor([7, 7], odd=False), draw.indices(draw.shape(), 7)],
     ),
+    "batch_norm": lambda draw: (
+        with_gradients(lambda x, w: F.batch_norm(x, None, None, w, None, training=True)),
+        [draw.tensor(each, odd=False) for each in ([19, 5], [5])],
+    ),
+    "upsample": lambda draw: (
+        lambda x: F.interpolate(x, scale_factor=2),
+        [draw.tensor([2, 3, 4, 5])],
+    ),
+    "flip of no axis": elementwise(lambda x: x.flip([]).add_(1) - x),
     "in place": in_place,
     "adam": adam,
     "foreach": elementwise(
