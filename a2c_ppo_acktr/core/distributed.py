@@ -72,6 +72,15 @@ def all_reduce_sum(tensor: Tensor) -> Tensor:
     return torch.ops.a2c_ppo_acktr.all_reduce_sum(tensor.detach())
 
 
+def all_reduce_max(tensor: Tensor) -> Tensor:
+    """Return the largest of each value over the ranks. Each rank adds its own row to zeros."""
+    if _world_size == 1:
+        return tensor
+    rows = tensor.new_zeros(_world_size, *tensor.shape)
+    rows[_rank] = tensor
+    return all_reduce_sum(rows).amax(0)
+
+
 def _sum_over_ranks(tensor: Tensor) -> Tensor:
     summed = tensor.clone(memory_format=torch.contiguous_format)
     if not _is_rehearsing:

@@ -29,12 +29,6 @@ def _alone(own: Tensor) -> Tensor:
     return own
 
 
-def _largest_of_ranks(own: Tensor) -> Tensor:
-    """Return the largest of each element over the ranks. None may be negative."""
-    rows = [own * (rank == distributed.rank()) for rank in range(distributed.world_size())]
-    return distributed.all_reduce_sum(torch.stack(rows)).amax(0)
-
-
 def weighted_mean(values: Tensor, weights: Tensor, pool: _Pool = _alone) -> Tensor:
     """Return the mean over all elements, or 0 if none has a weight."""
     return pool((values * weights).sum()) / pool(weights.sum()).clamp(min=1)
@@ -140,12 +134,12 @@ class RobustMeanStd(RunningMeanStd):
         """
         highs = torch.stack([x.amax(0) for x in rows.where(live, -math.inf).chunk(_SEGMENTS)])
         lows = torch.stack([x.amin(0) for x in rows.where(live, math.inf).chunk(_SEGMENTS)])
+        highs, lows = distributed.all_reduce_max(highs), -distributed.all_reduce_max(-lows)
         high = highs.where(highs > -math.inf, math.inf).amin(0)  # an empty segment has no say
         low = lows.where(lows < math.inf, -math.inf).amax(0)
         margin = torch.maximum(_MARGIN * (high - low).abs(), NORMALISED_LIMIT * self.std())
         # A feature that is constant but for rare events gets its scale from the second of them.
         spike = torch.maximum(highs.amax(0) - high, low - lows.amin(0)).clamp(min=0)
-        spike = distributed.all_reduce_sum(spike)
         margin = torch.maximum(margin, torch.minimum(spike, self.spike) * (self.variance == 0))
         self.spike.copy_(spike.where(spike > 0, self.spike))
         ends = torch.stack([low, high, self.mean.where(self.count > 0, high)])
@@ -181,7 +175,7 @@ class RobustReturnStatistics(ReturnStatistics):
         self.register_buffer("largest", torch.zeros(2, dtype=torch.float64))
 
     def screen(self, rewards: Tensor) -> Tensor:
-        sizes = torch.cat([self.largest, _largest_of_ranks(rewards.abs().amax(1))])
+        sizes = torch.cat([self.largest, distributed.all_reduce_max(rewards.abs().amax(1))])
         first = sizes.amax(0)
         is_first = sizes == first
         second = sizes.masked_fill(is_first & (is_first.sum() == 1), 0).amax(0)
