@@ -84,7 +84,7 @@ def _run_verb(arguments: list[str]) -> int:
 
 def _report(error: Exception, debug: bool) -> int:
     if debug:
-        traceback.print_exception(error)
+        eprint("".join(traceback.format_exception(error)).rstrip())
     expected = isinstance(error, UsageError | RunError)
     message = error if expected else f"{type(error).__name__}: {error}\nAdd --debug to see where."
     eprint(f"error: {message}")

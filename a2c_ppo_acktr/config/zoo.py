@@ -11,7 +11,7 @@ from typing import Any
 
 from a2c_ppo_acktr.config.zoo_entry import Keys, is_atari, read_entry
 from a2c_ppo_acktr.config.zoo_policy import network_settings, optimiser_settings
-from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.errors import UsageError, naming, warn
 
 _ALGORITHMS = ("ppo", "a2c")
 _OTHERS = ("ars", "crossq", "ddpg", "dqn", "her", "qrdqn", "sac", "td3", "tqc", "trpo")
@@ -37,11 +37,9 @@ def zoo_settings(
     path = Path(path)
     named = _named_algorithm(path, algo)
     name, values = read_entry(path, env_name)
-    try:
+    with naming(f"--from-zoo: {path}, {name}"):
         entry = Keys(values)
         settings = _translate(entry, named or _told_algorithm(entry, algo), env_name)
-    except UsageError as error:
-        raise UsageError(f"--from-zoo: {path}, {name}: {error}") from None
     if lines := entry.unhonoured():
         warn("\n  ".join([f"{path}, {name}: these are not honoured.", *lines]))
     return settings

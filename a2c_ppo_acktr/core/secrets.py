@@ -10,8 +10,8 @@ from typing import Any
 HIDDEN = "<secret>"  # what stands in a secret's place
 
 _SECRET_NAME = re.compile(
-    r"api_?key|(secrets?|passwords?|passwd|passphrase|credentials?|authorization|token"
-    r"|(^|_|access|secret)key)(_?\d+)?$"
+    r"api_?key|pass(word|wd|phrase)(?!s?_(file|path))|(secret(s|_value)?|pwd|credentials?|auth"
+    r"|authorization|token|(^|_)key|(access|secret|private)_?keys?|(access|api)_?tokens)(_?\d+)?$"
 )
 # These name an entry of a dictionary or a vocabulary. They set methods apart, so they must show.
 _ORDINARY_NAME = re.compile(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from a2c_ppo_acktr.analysis.runs import CELL, EVALUATION, StoredRun, read_run
+from a2c_ppo_acktr.analysis.runs import CELL, StoredRun, read_run
 from a2c_ppo_acktr.analysis.settings import DEFAULTS, learning_settings, show_setting
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core.errors import UsageError, naming, warn
@@ -166,7 +166,7 @@ def clear(cell: Cell) -> None:
     folder = RunFolder(cell.folder)
     with folder.locked():
         folder.remove_run()
-        for name in (EVALUATION, OUTPUT, CELL):
+        for name in (OUTPUT, CELL) if (cell.folder / CELL).exists() else ():  # or not a suite's
             (cell.folder / name).unlink(missing_ok=True)
 
 

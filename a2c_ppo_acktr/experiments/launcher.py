@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from a2c_ppo_acktr.config.defaults import suits_a_gpu
 from a2c_ppo_acktr.config.schema import Config, settings_of
 from a2c_ppo_acktr.core.errors import UsageError, eprint, warn
@@ -32,7 +30,7 @@ from a2c_ppo_acktr.experiments.jobs import (
     stop_all,
     wait_for,
 )
-from a2c_ppo_acktr.runs.folder import file_lock, require_writable
+from a2c_ppo_acktr.runs.folder import require_writable, take_lock
 
 Stretch = tuple[Cell, int | None]  # and the steps at which it pauses, if before its end
 
@@ -150,24 +148,16 @@ def launching(out: Path, ray: str | None, evaluation_episodes: int | None) -> It
 def _locked(out: Path) -> Iterator[Path]:
     """Lock the folder, and remove it afterwards if it is new and nothing was written."""
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
-    out.mkdir(parents=True, exist_ok=True)
     path = out / ".suite.lock"
-    lock = file_lock(path)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise UsageError(
-            f"Another suite is running in {out}. Wait for it, stop it, or choose another --out."
-        ) from None
-    try:
-        yield path
-    finally:
-        if made and list(out.iterdir()) == [path]:
-            path.unlink()
-            for folder in made:
-                if not any(folder.iterdir()):
-                    folder.rmdir()
-        lock.release()
+    with take_lock(path, "suite", "--out"):
+        try:
+            yield path
+        finally:
+            if made and list(out.iterdir()) == [path]:
+                path.unlink()
+                for folder in made:
+                    if not any(folder.iterdir()):
+                        folder.rmdir()
 
 
 def _job_settings(config: Config, **changes: Any) -> dict[str, Any]:

@@ -11,7 +11,6 @@ def _complete_training(checkpoint: dict[str, Any]) -> None:
     if "trainer" not in checkpoint:
         return
     checkpoint.setdefault("callbacks", [])
-    checkpoint.setdefault("code", {})
     checkpoint.setdefault("stopped", False)
     checkpoint["steered_updates"] = 0
     checkpoint["history"].setdefault("groups", {})

@@ -54,14 +54,10 @@ def _convert_plan(search: dict[str, Any]) -> None:
         convert_settings(settings)
 
 
-def _mark_former_defaults(cell: dict[str, Any]) -> None:
+def _complete_cell(cell: dict[str, Any]) -> None:
     """Let the suite that this cell belongs to go on with the defaults that it began with."""
     cell["has_former_defaults"] = True
-
-
-def _add_code(cell: dict[str, Any]) -> None:
-    """Give a suite's run no fingerprints, since none were recorded. No edit makes it stale."""
-    cell.setdefault("code", {})
+    cell.setdefault("code", {})  # no fingerprints were recorded, so no edit makes it stale
 
 
 RUN = [
@@ -71,5 +67,5 @@ RUN = [
     _hide_recorded_secrets,
     convert_config,
 ]
-CELL = [_mark_former_defaults, _add_code, convert_config]
+CELL = [_complete_cell, convert_config]
 SEARCH = [_convert_plan]

@@ -3,7 +3,7 @@
 import io
 import pickle
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -134,11 +134,11 @@ class Checkpoints:
     def latest(self, set_aside: bool = False) -> State | None:
         """Return the newest that is whole, or None if none was ever written."""
         damaged: list[Path] = []
-        for path in self._newest_first():
+        for path in (*reversed(self._numbered()), *self._folder.glob(BEST)):
             try:
                 state = read_checkpoint(path)
             except Damaged as error:
-                warn(f"Warning: {error} Falling back to the checkpoint before it.")
+                warn(f"{error} Falling back to the checkpoint before it.")
                 damaged.append(path)
                 continue
             for bad in damaged if set_aside else ():  # or they would crowd out good ones
@@ -150,7 +150,3 @@ class Checkpoints:
                 "train again with --overwrite."
             )
         return None
-
-    def _newest_first(self) -> Iterator[Path]:
-        yield from reversed(self._numbered())
-        yield from self._folder.glob(BEST)

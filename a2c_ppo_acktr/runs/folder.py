@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -42,11 +42,9 @@ class RunFolder:
         _DEFAULT_PARENT.mkdir(exist_ok=True)
         for attempt in itertools.count(1):
             path = _DEFAULT_PARENT / (name if attempt == 1 else f"{name}-{attempt}")
-            try:
+            with suppress(FileExistsError):
                 path.mkdir()
                 break
-            except FileExistsError:
-                continue
         return cls(path)
 
     def run_files(self) -> list[Path]:
@@ -100,31 +98,30 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process ends, however it ends."""
-        lock = file_lock(self.path / ".lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise UsageError(
-                f"Another process is running in {self.path} and holds its lock. "
-                "Wait for it, stop it, or choose another --log-dir."
-            ) from None
-        except OSError as error:
-            raise UsageError(f"--log-dir: cannot write in {self.path}: {error.strerror}.") from None
-        try:
+        """Hold the folder's lock, and remove what a crash left half written."""
+        with take_lock(self.path / ".lock", "process", "--log-dir"):
             for path in crash_leftovers(self.path):
                 path.unlink()
             yield
-        finally:
-            lock.release()
 
 
-def file_lock(path: Path) -> filelock.FileLock:
-    """Return a lock that does not wait. Taking it would empty a file, so that is refused."""
+def take_lock(path: Path, rival: str, flag: str) -> AbstractContextManager[object]:
+    """Lock a file without waiting, in the folder that ``flag`` names. A ``rival`` may hold it.
+
+    The system drops the lock when its process ends, however it ends. Taking it would empty a
+    file, so that is refused.
+    """
     if path.is_file() and path.stat().st_size:
         raise UsageError(f"{path} is in the way, and a2c-ppo did not write it. Move it away.")
-    return filelock.FileLock(path, timeout=0)
+    try:
+        return filelock.FileLock(path, timeout=0).acquire()  # which makes the folder
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another {rival} is running in {path.parent} and holds its lock. "
+            f"Wait for it, stop it, or choose another {flag}."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"{flag}: cannot write in {path.parent}: {error.strerror}.") from None
 
 
 def latest_policy_path(config: Config) -> Path | None:

@@ -5,6 +5,7 @@ import platform
 import subprocess
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +17,7 @@ import torch
 from a2c_ppo_acktr import __version__
 from a2c_ppo_acktr.config.schema import Config, stored_settings
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.core.errors import UsageError
+from a2c_ppo_acktr.core.errors import UsageError, naming
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.machine import processor_model, processor_name, usable_cores
 from a2c_ppo_acktr.core.secrets import HIDDEN, recorded_command, replace_secrets
@@ -103,19 +104,15 @@ def stored_config(data: dict[str, Any], source: str) -> Config:
     settings = replace_secrets(settings, secrets.get)
     settings = mark_untrusted(settings, data.get("signatures"), source)
     settings.update(dict.fromkeys(CONSENTS, False))
-    try:
+    with naming(source):
         return Config(**settings)
-    except UsageError as error:
-        raise UsageError(f"{source}: {error}") from None
 
 
 def package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "a2c-ppo-acktr": __version__}
     for name in _PACKAGES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return versions
 
 
@@ -187,10 +184,7 @@ def _differences(then: dict[str, Any], now: dict[str, Any], is_portable: bool) -
 def _git_commit() -> str | None:
     """Of the working folder's repository, marked ``-dirty`` if it has changes."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        return (
-            subprocess.run(command, capture_output=True, text=True, timeout=5).stdout.strip()
-            or None
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
+    with suppress(OSError, subprocess.TimeoutExpired):
+        described = subprocess.run(command, capture_output=True, text=True, timeout=5)
+        return described.stdout.strip() or None
+    return None

@@ -13,7 +13,7 @@ from a2c_ppo_acktr.core.secrets import SHORTEST, find_secrets
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.runs.files import json_bytes, staged, writing
 from a2c_ppo_acktr.runs.folder import RunFolder
-from a2c_ppo_acktr.runs.ownership import SIGNATURE
+from a2c_ppo_acktr.runs.ownership import SIGNATURE, sort_run_files
 
 
 def store_secrets(folder: RunFolder, config: Config) -> None:
@@ -28,11 +28,11 @@ def store_secrets(folder: RunFolder, config: Config) -> None:
 
 def secrets_beside(source: Path) -> dict[str, str]:
     """Return the secrets of a run folder, given the folder, its ``run.json`` or a checkpoint."""
-    path = source.expanduser()
+    path = source.expanduser().absolute()
     if not path.is_dir():
         path = path.parent.parent if path.parent.name == "checkpoints" else path.parent
-    stored = read_json(RunFolder(path).secrets, missing_ok=True)
-    return stored["secrets"] if SIGNATURE.items() <= stored.items() else {}
+    ours, _ = sort_run_files(path, ["secrets.json"])
+    return read_json(ours[0])["secrets"] if ours else {}
 
 
 def concealed(state: State, config: Config) -> State:

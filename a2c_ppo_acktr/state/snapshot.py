@@ -181,7 +181,8 @@ class _Restorer(Builder):
     def __init__(
         self, saved: State, wanted: dict[str, str], start: Table, now: Table, rules: Rules
     ) -> None:
-        super().__init__([*rules.code, *start.code.values(), *now.code.values()], bool(rules.code))
+        code = [*rules.code, *start.code.values(), *now.code.values()]
+        super().__init__(code, any_class=rules.has_user_code)
         self.device, self._saved, self._wanted, self._now = rules.device, saved, wanted, now
         self._first = json.loads(saved["start"])
         self._live = start.objects | now.objects | dict(rules.outside)

@@ -53,6 +53,8 @@ class Rules:
     # Otherwise they are plug-ins, and an object of a library is saved whole or not at all.
     are_layers: bool = False
     is_shared: bool = False  # it travels to workers, which lays out its arrays anew
+    # Only then may a restore make objects of any class, since anybody's stock run is opened.
+    has_user_code: bool = False
 
 
 class _TooLarge(Exception):

@@ -112,7 +112,7 @@ class Loop:
             warn(f"Stopped at {trainer.env_steps:,} steps. To go on: a2c-ppo resume {folder.path}")
         return conclude(trainer, folder, self.history, self._logger.status)
 
-    def fail(self, error: Exception) -> Summary | None:
+    def fail(self, error: BaseException) -> Summary | None:
         """Save the last whole update's policy and record the error, as far as the disk allows."""
         with suppress(RunError):
             self.outputs.close()

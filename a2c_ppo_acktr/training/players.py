@@ -8,7 +8,7 @@ import torch
 
 from a2c_ppo_acktr.config.schema import Config
 from a2c_ppo_acktr.config.views import PolicyConfig, view
-from a2c_ppo_acktr.core.errors import UsageError, warn
+from a2c_ppo_acktr.core.errors import naming, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.engines.choice import make_engine
@@ -87,11 +87,9 @@ def build_opponent(
     spec = source.groups[group]
     if how in (RANDOM, STILL):
         return Opponent(spec, float(how == RANDOM), seed)
-    try:
+    with naming(f"{group} cannot be played by {how}"):
         saved = read_policy(how, group=group, or_only=True, trust=trust)
         policy = _fitted(saved, spec, f"{source.name}'s {group}")
-    except UsageError as error:
-        raise UsageError(f"{group} cannot be played by {how}: {error}") from None
     return frozen_opponent(policy.to(device), spec, epsilon, seed, engine)
 
 

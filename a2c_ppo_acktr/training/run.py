@@ -182,7 +182,7 @@ class Run:
             raise
 
     def _fail(self, error: BaseException) -> None:
-        if self._loop and self._summary is None and isinstance(error, Exception):
+        if self._loop and self._summary is None and isinstance(error, Exception | SystemExit):
             self._summary = self._loop.fail(error)
 
     def _require_open(self) -> Loop:

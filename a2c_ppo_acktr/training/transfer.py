@@ -14,6 +14,7 @@ from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.runs.manifest import stored_config
 from a2c_ppo_acktr.runs.policies import read_policies, saved_policy
+from a2c_ppo_acktr.training.policy_mapping import RANDOM, STILL
 
 _OF_TRAINING = {"log_std_init", "actor_gain", "chunk_length", "sde_sample_freq"}
 # The settings that decide what the weights mean: the network, its inputs and the critic's units.
@@ -32,12 +33,13 @@ def read_source(config: Config) -> State:
 
 
 def require_source_kept(config: Config, removed: Sequence[Path]) -> None:
-    """Refuse to overwrite the run that ``--init-from`` starts from."""
-    if config.init_from:
-        source = Path(config.init_from).resolve()
-        if any(source in (path.resolve(), path.resolve().parent) for path in removed):
+    """Refuse to overwrite a run that ``--init-from`` or ``--group-policy`` reads."""
+    places = {place for path in removed for place in (path.resolve(), path.resolve().parent)}
+    opponents = [entry.partition("=")[2] for entry in config.group_policy]
+    for source in filter(None, [config.init_from, *opponents]):
+        if source not in (RANDOM, STILL) and Path(source).expanduser().resolve() in places:
             raise UsageError(
-                f"--overwrite would delete {config.init_from}, which --init-from starts from. "
+                f"--overwrite would delete {source}, which this run reads. "
                 "Choose another --log-dir."
             )
 

@@ -46,6 +46,7 @@ class UserState:
         self._snapshot = Snapshot(self._roots, rules)
         first = self._snapshot.start
         self._code.follow(first)
+        rules.has_user_code = bool(self._code.definitions)
         for table in (first, self._snapshot.table(with_states=True)) if learns else [first]:
             if obstacle := self._obstacle(table, at_start=True):
                 raise UsageError(obstacle)
@@ -55,6 +56,7 @@ class UserState:
         rules, named = self._rules, UserCode(map(type, callbacks)).named.values()
         rules.outside = {**rules.outside, **{f"callback {i}": x for i, x in enumerate(callbacks)}}
         rules.code = [*rules.code, *named]
+        rules.has_user_code |= bool(callbacks)
 
     def state_dict(self) -> State:
         table = self._snapshot.table(with_states=True)

@@ -22,10 +22,6 @@ _HEADER_FIELDS = {
     "first": "bool",  # the observation starts an episode
     "live": "bool",  # the next action counts; false for a filler row
 }
-# Where each of those lies. The action mask follows at ``HEADER.size``.
-HEADER_OFFSETS = {
-    name: struct.calcsize(HEADER.format[: 1 + index]) for index, name in enumerate(_HEADER_FIELDS)
-}
 _ALIGNMENT = 8
 OBSERVATION_PREFIX = "obs/"
 

@@ -192,9 +192,19 @@ def test_without_its_file_a_secret_must_be_given_again_and_no_error_shows_it(cli
     assert "sk-another" not in str(caught.value)
 
 
+def test_a_traceback_shows_no_secret_and_another_programs_secrets_are_not_read(cli, monkeypatch):
+    a2c.train(tiny_config(**SMALL, env_name=ENV, env_kwargs={"api_key": SECRET}, log_dir="run"))
+    Path("secrets.json").write_text("[]")
+    assert cli("resume", "run", "--num-env-steps", 96)[0] == 0
+    monkeypatch.setattr("a2c_ppo_acktr.cli.resume.run", lambda _: {}[SECRET])
+    error = cli("resume", "run", "--debug")[2]
+    assert "Traceback" in error and HIDDEN in error and SECRET not in error
+
+
 def test_secrets_are_known_by_their_names():
     names = "key api_key apiKey OPENAI_API_KEY hf_token authToken client-secret db_password"
     secret = dict.fromkeys([*names.split(), "aws_secret_access_key", "api_key_2"], "text")
+    secret |= dict.fromkeys(["db_pwd", "password_admin", "auth", "access_keys"], "text")
     assert set(hide_secrets({"nested": [secret]})["nested"][0].values()) == {HIDDEN}
     plain = dict.fromkeys(["obs_key", "monkey", "tokenizer", "password_file", "keys"], "text")
     plain |= {"max_tokens": 5, "has_key": True, "key": 3}

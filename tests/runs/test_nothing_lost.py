@@ -84,6 +84,24 @@ def test_a_run_that_fails_keeps_its_last_whole_update(fault):
     assert weights("run") == weights(copy) == run_until("whole", 2, **fault)
 
 
+def test_a_script_that_exits_in_its_loop_keeps_the_policy():
+    with pytest.raises(SystemExit), a2c.Run(tiny_config(log_dir="run", **TORCH)) as run:
+        next(run)
+        raise SystemExit
+    assert weights("run") == run_until("whole", 1)
+
+
+@pytest.mark.parametrize("source", [{"init_from": "~/run"}, {"group_policy": ["hen=run"]}], ids=str)
+def test_overwrite_spares_a_run_that_the_new_one_reads(source, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    game = {"env_name": "tests.support.games:Farm", "env_backend": "pettingzoo"}
+    run_until("run", 1, **game)
+    before = weights("run")
+    with pytest.raises(a2c.UsageError, match="--overwrite would delete"):
+        tiny_run("run", overwrite=True, **TORCH | game | source)
+    assert weights("run") == before
+
+
 def test_a_failed_run_resumes_exactly_and_keeps_the_logs_that_it_must_start_again():
     with pytest.raises(ZeroDivisionError), a2c.Run(tiny_config(log_dir="run", **TORCH)) as run:
         for update in run:

@@ -180,3 +180,18 @@ def test_only_its_owner_can_read_the_key(stranger, tmp_path):
     stranger(env_name="theirs:make")
     (key,) = (tmp_path / "stranger/a2c-ppo-acktr").iterdir()
     assert key.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_stock_runs_state_cannot_name_a_class_or_a_method_to_call(stranger):
+    stranger()
+    (path,) = Path("run/checkpoints").glob("update-*")
+    state = torch.load(path)
+    table = state["trainer"]["learners"]["agent"]["table"]
+    link = ["object", "pathlib:PosixPath", {"_str": "ran"}]
+    call = ["partial", ["method", "symlink_to", link], ["tuple", ["run"]], ["dict", []]]
+    rows = {"PPO": json.dumps(["object", "", {"update": call}])}
+    table |= {"changed": json.dumps(rows), "start": "{}", "gone": None}
+    torch.save(state, path)
+    a2c.resume("run")
+    assert not Path("ran").exists()
+    assert "PPO.update could not be restored" in str(read_json("run/run.json")["resumes"])

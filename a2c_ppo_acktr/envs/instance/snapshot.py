@@ -53,6 +53,7 @@ class EnvSnapshot:
         rules = Rules(skipped=self._skipped, is_stock=self._is_stock, are_layers=True)
         if code:
             rules.outside, rules.code = code.shared_objects(), code.named.values()
+            rules.has_user_code = bool(code.definitions)
         self._snapshot = Snapshot(self._layers, rules)
         self.table = self._snapshot.table
 
