@@ -118,9 +118,10 @@ def test_a_dangling_link_to_the_runs_is_refused():
 
 
 def test_a_policy_copy_that_cannot_be_written_does_not_stop_the_run(caplog):
-    Path("models/ppo/CartPole-v1.pt").mkdir(parents=True)
+    Path("models/ppo").mkdir(parents=True)
+    Path("models/ppo/.a2c-ppo").touch()  # where the folder of receipts would be
     assert tiny_run("run", save_dir="models").status == "finished"
-    assert "cannot write models" in caplog.text and read_policy("run").weights
+    assert "Cannot write models" in caplog.text and read_policy("run").weights
 
 
 def test_runs_that_start_together_get_their_own_folders():
