@@ -15,7 +15,7 @@ _SDE_VARIANCE_FLOOR = 1e-6
 
 
 class Normal:
-    """``log_std`` is ``[C]`` or ``[B, C]``."""
+    """Normal distributions with a ``[B, C]`` mean, and a ``log_std`` of ``[C]`` or ``[B, C]``."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean, self.log_std = mean, log_std
@@ -31,7 +31,7 @@ class Normal:
         return (self.log_std + 0.5 + LOG_SQRT_TWO_PI).expand_as(self.mean)
 
     def kl(self, other: "Normal") -> Tensor:
-        """``log(s'/s) + (s² + (m - m')²) / 2s'² - 1/2``."""
+        """Return ``log(s'/s) + (s² + (m - m')²) / 2s'² - 1/2``."""
         log_ratio = self.log_std - other.log_std
         scores = (self.mean - other.mean) / other.log_std.exp()
         return 0.5 * ((2 * log_ratio).expm1() + scores.square()) - log_ratio
@@ -49,7 +49,7 @@ class StateDependentNoise(Normal):
         super().__init__(mean, 0.5 * variance.log())
 
     def sample(self, noise: Tensor) -> Tensor:
-        """``noise`` is ``[B, F * C]``."""
+        """Return ``[B, C]`` values, from ``[B, F * C]`` standard normal numbers."""
         matrices = noise.unflatten(1, self._scales.shape) * self._scales
         return self.mean + (self._features[:, :, None] * matrices).sum(1)
 
@@ -65,9 +65,10 @@ class SquashedNormal(Normal):
         return self._centre + self._radius * super().sample(noise).tanh()
 
     def log_prob(self, values: Tensor) -> Tensor:
-        """A value at a bound has the probability of all the ``u`` that give it.
+        """Return the ``[B, C]`` log densities.
 
-        The density of one such ``u`` would pull on a mean that lies further out.
+        A value at a bound has the probability of all the ``u`` that give it. The density of one
+        such ``u`` would pull on a mean that lies further out.
         """
         squashed = (values - self._centre) / self._radius
         at_edge = squashed.abs() >= _TANH_EDGE
@@ -79,7 +80,7 @@ class SquashedNormal(Normal):
         return torch.where(at_edge, tail, density)
 
     def entropy(self) -> Tensor:
-        """The normal's, plus the mean log slope of the squashing, by the trapezoid rule."""
+        """Return the normal's entropy plus the squashing's mean log slope, on a grid of points."""
         scores = torch.linspace(-5, 5, 21, device=self.mean.device)
         inner = self.mean[..., None] + self.log_std.exp()[..., None] * scores
         slope = (_log_tanh_slope(inner) * (-0.5 * scores.square()).softmax(0)).sum(2)
@@ -87,12 +88,15 @@ class SquashedNormal(Normal):
 
 
 def _log_tanh_slope(inner: Tensor) -> Tensor:
-    """``log(1 - tanh²)``, without the cancellation."""
+    """Return ``log(1 - tanh²)``, in a form that stays exact for large arguments."""
     return 2 * (math.log(2) - inner - softplus(-2 * inner))
 
 
 class Beta:
-    """Stretched over ``centre ± radius`` (Chou et al. 2017). Both shapes must be at least 1."""
+    """Beta distributions over ``centre ± radius`` (Chou et al. 2017).
+
+    ``alpha`` and ``beta`` are ``[B, C]``, and must be at least 1.
+    """
 
     NORMALS = 4 * _GAMMA_TRIES  # for each value: two gammas, and two numbers for each try
 
@@ -100,7 +104,7 @@ class Beta:
         self.alpha, self.beta, self._centre, self._radius = alpha, beta, centre, radius
 
     def sample(self, noise: Tensor) -> Tensor:
-        """Zero noise gives ``(a - 1/3) / (a + b - 2/3)``, which is close to the median."""
+        """Draw values. Zero noise gives ``(a - 1/3) / (a + b - 2/3)``, near the median."""
         shapes = torch.stack([self.alpha, self.beta], 1)
         upper, lower = _gamma(shapes, noise.unflatten(1, (_GAMMA_TRIES, 2, 2, -1))).unbind(1)
         return self._centre + self._radius * (upper - lower) / (upper + lower)
@@ -126,14 +130,15 @@ class Beta:
         return log_beta + (2 * self._radius).log()
 
     def _mean_logs(self) -> tuple[Tensor, Tensor]:
-        """``E log x`` and ``E log(1 - x)``."""
+        """Return ``E log x`` and ``E log(1 - x)``."""
         both = (self.alpha + self.beta).digamma()
         return self.alpha.digamma() - both, self.beta.digamma() - both
 
 
 def _gamma(shapes: Tensor, noise: Tensor) -> Tensor:
-    """Marsaglia and Tsang's (2000) rejection method, from ``[B, tries, 2, *shapes.shape[1:]]``.
+    """Draw a gamma variate for each of ``[B, ...]`` shapes (Marsaglia and Tsang 2000).
 
+    ``noise`` is ``[B, tries, 2, ...]`` standard normal numbers, for their rejection method.
     All four tries fail less than 6 times in a million; the result is then ``shape - 1/3``.
     """
     middle = shapes[:, None] - 1 / 3

@@ -39,7 +39,7 @@ class Continuous(Protocol):
     """Independent distributions over ``[B, C]`` values. Every result is ``[B, C]`` too."""
 
     def sample(self, noise: Tensor) -> Tensor:
-        """From standard normal numbers. Zeros give the deterministic action."""
+        """Draw values from standard normal numbers. Zeros give the deterministic action."""
 
     def log_prob(self, values: Tensor) -> Tensor: ...
 
@@ -49,7 +49,10 @@ class Continuous(Protocol):
 
 
 class ActionDistribution:
-    """From ``[B, logits]``, a mask with a flag for each or for none, and the continuous part."""
+    """The distribution of ``[B, width]`` actions: their choices, then their continuous values.
+
+    ``logits`` is ``[B, logits]``. ``mask`` has a flag for each of those, or no columns.
+    """
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class ActionDistribution:
         return self.sample(self._logits.new_zeros(len(self._logits), self._layout.noise_width))
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        """``[B]``, of ``[B, width]`` actions."""
+        """Return the ``[B]`` log-probabilities of ``[B, width]`` actions."""
         terms = [
             log_probabilities.gather(1, actions[:, column, None].long())
             for column, log_probabilities in enumerate(self.log_probabilities)
@@ -100,7 +103,7 @@ class ActionDistribution:
         return torch.cat(terms, 1).sum(1)
 
     def kl(self, other: "ActionDistribution") -> Tensor:
-        """``KL(self || other)``, ``[B]``. Both must be of one kind, and under the same mask."""
+        """Return the ``[B]`` ``KL(self || other)``. Both need the same kind and mask."""
         pairs = zip(self.log_probabilities, other.log_probabilities, strict=True)
         terms = [ours.exp() * (ours - theirs) for ours, theirs in pairs]
         if self.continuous is not None:

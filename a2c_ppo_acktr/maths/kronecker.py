@@ -18,13 +18,13 @@ class Spectrum(NamedTuple):
 
 
 def second_moment(rows: Tensor, weights: Tensor) -> Tensor:
-    """``sum over b and t of weights[b] x[b,t] x[b,t]ᵀ``, from ``[B, places, D]`` rows."""
+    """Return the ``[D, D]`` sum of ``weights[b] x[b,t] x[b,t]ᵀ`` over ``[B, places, D]`` rows."""
     flat = (rows * weights.sqrt()[:, None, None]).flatten(0, 1)
     return flat.T @ flat
 
 
 def decompose(factor: Tensor) -> Spectrum | None:
-    """Eigendecompose; on failure try float64 with jitter, and then return None."""
+    """Eigendecompose a ``[D, D]`` factor. Return None if even float64 with jitter fails."""
 
     def steadied() -> Tensor:
         exact = factor.double().clone()
@@ -42,7 +42,7 @@ def decompose(factor: Tensor) -> Spectrum | None:
 
 
 def precondition(gradient: Tensor, inputs: Spectrum, outputs: Spectrum, damping: float) -> Tensor:
-    """``(G ⊗ A + damping I)⁻¹`` applied to an ``[outputs, inputs]`` gradient.
+    """Apply ``(G ⊗ A + damping I)⁻¹`` to an ``[outputs, inputs]`` gradient.
 
     The eigenvectors of a Kronecker product are those of its factors, so this is exact.
     """

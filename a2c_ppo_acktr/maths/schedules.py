@@ -7,7 +7,7 @@ _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
 
 
 def scheduled(value: float, schedule: str | None, progress: float) -> float:
-    """``progress`` is the share of the run that was done before this update."""
+    """Return a setting's value, once the share ``progress`` of the run has been done."""
     if schedule == "linear":
         return value * (1 - progress)
     if schedule == "cosine":
@@ -16,7 +16,7 @@ def scheduled(value: float, schedule: str | None, progress: float) -> float:
 
 
 def adapted(lr: float, kl: float, desired_kl: float) -> float:
-    """The next update's rate: lower if the KL was over twice the aim, higher if under half."""
+    """Return the next rate: lower if the KL was over twice the aim, higher if under half."""
     if kl > 2 * desired_kl:
         return max(lr / _FACTOR, min(lr, _LOWEST_RATE))
     if kl < desired_kl / 2:

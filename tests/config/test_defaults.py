@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import arguments
-from a2c_ppo_acktr import PPO, Config, load_config, train
+from a2c_ppo_acktr import PPO, Algorithm, Config, load_config, train
 from a2c_ppo_acktr.config.files import override, to_toml
 from a2c_ppo_acktr.training.plan import plan
 from tests.support.runs import read_json
@@ -23,6 +23,7 @@ def test_the_default_is_ppo_with_settings_for_the_kind_of_task():
     assert vectors.rollout_size // vectors.minibatches >= 64
     assert (screens.lr, screens.clip_param, screens.ppo_epoch) == (2.5e-4, 0.1, 4)
     assert planned(env_name="PongNoFrameskip-v4", ppo_epoch=vectors.ppo_epoch).ppo_epoch > 4
+    assert planned(env_name="Pendulum-v1").recompute_advantages > vectors.recompute_advantages
     assert planned(use_linear_lr_decay=False).lr_schedule == "constant"
 
 
@@ -62,6 +63,15 @@ def test_an_algorithms_own_defaults_win():
         defaults = PPO.defaults | {"lr": 1e-5}
 
     assert planned(algo=Slow).lr == 1e-5 and planned(algo=Slow).use_gae
+
+
+def test_an_algorithm_that_is_no_ppo_gets_only_the_defaults_that_it_can_take():
+    class Own(Algorithm):
+        def loss(self, batch):
+            raise NotImplementedError
+
+    config = planned(env_name="Pendulum-v1", algo=Own)
+    assert (config.minibatches, config.recompute_advantages) == (16, False)
 
 
 def test_given_names_are_those_that_the_user_chose():

@@ -13,8 +13,8 @@ from minari.data_collector import EpisodeBuffer
 from a2c_ppo_acktr import UsageError, load_policy, resume
 from a2c_ppo_acktr.algo.gail.demonstrations import load_demonstrations
 from a2c_ppo_acktr.algo.gail.formats import minari_episodes
-from a2c_ppo_acktr.algo.gail.reward import imitation_reward
-from a2c_ppo_acktr.core.types import MAIN_GROUP
+from a2c_ppo_acktr.algo.gail.reward import LengthBalance, imitation_reward
+from a2c_ppo_acktr.core.types import MAIN_GROUP, Trajectory
 from a2c_ppo_acktr.envs.backends import make_envs
 from tests.support.demonstrations import GAIL, padded
 from tests.support.envs import Counting, nested
@@ -47,6 +47,16 @@ def test_both_rewards_are_exact_and_stay_finite():
         [-200, math.log(0.75 / 0.25), 200]
     )
     assert imitation_reward(logits, "positive").tolist() == pytest.approx([0, -math.log(0.25), 200])
+
+
+@pytest.mark.parametrize(("length", "sign"), [(10, 1), (50, 0), (200, -1)])
+def test_living_pays_only_while_episodes_are_shorter_than_the_experts(length, sign):
+    steps = torch.arange(200)
+    expert = Trajectory({}, steps % 50 == 0, torch.zeros(200, 1), torch.zeros(200))
+    logits, ended = -5 - steps[:, None] / 100, steps[:, None] % length == length - 1
+    rewards = LengthBalance([expert], torch.device("cpu")).shifted(logits, ended, logits < 0)
+    assert rewards.mean().round(decimals=4).sign() == sign
+    torch.testing.assert_close(rewards - rewards.mean(), logits - logits.mean())
 
 
 class Bribe(gymnasium.RewardWrapper):
