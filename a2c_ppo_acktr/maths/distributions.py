@@ -84,7 +84,8 @@ class ActionDistribution:
 
     def mode(self) -> Tensor:
         """Return the ``[B, width]`` deterministic actions, which evaluation plays by default."""
-        return self.sample(self._logits.new_zeros(len(self._logits), self._layout.noise_width))
+        rows = self._logits.shape[0]  # len would fix the batch size of an exported network
+        return self.sample(self._logits.new_zeros(rows, self._layout.noise_width))
 
     def log_prob(self, actions: Tensor) -> Tensor:
         """Return the ``[B]`` log-probabilities of ``[B, width]`` actions."""

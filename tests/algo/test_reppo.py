@@ -80,11 +80,16 @@ def test_it_resumes_exactly_and_lends_both_its_networks():
         tiny_run("ppo", env_name=REPPO["env_name"], init_from="run")
 
 
-def test_another_user_evaluates_its_policy_without_trusting_any_code(cli, monkeypatch, tmp_path):
+def test_another_user_evaluates_and_exports_it_without_trust(cli, monkeypatch, tmp_path):
     tiny_run("run", **REPPO | {"env_name": "Pendulum-v1", "num_env_steps": 64})
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
     status, _, err = cli("eval", "run", "--episodes", "1", "--num-workers", "0")
     assert status == 0, err
+    status, _, err = cli("export", "run", "--out", "policy.pt2")
+    assert status == 0, err
+    states = torch.eye(3)
+    exported = torch.export.load("policy.pt2").module()(observation=states)["action"]
+    np.testing.assert_allclose(exported, a2c.load_policy("run").act(states.numpy()), atol=1e-6)
 
 
 @pytest.mark.parametrize(
