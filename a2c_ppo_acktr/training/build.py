@@ -24,7 +24,7 @@ from a2c_ppo_acktr.core.types import GroupSpec
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource
 from a2c_ppo_acktr.policy.action_scale import ActionScale
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic, torch_threads
-from a2c_ppo_acktr.policy.build import build_policy, initialising
+from a2c_ppo_acktr.policy.build import build_policy
 from a2c_ppo_acktr.rollout.collector import Collector
 from a2c_ppo_acktr.rollout.executor import GroupExecutor
 from a2c_ppo_acktr.rollout.player import Player
@@ -178,8 +178,9 @@ def _add_imitation(
         each._replace(actions=scale.to_policy(each.actions))
         for each in load_demonstrations(config, spec)
     ]
-    with initialising(derive_seed(seed, Stream.DISCRIMINATOR)):
-        discriminator = Discriminator(spec, learner.policy.scaler, config, scale).to(device)
+    make = partial(Discriminator, spec, learner.policy.scaler, config, scale)
+    own_seed = derive_seed(seed, Stream.DISCRIMINATOR)
+    discriminator = user_generators(None).call_seeded(own_seed, make).to(device)
     generator = seeded_generator(derive_seed(seed, Stream.IMITATION, distributed.rank()), device)
     learner.generators.append(generator)
     learner.rewards.insert(

@@ -167,7 +167,7 @@ def warn_if_local(config: Config) -> None:
 
 
 def user_generators(device: Any) -> GlobalGenerators:
-    """Return global generators for a plug-in. Its code is run through their ``call_seeded``."""
+    """Return global generators for a plug-in's ``call_seeded``. No device means one thread."""
     return GlobalGenerators(0, ALL_SOURCES, device)
 
 

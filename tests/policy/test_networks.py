@@ -1,3 +1,4 @@
+import random
 import re
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from a2c_ppo_acktr import UsageError, load_policy
+from a2c_ppo_acktr import ActorCritic, UsageError, load_policy
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.deploy import rendering
 from a2c_ppo_acktr.envs.backends import make_envs
@@ -28,6 +29,17 @@ def built(**settings):
 
 def layers(network):
     return [getattr(each, "out_features", type(each)) for each in network]
+
+
+class Drawn(ActorCritic):
+    def __init__(self, spec, config):
+        super().__init__(spec, config)
+        self.drawn = np.random.rand(), random.random(), np.random.default_rng().random()
+
+
+def test_the_seed_decides_whatever_a_network_draws_while_it_is_built():
+    first, again, other = (built(network=Drawn, seed=seed).drawn for seed in (1, 1, 2))
+    assert first == again and not set(first) & set(other)
 
 
 def test_the_flags_shape_the_layers():
