@@ -91,7 +91,11 @@ class Algorithm(Plugin, Traits, ABC):
             storage.advantages.copy_(standardise(storage.advantages, live, pool))
 
     def _estimate_advantages(self, revalue: bool, finals: int) -> None:
-        """``finals`` is not used here, but gives each count of time limits its own recording."""
+        """Call ``estimate_advantages``, for the engine to record.
+
+        ``finals`` is the padded number of final observations. It is an argument only so that
+        each number gets a recording of its own.
+        """
         self.estimate_advantages(revalue=True) if revalue else self.estimate_advantages()
 
     @torch.no_grad()
@@ -223,7 +227,7 @@ def _padded(sequences: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _mean(values: list[Any]) -> Any:
-    """On the CPU the sum is exact, so that a decision by it is the same on any processor."""
+    """Return the mean of some tensors. On the CPU the sum is exact, so all processors agree."""
     joined = values[0] if len(values) == 1 else torch.cat([each.view(-1) for each in values])
     return statistics.fmean(joined.view(-1).tolist()) if joined.is_cpu else joined.mean()
 

@@ -34,7 +34,7 @@ class Plugin:
         self.generator = generator
 
     def finish_building(self) -> None:
-        """Move what it holds to the device, and have its optimisers average over the ranks."""
+        """Move this object's tensors to the device, and make its optimisers average over ranks."""
         _move_tensors(vars(self), self.storage.device)
         for _, value in self._held():
             _move_tensors(value, self.storage.device)
@@ -46,7 +46,7 @@ class Plugin:
                 value.register_step_pre_hook(lambda own, *_: average_gradients(_parameters(own)))
 
     def own_parameters(self) -> dict[str, nn.Parameter]:
-        """Return the parameters that it holds, but not those of the policy or of its optimisers."""
+        """Return this object's parameters, except the policy's and those that it steps itself."""
         taken, found = set(self.policy.parameters()), {}
         for _, value in self._held():
             taken |= set(_parameters(value)) if isinstance(value, torch.optim.Optimizer) else set()
@@ -61,7 +61,7 @@ class Plugin:
         return {name: each for name, each in found.items() if each.numel()}
 
     def state_dict(self) -> State:
-        """Return the state that its attributes do not show. Override both methods, or neither."""
+        """Return any state that is not in an attribute. Override both methods, or neither."""
         return {}
 
     def load_state_dict(self, state: State) -> None:

@@ -100,7 +100,7 @@ class Network(ActorCritic):
         return SquashedNormal(mean, log_std, self.bounds[0], self.bounds[1])
 
     def forward(self, inputs: PolicyInput) -> Prediction:
-        """The value of a state is that of its deterministic action."""
+        """Run the actor, and value each state by the Q of its deterministic action."""
         for_actor, for_critic, memory = self.encode(inputs)
         distribution = self.distribution(self.actor(for_actor), for_actor, inputs.action_mask)
         values = self.critic(for_critic, distribution.mode())[0]
@@ -223,7 +223,7 @@ class REPPO(Algorithm, REPPOTraits):
         return policy.sample(torch.randn(shape, generator=self.generator, device=device))
 
     def _scaled(self, rewards: Tensor, discounts: Tensor) -> Tensor:
-        """Divide ``[steps, N]`` rewards by their largest value, were they to go on like this."""
+        """Scale ``[steps, N]`` rewards so that the largest return, continued for ever, is 1."""
         largest = linear_scan(rewards, discounts).abs().max().clamp(min=1e-30)
         shared = distributed.all_reduce_sum(largest) / distributed.world_size()
         return rewards / shared * (1 - self.config.gamma ** len(rewards))

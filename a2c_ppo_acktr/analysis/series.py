@@ -65,9 +65,8 @@ def expand_columns(groups: Sequence[Group], wanted: Sequence[str]) -> list[str]:
 def group_curve(group: Group, x: str, y: str, window: int | None) -> Curve | None:
     runs = group.distinct_runs
     lines = [line for run in runs if len((line := _run_line(run, x, y, window)).x)]
-    if len(lines) < len(runs) and (
-        lines or "/" not in y.removeprefix(INFO)
-    ):  # another game has other groups
+    is_of_a_side = "/" in y.removeprefix(INFO)  # another game has other sides
+    if len(lines) < len(runs) and (lines or not is_of_a_side):
         warn(f"{group.title}: {len(runs) - len(lines)} of {len(runs)} run(s) have no {y} to draw.")
     if not lines:
         return None

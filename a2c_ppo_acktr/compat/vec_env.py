@@ -116,9 +116,6 @@ class _Caller:
     def act(self, step: int, columns: slice) -> np.ndarray:
         return self._actions[columns]
 
-    def refresh_statistics(self) -> None:
-        """Do nothing, since ``VecEnv`` keeps the statistics itself."""
-
 
 def _new_monitor(log_dir: str, env_name: str) -> MonitorFile:
     """Open a Monitor file with the first free number, so that earlier episodes are kept."""

@@ -8,7 +8,10 @@ import cloudpickle
 
 
 def data_fingerprint(value: Any) -> str | None:
-    """Return None for what cannot be pickled."""
+    """Return a digest of the value, or None if it cannot be pickled.
+
+    Run folders hold it, and a resume compares it, so it is part of the run format.
+    """
     file = io.BytesIO()
     pickler = cloudpickle.Pickler(file)
     pickler.fast = True  # or the bytes would depend on which equal objects are the same one

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from a2c_ppo_acktr.core.types import PolicyInput
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.rollout.frames import push_frame
 from a2c_ppo_acktr.runs.policies import SavedPolicy, rebuild_policy
@@ -32,11 +31,3 @@ class ActingNetwork(nn.Module):
         if self.module.frame_stack == 1:
             return {name: frame[:, None] for name, frame in frames.items()}
         return {name: push_frame(stacks[name], frame) for name, frame in frames.items()}
-
-    def inputs(
-        self, stacks: dict[str, Tensor], memory: Tensor, first: Tensor, mask: Tensor | None
-    ) -> PolicyInput:
-        """Return one step's inputs. A given mask is obeyed, whether or not the training had one."""
-        if mask is None:
-            mask = torch.zeros(memory.shape[0], 0, dtype=torch.bool)
-        return PolicyInput(stacks, first, mask, memory)

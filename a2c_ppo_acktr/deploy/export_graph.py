@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from a2c_ppo_acktr.core.types import PolicyInput
 from a2c_ppo_acktr.deploy.acting import ActingNetwork
 from a2c_ppo_acktr.envs.actions import ActionCodec
 from a2c_ppo_acktr.envs.spaces import Path, leaves
@@ -69,8 +70,9 @@ class PolicyGraph(nn.Module):
         first = ~memory.any(1) if "memory" in inputs else torch.zeros(batch, dtype=torch.bool)
         newest = {name: stack[:, -1] for name, stack in stacks.items()}
         mask = inputs["action_mask"] if self._masked else self._spec.mask_in(newest)
+        mask = torch.zeros(batch, 0, dtype=torch.bool) if mask is None else mask
         rows, _, _, memory = network.module.act(
-            network.inputs(stacks, memory, first, mask),
+            PolicyInput(stacks, first, mask, memory),
             torch.zeros(batch, network.module.noise_layout.noise_width),
         )
         rows = self._scale.to_env(rows)

@@ -296,9 +296,7 @@ def load_policy(
         "encoder": encoder,
     }
     config = dataclasses.replace(saved.config, **{k: v for k, v in given.items() if v is not None})
-    policy, path = (
-        Policy(saved._replace(config=config), deterministic, seed),
-        Path(run).expanduser(),
-    )
+    policy = Policy(saved._replace(config=config), deterministic, seed)
+    path = Path(run).expanduser()
     policy.run_dir = path if path.is_dir() else None
     return policy

@@ -11,7 +11,7 @@ import numpy as np
 
 from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, MultiAgentEpisode, State
-from a2c_ppo_acktr.envs.calls import CallLog, Request
+from a2c_ppo_acktr.envs.calls import Request, RequestLog
 from a2c_ppo_acktr.transport.packet import Packet
 
 # In the info of a terminated step: the episode is over, but ``reset`` goes on with the same game.
@@ -82,7 +82,7 @@ class EnvBatch(ABC):
         self._in_flight = dict.fromkeys(range(len(packets)), False)
         self._not_ready: str | None = "The environments must be reset before they are stepped."
         self._closed = False
-        self.calls = CallLog()
+        self.calls = RequestLog()
         self.doubts: tuple[str, ...] = ()  # for ``why_inexact``; ``_restore`` may set them
 
     def reset(self) -> list[dict[str, Packet]]:
@@ -124,7 +124,7 @@ class EnvBatch(ABC):
     def load_state_dict(self, state: State) -> str | None:
         """Restore the slots. If that cannot be done exactly, return why; then ``reset``."""
         self._require_idle("load_state_dict")
-        self.calls = CallLog(state.get("calls", ()))  # for ``_restore`` to repeat
+        self.calls = RequestLog(state.get("calls", ()))  # for ``_restore`` to repeat
         reason = self._restore(state)
         if reason is None:
             self._not_ready = None
@@ -151,7 +151,7 @@ class EnvBatch(ABC):
             raise UsageError(f"call({name!r}) would break into the episodes that the run plays.")
         return self._change(Request("call", name, args, kwargs))
 
-    def repeat_calls(self, calls: CallLog) -> None:
+    def repeat_calls(self, calls: RequestLog) -> None:
         """Give new environments the ``set_attr`` and ``call`` of those that they replace."""
         if calls.entries:
             self.reset()  # which may be what makes the attributes

@@ -92,7 +92,7 @@ class Request(NamedTuple):
             raise self.cannot_travel(error) from None
 
 
-class CallLog:
+class RequestLog:
     """Each ``set_attr`` and ``call`` of a run, in order, as a checkpoint holds it."""
 
     def __init__(self, entries: Sequence[list[Any]] = ()) -> None:

@@ -5,14 +5,13 @@ import os
 import reprlib
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import EnvError, RunError, UsageError, eprint, missing_extra, warn
 from a2c_ppo_acktr.core.plugins import user_traceback
 from a2c_ppo_acktr.envs.observations import BadValue
@@ -195,22 +194,6 @@ def probing(
     guard = Guard(heartbeat, env_name, range(count), noun)
     with closing(Watchdog(heartbeat, timeout, env_name, noun)), guard:
         yield heartbeat
-
-
-def refuse_kwargs(config: EnvConfig, reserved: Iterable[str]) -> None:
-    if given := sorted(config.env_kwargs.keys() & set(reserved)):
-        raise UsageError(
-            f"--env-kwargs: --env-backend {config.env_backend} sets {', '.join(given)} itself. "
-            "Leave that out."
-        )
-
-
-def refuse_wrappers(config: EnvConfig) -> None:
-    if config.wrapper:
-        raise UsageError(
-            f"--env-backend {config.env_backend} steps its environments in C++, where --wrapper "
-            "cannot reach them. Use --env-backend gymnasium or vector."
-        )
 
 
 @contextmanager

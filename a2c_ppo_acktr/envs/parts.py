@@ -69,10 +69,8 @@ def parts_of(placed: Sequence[tuple[Leaf, bool]]) -> tuple[ObservationPart, ...]
         if leaf.axes:
             height, width, *channels = (leaf.space.shape[axis] for axis in leaf.axes)
             shape, box = (height, width, math.prod(channels)), leaf.space
-            dtype, scale = (
-                box.dtype.name if box.dtype in _COMPACT else "float32",
-                _scale(box, shape),
-            )
+            dtype = box.dtype.name if box.dtype in _COMPACT else "float32"
+            scale = _scale(box, shape)
             parts.append(ObservationPart(leaf.part, shape, dtype, scale, critic_only, (leaf,)))
     return tuple(parts)
 

@@ -191,10 +191,8 @@ class Search:
             return []
         state = migrate(state, "search", path)
         try:
-            before, trials = (
-                dict(state["plan"]),
-                [Trial(**each) for each in state["trials"]],
-            )
+            before = dict(state["plan"])
+            trials = [Trial(**each) for each in state["trials"]]
         except (KeyError, TypeError, ValueError):
             raise UsageError(f"{path} is damaged. Restore it, or choose another --out.") from None
         changed = [name for name, value in self.plan.as_json().items() if before.get(name) != value]

@@ -49,7 +49,10 @@ def distribution_bounds(spec: GroupSpec, distribution: str, is_scaled: bool) -> 
 
 
 def _centre_and_radius(spec: GroupSpec) -> tuple[np.ndarray, np.ndarray]:
-    """A value that lacks a bound keeps its size, and is centred on the allowed value nearest 0."""
+    """Return the ``[C]`` centres and half-widths of the continuous actions' ranges.
+
+    A value that lacks a bound keeps its size, and is centred on the allowed value nearest 0.
+    """
     low, high = _bounds(spec)
     nearest = np.clip(0, low, high)
     is_range = np.isfinite(high - low) & (high > low)

@@ -54,7 +54,7 @@ def _convolutions(
 
 
 def _impala(channels: int, height: int, width: int) -> tuple[list[nn.Module], int, int]:
-    """Do the same for the network of Espeholt et al. 2018, whose three stages halve the sides."""
+    """Return what ``_convolutions`` does, for the residual network of Espeholt et al. 2018."""
     layers: list[nn.Module] = []
     for filters in _IMPALA_CHANNELS:
         layers += [

@@ -38,7 +38,7 @@ class MaskedActor(TorchActor):
 
     @staticmethod
     def _pad(rows: Tensor) -> list[Tensor]:
-        """A row that is repeated just stores its action twice."""
+        """Pad ``[B]`` rows by repeating the last, whose action is then simply stored twice."""
         return [with_last_repeated(rows)]
 
     def _add_observations(self, _: object) -> None:
@@ -56,7 +56,7 @@ class InferencePlayer(RolloutPlayer):
     actor: MaskedActor
 
     def begin(self) -> None:
-        """Noise is drawn step by step."""
+        """Do nothing, since ``act`` draws the noise step by step."""
 
     def record(self, packet: Packet, row: int, columns: slice) -> None:
         self.storage.make_room(columns)
@@ -159,7 +159,7 @@ class Opponent:
         self._random = np.random.default_rng(seed)
 
     def begin(self) -> None:
-        """Nothing is drawn ahead."""
+        """Do nothing, since ``act`` draws the random numbers step by step."""
 
     def record(self, packet: Packet, row: int, columns: slice) -> None:
         self._allowed[columns] = packet.action_mask
@@ -191,7 +191,7 @@ class Opponent:
                 self._policy.noise.manual_seed(self._seed)
 
     def recount(self, columns: slice) -> None:
-        """Its steps are not counted."""
+        """Do nothing, since nobody learns from its steps."""
 
     def state_dict(self) -> State:
         policy = self._policy

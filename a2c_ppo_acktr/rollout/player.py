@@ -52,7 +52,7 @@ class Player(Stateful, Protocol):
 class TorchActor:
     """Reads a step's inputs from the storage, runs the policy, and stores what it chose."""
 
-    _pad: Any = None  # where the number of rows varies, it brings that to one of a few
+    _pad: Any = None  # pads the rows to one of a few sizes, where their number varies
 
     def __init__(
         self, policy: ActorCritic, storage: RolloutStorage, download: Callable[[Tensor], Any]
@@ -66,26 +66,25 @@ class TorchActor:
             self._add_observations, "the statistics", policy.scaler, is_private=True
         )
         self.chosen = torch.zeros_like(storage.actions[0])  # the latest, in the task's units
-        self._lanes: dict[
-            int, tuple[tuple[Tensor, ...], Tensor, Any]
-        ] = {}  # by their first columns
+        # By a lane's first column: its rows at each step, its part of ``chosen``, and a host view.
+        self._lanes: dict[int, tuple[tuple[Tensor, ...], Tensor, Any]] = {}
 
     def act(self, step: int, columns: slice) -> Any:
         """Choose and store the actions of these slots, and return them as ``send`` takes them."""
         if columns.start not in self._lanes:  # indexing at every step would take microseconds
             rows = self._storage.row_numbers[:, columns].unbind()
             chosen = self.chosen[columns]  # on the host, its download is a view that lasts
-            self._lanes[columns.start] = (
-                rows,
-                chosen,
-                self._download(chosen) if chosen.is_cpu else None,
-            )
+            view = self._download(chosen) if chosen.is_cpu else None
+            self._lanes[columns.start] = rows, chosen, view
         rows, chosen, view = self._lanes[columns.start]
         self.choose(rows[step])
         return self._download(chosen) if view is None else view
 
     def draw_noise(self, generator: torch.Generator, *where: int) -> None:
-        """Draw a rollout's noise; or one step's, given its first and last column and its number."""
+        """Draw the ``[T, N, noise_width]`` noise of a whole rollout.
+
+        With ``where``, draw one step's instead: ``(start column, stop column, step)``.
+        """
         self._draw(generator, *where)
 
     def _draw_noise(self, generator: torch.Generator, *where: int) -> None:

@@ -1,21 +1,9 @@
 """Shuffles a rollout's rows into minibatches. Row ``t * N + n`` is step t of slot n."""
 
-from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
-
-
-def shuffled(count: int, generator: torch.Generator | None, device: torch.device) -> Tensor:
-    """Return the numbers below ``count`` in a random order."""
-    return torch.randperm(count, generator=generator, device=device)
-
-
-def sequence_minibatches(*settings: Any) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the minibatches of ``minibatch_stacks`` one by one: ``[length, B]`` rows, and flags."""
-    for stack in minibatch_stacks(*settings):
-        yield from zip(*stack, strict=True)
 
 
 def minibatch_stacks(
@@ -34,16 +22,17 @@ def minibatch_stacks(
     The first stack's minibatches have one sequence more than the second's. With ``[steps, slots]``
     flags of the ``wanted`` rows, sequences that hold none are left out, as are empty minibatches.
     """
+    shuffled = partial(torch.randperm, generator=generator, device=device)
     if length == 1 and wanted is None:  # the usual case needs few calls
-        rows = shuffled(steps * slots, generator, device)[None]
+        rows = shuffled(steps * slots)[None]
         return _stacks(rows, torch.ones_like(rows, dtype=torch.bool), count)
     sequences = -(-steps // length) * slots
     offsets = torch.arange(length, device=device)[:, None]
     if wanted is None:
-        order = shuffled(sequences, generator, device)
+        order = shuffled(sequences)
     else:
         order = torch.stack([piece.any(0) for piece in wanted.split(length)]).flatten().nonzero()
-        order = order[shuffled(len(order), generator, device), 0]
+        order = order[shuffled(len(order)), 0]
     times = order // slots * length + offsets
     ends: int | Tensor = steps
     columns = order % slots

@@ -239,10 +239,8 @@ class Evaluator:
             seed = derive_seed(own_seed, self._stream)
             how, epsilon = as_trained.get(name, RANDOM), config.group_epsilon
             if name in replaced:  # a rival run plays as this one does
-                how, epsilon = (
-                    replaced[name],
-                    greedy if matchup.epsilon is None else matchup.epsilon,
-                )
+                how = replaced[name]
+                epsilon = greedy if matchup.epsilon is None else matchup.epsilon
             if name in policies and name not in replaced:
                 players[name] = frozen_opponent(
                     policies[name], source.groups[name], greedy, seed, config.engine

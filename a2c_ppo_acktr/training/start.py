@@ -55,7 +55,7 @@ Opener = Callable[[RunPlan, ExitStack], Trainer]
 
 
 class Session(NamedTuple):
-    """What this process brings to a run."""
+    """What the calling program supplies to a run: its callbacks, its loop and its cleanup."""
 
     stack: ExitStack  # closes all that it opens
     assemble: Opener
@@ -74,7 +74,7 @@ class Opened(NamedTuple):
     has_own_loop: bool
     verdict: Verdict | None = None  # on how exact the resume is
     saved: State | None = None  # the checkpoint that it goes on from
-    has_stopped: bool = False  # for good, just before that checkpoint
+    has_stopped: bool = False  # ``run.stop`` or ``--stop-at`` ended it at that checkpoint
 
 
 def open_run(config: Config, session: Session) -> Opened | Summary:

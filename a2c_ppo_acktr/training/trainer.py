@@ -114,7 +114,7 @@ class Learner:
                 metrics[name] = value
 
     def state_dict(self) -> State:
-        """Return its state but for the policy's weights, which a checkpoint keeps apart."""
+        """Return the learner's state. A checkpoint holds the policy's weights separately."""
         return {
             "data_sha256": self.data_sha256,
             "storage": self.player.state_dict(),
@@ -156,9 +156,9 @@ class Trainer:
         self.updates = 0
         self.env_changes = 0  # how often ``run.envs`` has set or called something
         self.env_steps = 0
-        self.warmup_env_steps: int | None = 0  # beside those; None if a checkpoint does not say
+        self.warmup_env_steps: int | None = 0  # not in env_steps; None if a checkpoint lacks it
         self._idle_rounds = 0
-        self._may_have_wrapper = True  # that normalises observations
+        self._may_have_wrapper = True  # until it is known that none normalises observations
         self._collect_seconds = 0.0
 
     @property

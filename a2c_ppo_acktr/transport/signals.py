@@ -25,9 +25,9 @@ class Crowding:
 
     BYTES = 64
 
-    def __init__(self, memory: Any, offset: int = 0) -> None:
+    def __init__(self, memory: Any) -> None:
         # When the pause ends, and how long it is.
-        self.cells: Any = memoryview(memory)[offset : offset + self.BYTES].cast("d")
+        self.cells: Any = memoryview(memory)[: self.BYTES].cast("d")
         self._lost = self._last = 0.0
 
     def pause(self) -> float:

@@ -8,7 +8,7 @@ from a2c_ppo_acktr.core.types import PolicyInput, Trajectory
 from a2c_ppo_acktr.maths.moments import weighted_mean
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
 from a2c_ppo_acktr.rollout.frames import FrameRing
-from a2c_ppo_acktr.rollout.samplers import sequence_minibatches
+from a2c_ppo_acktr.rollout.samplers import minibatch_stacks
 
 _SEQUENCE_LENGTH = 32  # for a policy with memory; each starts from an empty one
 
@@ -32,7 +32,8 @@ def clone_behaviour(
     count = max(1, steps // max(config.gail_batch_size, length))
     optimiser, log_std = TorchOptimiser(policy, "adam", config.eps), policy.log_std.detach().clone()
     for _ in range(config.gail_bc_epochs):
-        for sequences, real in sequence_minibatches(steps, 1, length, count, generator, device):
+        stacks = minibatch_stacks(steps, 1, length, count, generator, device)
+        for sequences, real in (each for stack in stacks for each in zip(*stack, strict=True)):
             rows = sequences.flatten()
             inputs = PolicyInput(
                 obs=ring.stacks(rows),

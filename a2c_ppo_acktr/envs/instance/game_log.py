@@ -16,7 +16,7 @@ _LONGEST_SPARE_LOG = 2**14  # that is saved although the table holds all the sta
 _DEEPEST_OBJECT = 2
 
 
-class _Place(NamedTuple):
+class _GeneratorSite(NamedTuple):
     """Where a generator is kept. The environment may put another one there."""
 
     holder: Any
@@ -31,7 +31,7 @@ class GameLog:
         self.actions = bytearray()
         self._complete = True
         self._origin: list[Any] | None = None  # None for the first episode, which the seed gives
-        self._generators: list[_Place] = []
+        self._generators: list[_GeneratorSite] = []
 
     def begin(self) -> None:
         """Call just before the reset that starts a new episode."""
@@ -74,10 +74,10 @@ class GameLog:
         self._complete = True
 
 
-def _generators(env: Env) -> list[_Place]:
+def _generators(env: Env) -> list[_GeneratorSite]:
     """Find the environment's generators. A saved log relies on this order."""
     chain = [layer for layer in layers(env) if hasattr(layer, "__dict__")]
-    seen, found = set(map(id, chain)), list[_Place]()
+    seen, found = set(map(id, chain)), list[_GeneratorSite]()
 
     def visit(holder: Any, path: tuple[Any, ...]) -> None:
         for name, value in vars(holder).items():
@@ -93,7 +93,7 @@ def _generators(env: Env) -> list[_Place]:
     def note(holder: Any, name: str, path: tuple[Any, ...]) -> None:
         value = getattr(holder, name, None)
         if isinstance(value, kinds.AnyGenerator) and type(value) is not random.SystemRandom:
-            found.append(_Place(holder, name, (*path, name)))
+            found.append(_GeneratorSite(holder, name, (*path, name)))
 
     for depth, layer in enumerate(chain):
         if kinds.saves_itself(type(layer)):

@@ -15,9 +15,9 @@ from a2c_ppo_acktr.core.types import ActionLayout, GroupSpec, MultiAgentEpisode,
 from a2c_ppo_acktr.envs.base import EnvBatch, EnvSource, even_slices
 from a2c_ppo_acktr.envs.faults import Guard, Heartbeat, Watchdog
 from a2c_ppo_acktr.envs.magent.games import WorldConfig, make_world_config
-from a2c_ppo_acktr.envs.magent.world import World, draw, new_grid
+from a2c_ppo_acktr.envs.magent.world import Round, draw, new_grid
 from a2c_ppo_acktr.envs.observations import ObservationCodec
-from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_objects
+from a2c_ppo_acktr.envs.refusals import refuse_user_code
 from a2c_ppo_acktr.transport.packet import Packet
 
 _ROWS_AT_ONCE = 256  # so that converting a view stays in the cache
@@ -30,7 +30,7 @@ _NOUN = "World"
 class _WorldRunner:
     """Plays one world's rounds, one after another, and writes them into its rows of the packets."""
 
-    world: World
+    world: Round
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class _WorldRunner:
     def _begin(self, number: int) -> None:
         vars(self).pop("world", None)  # two large worlds should not be in memory together
         self._round = number
-        self.world = World(self._plan, derive_seed(self._seed, Stream.ENVIRONMENT, number))
+        self.world = Round(self._plan, derive_seed(self._seed, Stream.ENVIRONMENT, number))
 
     def _show(self, first: bool) -> None:
         for name, slots in self.world.slots.items():
@@ -201,8 +201,7 @@ class MagentBatch(EnvBatch):
 def make_magent(config: EnvConfig) -> EnvSource:
     if config.wrapper:
         raise UsageError("--wrapper wraps Gymnasium environments, not MAgent2's. Leave it out.")
-    refuse_objects(config)
-    refuse_index(config)
+    refuse_user_code(config)
     plan, worlds = make_world_config(config.env_name, config.env_kwargs), config.num_processes
     grid = new_grid(plan.name, plan.map_size)
     groups, codecs = {}, {}

@@ -51,7 +51,7 @@ def new_grid(game: str, map_size: int) -> Any:
     return magent2.GridWorld(rules)
 
 
-def draw(world: "World") -> np.ndarray:
+def draw(world: "Round") -> np.ndarray:
     """Return a picture, with several pixels a cell for a small map, or a sample of a large one."""
     size = world.plan.map_size
     cells = np.ones((size, size), np.uint8)
@@ -78,7 +78,7 @@ class GroupStep(NamedTuple):
     died: np.ndarray
 
 
-class World:
+class Round:
     """One round of a game. A group's arrays have a row for each living agent in ``slots``.
 
     Each round gets a new one, since the library's ``reset`` leaks memory on large maps.

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec, State
-from a2c_ppo_acktr.envs.calls import CallLog, Request
+from a2c_ppo_acktr.envs.calls import Request, RequestLog
 from a2c_ppo_acktr.envs.faults import Heartbeat
 from a2c_ppo_acktr.envs.instance.snapshot import Restored
 from a2c_ppo_acktr.envs.single.base_stepper import BaseStepper
@@ -111,7 +111,7 @@ class Shard:
             for slot, state in stepper.save().items()
         }
 
-    def restore(self, states: dict[int, State], calls: CallLog) -> Restored:
+    def restore(self, states: dict[int, State], calls: RequestLog) -> Restored:
         requests, restored = calls.requests(), Restored()
         for stepper in self.steppers.values():
             restored |= stepper.restore(states, requests)

@@ -78,11 +78,8 @@ class Examination(Generic[_Factory, _Spec]):
         self.factory = dataclasses.replace(self.factory, repeatability=repeatability)
 
     def _try(self, steps: int, must_work: bool = False) -> _Sample:
-        factory, repeatability, started = (
-            self.factory,
-            self.factory.repeatability,
-            time.perf_counter(),
-        )
+        factory, repeatability = self.factory, self.factory.repeatability
+        started = time.perf_counter()
         before, is_first = global_states(), not hasattr(self, "spec")
         with explaining_failure(factory.name, factory.keywords()):
             instance = factory.instance(0, seed=0)

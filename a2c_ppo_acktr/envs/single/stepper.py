@@ -107,10 +107,8 @@ class Stepper(BaseStepper):
             ended = game_over = False
             if terminated or truncated:
                 ended, game_over = True, bool(truncated or not info.get(LIFE_LOST))
-                truncated, score = (
-                    not terminated,
-                    recorded_score(info, score) if game_over else score,
-                )
+                truncated = not terminated
+                score = recorded_score(info, score) if game_over else score
                 observation, info = self._next_episode(row, observation, info, game_over)
             if type(observation) is np.ndarray and observation.shape == shape:
                 targets[row][...] = observation

@@ -13,15 +13,10 @@ from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, warn
 from a2c_ppo_acktr.core.plugins import load_reference
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
 from a2c_ppo_acktr.envs.base import EnvSource, layers
-from a2c_ppo_acktr.envs.faults import (
-    close_env,
-    explaining_failure,
-    probing,
-    refuse_kwargs,
-)
+from a2c_ppo_acktr.envs.faults import close_env, explaining_failure, probing
 from a2c_ppo_acktr.envs.infos import with_infos
 from a2c_ppo_acktr.envs.observations import ObservationCodec
-from a2c_ppo_acktr.envs.refusals import refuse_index
+from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_kwargs
 from a2c_ppo_acktr.envs.sequences import refuse_sequences
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe

@@ -9,8 +9,8 @@ import numpy as np
 
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
-from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
-from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_objects
+from a2c_ppo_acktr.envs.faults import explaining_failure
+from a2c_ppo_acktr.envs.refusals import refuse_kwargs, refuse_user_code
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.batch import LaneContext, VectorBackend, VectorDriver
@@ -57,9 +57,7 @@ _FIXED: dict[str, Any] = {
 
 
 def make_ale(config: EnvConfig) -> VectorBackend:
-    refuse_wrappers(config)
-    refuse_objects(config)
-    refuse_index(config)
+    refuse_user_code(config)
     refuse_kwargs(config, [*_FIXED, "game", "num_envs"])
     try:
         from ale_py.vector_env import AtariVectorEnv

@@ -12,8 +12,8 @@ import numpy as np
 from a2c_ppo_acktr.config.views import EnvConfig
 from a2c_ppo_acktr.core.errors import UsageError, did_you_mean, missing_extra
 from a2c_ppo_acktr.core.types import GroupSpec
-from a2c_ppo_acktr.envs.faults import explaining_failure, refuse_kwargs, refuse_wrappers
-from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_objects
+from a2c_ppo_acktr.envs.faults import explaining_failure
+from a2c_ppo_acktr.envs.refusals import refuse_kwargs, refuse_user_code
 from a2c_ppo_acktr.envs.single.factory import EnvFactory
 from a2c_ppo_acktr.envs.single.probe import describe
 from a2c_ppo_acktr.envs.vector.ale import Lives
@@ -34,9 +34,7 @@ _MASK_KEYS = ("action_mask", "legal_action_mask")
 
 
 def make_envpool(config: EnvConfig) -> VectorBackend:
-    refuse_wrappers(config)
-    refuse_objects(config)
-    refuse_index(config)
+    refuse_user_code(config)
     refuse_kwargs(config, _RESERVED)
     try:
         import envpool

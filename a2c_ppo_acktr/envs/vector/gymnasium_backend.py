@@ -18,8 +18,8 @@ from a2c_ppo_acktr.core.errors import EnvError, UsageError, warn
 from a2c_ppo_acktr.core.plugins import given_object, import_user_module, load_reference
 from a2c_ppo_acktr.core.types import MAIN_GROUP, GroupSpec
 from a2c_ppo_acktr.envs.actions import ActionCodec
-from a2c_ppo_acktr.envs.faults import explaining_failure, probing, refuse_kwargs
-from a2c_ppo_acktr.envs.refusals import refuse_index
+from a2c_ppo_acktr.envs.faults import explaining_failure, probing
+from a2c_ppo_acktr.envs.refusals import refuse_index, refuse_kwargs
 from a2c_ppo_acktr.envs.sequences import refuse_sequences
 from a2c_ppo_acktr.envs.single.factory import EnvFactory, make_factory
 from a2c_ppo_acktr.envs.single.probe import describe

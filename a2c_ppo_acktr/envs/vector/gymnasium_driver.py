@@ -179,11 +179,8 @@ class GymnasiumDriver(VectorDriver):
             self._codec.observe_final(row, final)
 
     def _mask(self, info: dict[str, Any], rows: Rows) -> None:
-        masks, given, count = (
-            info.get("action_mask"),
-            info.get("_action_mask"),
-            len(self._context.slots),
-        )
+        masks, given = info.get("action_mask"), info.get("_action_mask")
+        count = len(self._context.slots)
         if masks is None:
             masks = self._mask_method() if self._mask_method else None
         elif isinstance(masks, dict) or (given is not None and not given[rows].all()):

@@ -13,7 +13,7 @@ from a2c_ppo_acktr.core.errors import EnvError, UsageError
 from a2c_ppo_acktr.envs.magent import world as world_module
 from a2c_ppo_acktr.envs.magent.backend import _as_float16, make_magent
 from a2c_ppo_acktr.envs.magent.games import GAMES, Placement, make_world_config
-from a2c_ppo_acktr.envs.magent.world import COLOURS, World
+from a2c_ppo_acktr.envs.magent.world import COLOURS, Round
 from a2c_ppo_acktr.envs.observations import ObservationCodec
 from a2c_ppo_acktr.envs.spaces import space_from_data, space_to_data
 
@@ -269,7 +269,7 @@ def test_a_map_without_a_free_cell_plays(game, densities):
 def test_armies_start_apart_and_on_either_side():
     plan, red_is_left = make_world_config("battle", {}), set()
     for seed in range(8):
-        world = World(plan, seed)
+        world = Round(plan, seed)
         red, blue = (world.positions(name)[:, 0] for name in ("red", "blue"))
         assert red.max() < blue.min() or blue.max() < red.min()
         red_is_left.add(bool(red.max() < blue.min()))
