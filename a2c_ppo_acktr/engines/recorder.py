@@ -142,8 +142,8 @@ class Recorder(Undo):
         return tape, Binding(self._held, list(self._generators.values()), self._device)
 
     def _require_undisturbed(self, generator: torch.Generator) -> None:
-        _, state = self.drawn.get(generator._cdata, (None, None))  # type: ignore[attr-defined]
-        if state is not None and not state.equal(generator.get_state()):
+        drawn = self.drawn.get(generator._cdata)  # type: ignore[attr-defined]
+        if drawn and not drawn[1].equal(generator.get_state()):
             self.refuse(RESEEDS)
 
     def _require_recordable(self, function: Any, args: Any) -> None:

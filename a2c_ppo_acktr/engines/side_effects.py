@@ -269,7 +269,7 @@ def _put_back(container: Any, contents: Any) -> None:
         case random.Random():
             container.setstate(contents)
         case np.random.BitGenerator() | np.random.RandomState():
-            container.__setstate__(pickle.loads(contents))
+            container.__setstate__(pickle.loads(contents))  # type: ignore[union-attr]
         case _:
             for name, value in contents.items():
                 object.__setattr__(container, name, value)
