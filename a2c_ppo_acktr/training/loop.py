@@ -31,27 +31,28 @@ class Loop:
         self.history, self.outputs = History(), ExitStack()
         self.metrics: dict[str, float] = {}  # where ``run.log`` writes
         self.has_stopped = opened.has_stopped  # for good, by ``run.stop`` or ``--stop-at``
+        # The engine must look for changes whenever the user's code can run between its replays.
         runs_between = opened.has_own_loop or callbacks.objects or self.config.reward_transform
         for learner in self.trainer.learners.values():
             learner.engine.has_user_code = bool(
                 runs_between or learner.algorithm.has_unrecorded_code()
             )
         self._updates_at_start = self.trainer.updates
-        self._process = (opened.manifest["resumes"] or [opened.manifest])[-1]  # its record
+        self._process = (opened.manifest["resumes"] or [opened.manifest])[-1]  # in run.json
         self._has_saved = False
-        # The updates after which the user's own loop has changed the environments.
+        # How often the user's own loop has changed the environments. A resume needs that loop.
         self._steered_updates = opened.saved["steered_updates"] if opened.saved else 0
         self.is_leaving = False  # the user has left the ``with`` block; the run can be resumed
 
     def updates(self) -> Generator[UpdateResult, None, None]:
-        """Train, and yield each update while nothing is in flight."""
+        """Collect, learn, evaluate, call back, yield, log and save, until the run ends."""
         trainer, evaluator = self.trainer, self.opened.evaluator
         rollback, is_ending = Rollback(trainer.policies.values()), self._must_end()
         while not is_ending:
             rollout = trainer.collect()
-            with rollback:
+            with rollback:  # an update that fails leaves the weights as they were
                 update = trainer.learn(rollout)
-            self._exactness.observe(update)
+            self._exactness.observe(update)  # after a resume, compares it with the earlier result
             self._add_totals(update)
 
             if evaluator and self._is_evaluation_due(update):
@@ -142,7 +143,7 @@ class Loop:
         self._time_limit_hint.check(update)
 
     def _forget_state_in_code(self) -> None:
-        """Take the globals that training changes out of the fingerprint in ``run.json``."""
+        """Drop from the fingerprint in ``run.json`` the globals that training itself changes."""
         code = self._process["code"]
         if any(not name.startswith((CODE, OUR_CODE)) for name in code):
             now = code_fingerprints(self.config, self.callbacks.objects)
