@@ -160,6 +160,7 @@ class Jit:
                 graph = self._record(
                     key, [each[0] for each in arguments] if runs else arguments, cause
                 )
+            self._engine.failures.pop(self.name, None)
             if (checked := _checked.get()) is not None:
                 checked[key] = graph
         if self._pad and key not in self._may_pad and arguments[0].shape != given[0].shape:
@@ -181,7 +182,6 @@ class Jit:
             recording = Recording(self.function, arguments, self._owners, engine.device)
             program = engine.back_end(recording.tape, recording.binding)
         engine.recorded.add(self.name)
-        engine.failures.pop(self.name, None)
         engine.is_portable &= program.is_portable
         self._recordings += cause is not None
         if cause and self._recordings == _MANY_RECORDINGS and not self._is_quiet:

@@ -96,11 +96,10 @@ def tanh(x: Vector) -> Vector:
 def log(x: Vector) -> Vector:
     """``n log 2 + 2 atanh((m - 1) / (m + 1))``, where ``x = 2^n m`` and m is near 1."""
     form = _FORMATS[x.dtype]
-    is_tiny = x < 2.0 ** (1 - form.bias)
-    bits = (x * 2.0**form.digits).where(is_tiny, x).cast("bitcast", form.whole)
+    bits = x.cast("bitcast", form.whole)
     n = (bits - x.like(math.sqrt(0.5)).cast("bitcast", form.whole)).binary("ashr", form.digits)
     m = (bits - n.binary("shl", form.digits)).cast("bitcast", x.dtype)
-    n = (n - form.digits).where(is_tiny, n).to(torch.int32).to(x.dtype)
+    n = n.to(torch.int32).to(x.dtype)
     s = (m - 1) / (m + 1)
     atanh = s * _series(s * s, [2 / (2 * k + 1) for k in range(form.terms - 2)])
     result = n.fma(_LOG_TWO[0], n.fma(_LOG_TWO[1], atanh)).where(x < math.inf, x)

@@ -36,6 +36,7 @@ class Helpers:
                 alarm.release()
 
     def _work(self, alarm: threading.Lock, mailbox: int) -> None:
+        torch.set_flush_denormal(True)  # as the thread that it helps does
         while alarm.acquire():
             self._serve(mailbox, _PATIENCE)
 

@@ -82,6 +82,8 @@ def _plan(source: _Source, threads: int, machine: Machine) -> Plan:
 class Program:
     """A tape as machine code, on the memory of a binding. It keeps that memory alive."""
 
+    _subnormal = math.ulp(0)
+
     def __init__(
         self, tape: Tape, binding: Binding, threads: int, machine: Machine | None = None
     ) -> None:
@@ -131,14 +133,18 @@ class Program:
         for word, view in zip(plan.targets, self._outputs, strict=True):
             results.append(result := torch.empty(runs + view.shape, dtype=view.dtype, device="cpu"))
             words[word] = result.data_ptr()
-        if count >= self._fewest_runs_to_share and helpers().lock.acquire(blocking=False):
-            try:
+        is_shared = count >= self._fewest_runs_to_share and helpers().lock.acquire(blocking=False)
+        # Subnormal numbers are slow on many processors, so every thread takes them for zero.
+        was_flushing = self._subnormal == 0
+        try:
+            torch.set_flush_denormal(True)
+            if is_shared:
                 helpers().wake(plan.threads - 1)
-                failed = self._repeat(self._together, count)
-            finally:
+            failed = self._repeat(self._together if is_shared else self._alone, count)
+        finally:
+            torch.set_flush_denormal(was_flushing)
+            if is_shared:
                 helpers().lock.release()
-        else:
-            failed = self._repeat(self._alone, count)
         if failed:
             raise self._errors.pop() if self._errors else CheckFailed
         return results

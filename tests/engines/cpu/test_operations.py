@@ -19,7 +19,7 @@ FLOATS = [torch.float32, torch.float32, torch.float64]
 WHOLE = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]
 NUMBERS, ANY = FLOATS + WHOLE, [*FLOATS, *WHOLE, torch.bool]
 SINGLE = [torch.float32]
-ODD = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 2.0, 1e-40, 1e-20, -88.5, 88.6, 1e7]
+ODD = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 2.0, 1e-12, -88.5, 88.6, 1e7]
 TRIALS = 4
 
 

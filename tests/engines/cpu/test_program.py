@@ -197,3 +197,9 @@ def test_runs_have_one_hash_on_this_processor_and_on_an_emulated_haswell():
         here, there = (read_json(f"{place}-{name}/summary.json") for place in ("here", "there"))
         assert here["weights_sha256"] == there["weights_sha256"] and there["is_portable"]
         assert read_json(f"there-{name}/run.json")["hardware"]["cpu_instructions"] == "AVX2"
+
+
+def test_subnormal_numbers_are_zero_in_machine_code_alone():
+    tiny = torch.full((3,), 1e-30)
+    assert compiled(lambda: tiny * 1e-10)[0]().tolist() == [0, 0, 0]
+    assert (tiny * 1e-10 > 0).all()
