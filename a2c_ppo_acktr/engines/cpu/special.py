@@ -69,7 +69,8 @@ def _digamma(x: Tensor) -> Tensor:
     series = _polynomial(1 / (large * large), (0, 1 / 12, -1 / 120, 1 / 252, -1 / 240))
     result = large.log() - 0.5 / large - series - sum(1 / (small + k) for k in range(_SHIFT))
     mirrored = result - math.pi * (math.pi * (x - x.round())).cos() / sine
-    return torch.where(x > 0, result, torch.where((sine == 0) & (x < 0), math.nan, mirrored))
+    at_pole = torch.where(x == 0, -1 / x, math.nan)
+    return torch.where(x > 0, result, torch.where(sine == 0, at_pole, mirrored))
 
 
 def _trigamma(x: Tensor) -> Tensor:
