@@ -32,7 +32,7 @@ class Compiled:
                 output.copy_(result)
 
         engine = make_engine("compiled", torch.device("cpu"))
-        engine.has_user_code = False
+        engine.user_code_runs_between = False
         self._run = engine.jit(run, "the policy", is_quiet=True)
         self._inputs, self._outputs = ([x.numpy() for x in each] for each in (inputs, outputs))
         self._lock = threading.Lock()

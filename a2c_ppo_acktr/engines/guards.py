@@ -1,9 +1,12 @@
 """Notices any change to what a recorded function would do, by running its Python again.
 
 While a function is recorded, ``CallLog`` notes each call that it makes to torch. Later the function
-runs under ``Comparison``, which holds each call against the log and hands back a token for the
+runs under ``LogCheck``, which holds each call against the log and hands back a token for the
 result, so that no arithmetic is done. Whatever the Python has read, be it an attribute, a global
 or a file, then shows as another call, another tensor or another number.
+
+A *token* is a tensor of the right shape that stands for a result. A *cell* is a tensor that stands
+for a number on the tape. A tensor is from *outside* if no call has made it.
 """
 
 import operator
@@ -147,7 +150,7 @@ class CallLog(TorchFunctionMode):
         self.hides_code |= name in _HOOKS or function == _GET_GRAD_FN
 
 
-class Comparison(TorchFunctionMode):
+class LogCheck(TorchFunctionMode):
     """Raises ``Changed`` at the first call that is not the log's. New numbers are just taken in."""
 
     def __init__(self, log: CallLog) -> None:

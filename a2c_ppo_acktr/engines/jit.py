@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from a2c_ppo_acktr.core.errors import warn
-from a2c_ppo_acktr.core.floor import alone
+from a2c_ppo_acktr.core.group_lock import alone
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.engines.recording import Recording, undone
 from a2c_ppo_acktr.engines.sources import Unrecordable
@@ -20,11 +20,12 @@ from a2c_ppo_acktr.engines.tape import Binding, CheckFailed, Tape
 _MOST_FAILURES = 2
 _MOST_SHAPES = 64
 _MANY_RECORDINGS = 10
+# Whether a recording is under way; and within ``unchanged``, the recordings that have been checked.
 _is_inside = ContextVar("is_inside", default=False)
 _checked: ContextVar[dict[Any, Any] | None] = ContextVar("checked", default=None)
 
 
-class Program(Protocol):
+class Replay(Protocol):
     """What a back end makes of a tape."""
 
     is_portable: bool  # whether its results have the same bits on any processor
@@ -41,10 +42,10 @@ class Engine:
     never_saved = True
 
     def __init__(
-        self, device: torch.device, back_end: Callable[[Tape, Binding], Program] | None = None
+        self, device: torch.device, back_end: Callable[[Tape, Binding], Replay] | None = None
     ) -> None:
         self.device, self.back_end = device, back_end
-        self.has_user_code = True  # whether any of the user's runs outside these functions
+        self.user_code_runs_between = True  # the calls of its functions, and may change anything
         self.is_portable = back_end is not None  # so far
         self.recorded: set[str] = set()  # the functions' names
         self.failures: dict[str, int] = {}  # to record, in a row, by the function's name
@@ -84,7 +85,7 @@ class Jit:
         self.function, self.name = function, name
         self._engine, self._owners, self._pad = engine, owners, pad
         self._is_private, self._is_quiet = is_private, is_quiet
-        self._graphs: dict[Any, tuple[Recording, Program]] = {}
+        self._graphs: dict[Any, tuple[Recording, Replay]] = {}
         self._may_pad: set[Any] = set()
         self._recordings = 0
 
@@ -93,6 +94,8 @@ class Jit:
 
     def each(self, *stacks: Tensor) -> Any:
         """Call it on each row of these tensors, in one go. Returns the results, stacked."""
+        if len(lengths := set(map(len, stacks))) != 1 or 0 in lengths:
+            raise ValueError(f"The stacks for {self.name} need one length above 0, not {lengths}.")
         if self._pad:
             return _one_by_one(self, stacks)
         return self._call(stacks, (len(stacks[0]),))
@@ -103,6 +106,7 @@ class Jit:
         return bool(engine.back_end) and engine.failures.get(self.name, 0) < _MOST_FAILURES
 
     def _call(self, given: Sequence[Any], runs: tuple[int, ...]) -> Any:
+        """``runs`` is the shape of the stacks' first axis, and is empty for a single call."""
         arguments = self._pad(*given) if self._pad and self.is_compiled else given
         key: tuple[Any, ...] = (self,)
         tensors = []
@@ -133,7 +137,7 @@ class Jit:
             raise IndexError(f"An index is out of range in {self.name}.") from None
         if recording.has_state:
             gradients = program.gradients  # the next run writes to them, and the user may keep them
-            is_watched = self._engine.has_user_code
+            is_watched = self._engine.user_code_runs_between
             recording.store([each.clone() for each in gradients] if is_watched else gradients)
             if recording.carries and checked:  # other functions may read those attributes
                 checked.clear()
@@ -145,14 +149,16 @@ class Jit:
         arguments: Sequence[Any],
         given: Sequence[Any],
         runs: tuple[int, ...],
-        graph: tuple[Recording, Program] | None,
-    ) -> tuple[Recording, Program]:
+        graph: tuple[Recording, Replay] | None,
+    ) -> tuple[Recording, Replay]:
         """Return a recording that stands for the function as it is now, and its program."""
         if graph is None:
             graph, cause = self._graphs.get(key), None
             if graph:
                 is_watched = (
-                    self._engine.has_user_code or self._engine.failures or graph[0].has_user_code
+                    self._engine.user_code_runs_between
+                    or self._engine.failures
+                    or graph[0].has_user_code
                 )
                 with _inside():
                     cause = graph[0].why_stale(bool(is_watched) and not self._is_private)
@@ -171,7 +177,7 @@ class Jit:
 
     def _record(
         self, key: Any, arguments: Sequence[Any], cause: str | None
-    ) -> tuple[Recording, Program]:
+    ) -> tuple[Recording, Replay]:
         engine = self._engine
         assert engine.back_end
         self._graphs.pop(key, None)

@@ -133,9 +133,11 @@ class Recorder(Undo):
             self._require_undisturbed(generator)
         inputs, outputs, gradients = (tuple(map(self._view, each)) for each in tensors)
         written = {view.buffer for each in self._operations for view in each.written}
-        spans = sorted((x.data_ptr(), x.nbytes(), n) for n, x in self._held.items() if x.nbytes())
-        for (start, size, one), (following, _, other) in itertools.pairwise(spans):
-            if 0 < following < start + size and written & {one, other}:
+        # Two storages can overlap only where one of them is borrowed, as from numpy.
+        shared = self._held.items() if not all(x.resizable() for x in self._held.values()) else ()
+        spans = sorted((x.data_ptr(), x.nbytes(), n) for n, x in shared if x.nbytes())
+        for (start, size, one), (later, _, other) in itertools.combinations(spans, 2):
+            if 0 < later < start + size and written & {one, other}:
                 raise Unrecordable("it writes to an array that it also reads as another tensor")
         sizes, held = tuple(self._sizes.values()), tuple(self._held)
         tape = Tape(sizes, held, tuple(self._operations), inputs, outputs, gradients)
@@ -147,6 +149,8 @@ class Recorder(Undo):
             self.refuse(RESEEDS)
 
     def _require_recordable(self, function: Any, args: Any) -> None:
+        if function.namespace == "c10d":  # the other ranks may not be recording
+            self.refuse("it calls torch.distributed")
         if torch.Tag.data_dependent_output in function.tags:
             self.refuse("it reads a tensor's value in Python")
         if function is _aten.index.Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, UntypedStorage
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from a2c_ppo_acktr.core import distributed
-from a2c_ppo_acktr.engines.guards import CallLog, Changed, Comparison, state_of
+from a2c_ppo_acktr.engines.guards import CallLog, Changed, LogCheck, state_of
 from a2c_ppo_acktr.engines.recorder import RESEEDS, Recorder, Undo
 from a2c_ppo_acktr.engines.side_effects import Glance, PythonState, refusing_prints
 from a2c_ppo_acktr.engines.sources import Unrecordable, is_users, tracing, with_raising_line
@@ -232,7 +232,7 @@ class Recording:
 
     def _compare(self) -> tuple[str | None, str | None]:
         """Run the Python again. Returns what has changed, and where a number is new."""
-        comparison, is_grad_enabled = Comparison(self._log), torch.is_grad_enabled()
+        comparison, is_grad_enabled = LogCheck(self._log), torch.is_grad_enabled()
         try:
             with self._carrying(), _no_validation(), comparison:
                 result = self._function(*self._arguments), self._carried_values()

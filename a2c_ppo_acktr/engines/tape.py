@@ -1,4 +1,8 @@
-"""The tape: what a function did, as a list of torch's operations on numbered buffers."""
+"""The tape: what a function did, as a list of torch's operations on numbered buffers.
+
+A buffer is the memory behind a tensor and all its views. It is *held* if it exists before the call,
+as a weight's does, and is a temporary otherwise.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 import torch
 
-from a2c_ppo_acktr.core import floor
+from a2c_ppo_acktr.core import group_lock
 
 _Result = TypeVar("_Result")
 
@@ -44,7 +44,7 @@ class GroupExecutor:
 
     def _do(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:
         device = member.device
-        with floor.shared():
+        with group_lock.shared():
             return self._do_on_gpu(task, index, member) if device.type == "cuda" else task(member)
 
     def _do_on_gpu(self, task: Callable[[Member], _Result], index: int, member: Member) -> _Result:

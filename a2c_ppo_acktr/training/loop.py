@@ -34,7 +34,7 @@ class Loop:
         # The engine must look for changes whenever the user's code can run between its replays.
         runs_between = opened.has_own_loop or callbacks.objects or self.config.reward_transform
         for learner in self.trainer.learners.values():
-            learner.engine.has_user_code = bool(
+            learner.engine.user_code_runs_between = bool(
                 runs_between or learner.algorithm.has_unrecorded_code()
             )
         self._updates_at_start = self.trainer.updates

@@ -13,7 +13,7 @@ from a2c_ppo_acktr.algo.base import Algorithm
 from a2c_ppo_acktr.algo.plugin import Plugin, naming_hidden_methods
 from a2c_ppo_acktr.algo.rewards import ReturnScaling, RewardSign, Transform, apply_transform
 from a2c_ppo_acktr.config.schema import Config
-from a2c_ppo_acktr.core import floor
+from a2c_ppo_acktr.core import group_lock
 from a2c_ppo_acktr.core.errors import DivergenceError, RunError, UsageError, warn
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
 from a2c_ppo_acktr.core.types import MAIN_GROUP, RolloutStats, State, UpdateResult
@@ -92,7 +92,7 @@ class Learner:
                 self._learn(metrics, progress)
             else:
                 seed = derive_seed(self.plugin_seed, Stream.UPDATE, number)
-                with floor.alone(), naming_hidden_methods(self.algorithm):
+                with group_lock.alone(), naming_hidden_methods(self.algorithm):
                     self._generators.call_seeded(seed, self._learn, metrics, progress)
         if self.updates_statistics:
             self.player.actor.refresh_statistics()

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from a2c_ppo_acktr import PPO, UsageError, load_policy, resume
-from a2c_ppo_acktr.core.floor import alone
+from a2c_ppo_acktr.core.group_lock import alone
 from a2c_ppo_acktr.core.types import MAIN_GROUP
 from a2c_ppo_acktr.engines import cuda_graphs
 from a2c_ppo_acktr.engines.choice import make_engine

@@ -8,7 +8,7 @@ import numpy as np
 
 from a2c_ppo_acktr.engines.cpu.helpers import MAILBOX_BYTES
 from a2c_ppo_acktr.engines.cpu.machine import Machine
-from a2c_ppo_acktr.engines.cpu.schedule import Schedule, Task
+from a2c_ppo_acktr.engines.cpu.schedule import Assignment, Schedule
 from a2c_ppo_acktr.engines.cpu.statements import Kernel
 
 Word = tuple[int | str, int]  # an offset from a buffer, or from a place with one of these names
@@ -21,6 +21,7 @@ NUMBER, WORDS, BLOCK, COUNTERS, MAILBOXES, CALLBACK = [
     "callback",
 ]
 _Entry = tuple[Word, Word]  # a function, and its table
+_IDLE, _ASKED, _GO = 0, 1, 3  # states of a mailbox; see runtime.ll
 _PATIENCE = 0.05  # the share of a run's time for which it waits for the helpers to answer
 
 
@@ -48,7 +49,7 @@ class Linker:
             return BLOCK, self._offsets[buffer] + offset
         return buffer, offset
 
-    def calls(self, tasks: Sequence[Task]) -> list[_Entry]:
+    def calls(self, tasks: Sequence[Assignment]) -> list[_Entry]:
         """Compile the kernels. A call of torch's gets its task's number as its table."""
         works = [task.call.work for task in tasks]
         functions = self._machine.compile(each for each in works if isinstance(each, Kernel))
@@ -74,7 +75,7 @@ class Linker:
             return [set_to(_mailbox(helper), state) for helper in helpers]
 
         patience = 4000 + int(_PATIENCE * schedule.cycles)
-        ask = post(1) + [set_to(_counter(thread), 0) for thread in range(threads)]
+        ask = post(_ASKED) + [set_to(_counter(thread), 0) for thread in range(threads)]
         for helper, queue in zip(helpers, theirs, strict=True):
             ask += [
                 set_to(_mailbox(helper, 1), queue),
@@ -83,11 +84,11 @@ class Linker:
         ask += [self.entry("hear", _mailbox(helper), patience) for helper in helpers]
         join = [self.entry("join", _counter(helper)) for helper in helpers]
         join += [self.entry("wait", _counter(helper), 0) for helper in helpers]  # for a failure
-        queues = map(self.queue, (calls, ask, post(3), post(0), join))
+        queues = map(self.queue, (calls, ask, post(_GO), post(_IDLE), join))
         return self.entry("share", *queues, own, _counter(0))
 
     def _by_thread(
-        self, tasks: Sequence[Task], calls: Sequence[_Entry], threads: int
+        self, tasks: Sequence[Assignment], calls: Sequence[_Entry], threads: int
     ) -> list[list[_Entry]]:
         """Each thread's calls, with a wait wherever one needs what another thread may not have."""
         waits, seen = defaultdict(list), np.full((threads, threads), -1)

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from a2c_ppo_acktr.engines.cpu.schedule import Task
+from a2c_ppo_acktr.engines.cpu.schedule import Assignment
 
 _LINE = 64  # bytes; no two buffers share one, or two threads would fight over it
 
 
 def place(
-    tasks: Sequence[Task], sizes: Sequence[int], kept: Collection[int]
+    tasks: Sequence[Assignment], sizes: Sequence[int], kept: Collection[int]
 ) -> tuple[dict[int, int], int]:
     """Return each temporary's offset, and the size of the block.
 

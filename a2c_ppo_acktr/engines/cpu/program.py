@@ -30,7 +30,7 @@ _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64)
 _REPEAT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 
 
-class Plan:
+class CompiledTape:
     """A compiled tape, which can be bound to any memory."""
 
     def __init__(self, tape: Tape, threads: int, machine: Machine) -> None:
@@ -60,10 +60,11 @@ class Plan:
         self.sources = [table // 8 + 1 for _, (_, table) in inputs]
         self.targets = [table // 8 for _, (_, table) in outputs]
         calls = linker.calls(scheduled.tasks)
-        _, self.alone = _, self.together = linker.queue([*inputs, *calls, *outputs])
+        # The offsets of two queues among the words: for one thread, and for all.
+        self.alone = self.together = linker.queue([*inputs, *calls, *outputs])[1]
         if self.threads > 1:
             shared = linker.shared(scheduled, calls, self.threads)
-            _, self.together = linker.queue([*inputs, shared, *outputs])
+            self.together = linker.queue([*inputs, shared, *outputs])[1]
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,8 @@ class _Source:
 
 
 @lru_cache(256)
-def _plan(source: _Source, threads: int, machine: Machine) -> Plan:
-    return Plan(source.tape, threads, machine)
+def _plan(source: _Source, threads: int, machine: Machine) -> CompiledTape:
+    return CompiledTape(source.tape, threads, machine)
 
 
 class Program:

@@ -26,14 +26,14 @@ _SLOW = {"exp": 8, "expm1": 8, "tanh": 14, "log": 14, "log1p": 20, "sin": 25, "c
 _SLOW |= {"div": 4, "sqrt": 5, "fmod": 200, "take": 4, "put": 8, "add_put": 12, "transpose": 6}
 
 
-class Task(NamedTuple):
+class Assignment(NamedTuple):
     call: Call
     thread: int
     after: list[int]  # the tasks that it has to wait for
 
 
 class Schedule(NamedTuple):
-    tasks: list[Task]  # in an order that one thread can follow alone
+    tasks: list[Assignment]  # in an order that one thread can follow alone
     cycles: float
     threads: int
 
@@ -118,7 +118,7 @@ class _Graph:
         ready = sorted(
             (tiles[number].begins, 0.0, number) for number, n in enumerate(missing) if not n
         )
-        clocks, tasks, fetched = [0.0] * threads, list[Task](), set[tuple[int, int]]()
+        clocks, tasks, fetched = [0.0] * threads, list[Assignment](), set[tuple[int, int]]()
         places, ends = dict[int, int](), dict[int, float]()
 
         placed = {number: home for number, home in enumerate(homes) if home is not None}
@@ -143,7 +143,9 @@ class _Graph:
             ends[number], thread = min((end_on(each, number), each) for each in choices)
             clocks[thread], placed[number], places[number] = ends[number], thread, len(tasks)
             fetched.update((other, thread) for other in self._sources[number])
-            tasks.append(Task(call, thread, [places[other] for other in self._before[number]]))
+            tasks.append(
+                Assignment(call, thread, [places[other] for other in self._before[number]])
+            )
             for other in self._following[number]:
                 missing[other] -= 1
                 if not missing[other]:

@@ -20,8 +20,8 @@ _STRIPES = 8  # of rows; threads take them in turn
 
 class Tile(NamedTuple):
     call: Call
-    begins: float = 0  # how far through its kernel's rows its stripe does, from 0 to 1
-    stripe: int | None = None  # None if the kernel is whole
+    begins: float = 0  # the share of the kernel's rows that lie before its stripe
+    stripe: int | None = None  # the stripe's number, or None if the kernel is not cut
 
 
 def tiled(calls: Sequence[Call]) -> list[Tile]:
@@ -51,7 +51,12 @@ def _moved(ref: Ref, axes: Collection[int], starts: Sequence[int]) -> Ref:
 
 
 def _cuts(call: Call, kernel: Kernel) -> dict[int, int]:
-    """Return the length of a tile along each axis that is to be cut."""
+    """Return the length of a tile along each axis that is to be cut.
+
+    A kernel is cut along its outermost axis in memory, which is usually that of the batch's rows.
+    For a product those are the rows of its result; but for a weight's gradient, the rows that it
+    sums over.
+    """
     shape, refs = call.shape, [ref for ref, _ in call.refs]
     spans = {ref: min(call.bytes_at(ref), ref.stop(shape) - ref.offset) for ref in refs}
     largest = max(refs, key=spans.__getitem__)
@@ -63,7 +68,7 @@ def _cuts(call: Call, kernel: Kernel) -> dict[int, int]:
         return {axis: _length(shape[axis] / tiles, LANES if len(shape) < 3 else 1)}
     a, b, out = refs if len(refs) == 3 else (refs[0], *refs)
     axis = _outermost(a)
-    if axis != _outermost(b) or spans[out] > 2 * _TILE_BYTES:  # else it sums over the batch's rows
+    if axis != _outermost(b) or spans[out] > 2 * _TILE_BYTES:
         axis = _outermost(out)
         tiles = max(spans[a], spans[out]) / _TILE_BYTES
     rows_each = math.prod(shape[:-1]) // shape[axis] if len(shape) > 3 else 1

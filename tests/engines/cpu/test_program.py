@@ -137,7 +137,7 @@ def test_a_failed_check_stops_every_thread(eager_to_share):
 @pytest.mark.parametrize("has_user_code", [True, False])
 def test_a_tensor_that_is_replaced_resized_or_freed_is_noticed(has_user_code):
     held, engine = {"x": torch.ones(4)}, make_engine("compiled", CPU)
-    engine.has_user_code = has_user_code
+    engine.user_code_runs_between = has_user_code
     fast = engine.jit(lambda: held["x"].sum(), "a sum")
     assert fast() == 4
     held["x"] = torch.full((4,), 2.0)
