@@ -57,11 +57,13 @@ def group_runs(runs: Sequence[StoredRun], same_code: bool = False) -> list[Group
     # A suite's run that never started has no run.json, so another seed's stands in for it.
     started = {(run.env_name, run.cell.get("variant")): run for run in runs if run.manifest}
     tasks = _versions(runs, lambda run: run.env_name, lambda run: {} if same_code else run.env_code)
-    keys, methods = {}, {}
+    keys, methods, weights = {}, {}, _replaced_weights(runs)
     for run in runs:
         name = run.label or run.cell.get("variant") or families.get(run.folder, "")
         like = run if run.manifest else started.get((run.env_name, run.cell.get("variant")), run)
         methods[run] = _method(run, like) if run.config else {}
+        if like in weights:
+            methods[run]["init_from"] = f"{methods[run]['init_from']} ({weights[like]})"
         task = f"{run.env_name} ({tasks[run]})" if run in tasks else run.env_name
         keys[run] = (task, name, json.dumps(methods[run], sort_keys=True))
     versions = _versions(runs, keys.__getitem__, lambda run: {} if same_code else run.code)
@@ -109,6 +111,16 @@ def _method(run: StoredRun, started: StoredRun) -> dict[str, Any]:
         "ranks": started.manifest.get("ranks", 1),
         "own_loop": started.manifest.get("driven_by_script", False),
     }
+
+
+def _replaced_weights(runs: Sequence[StoredRun]) -> dict[StoredRun, str]:
+    """Name a run's first weights with a digest, where its ``--init-from`` path has held several."""
+    by_path: dict[tuple[str, str], dict[StoredRun, str]] = defaultdict(dict)
+    for run in runs:
+        if digest := run.manifest.get("init_from_sha256"):
+            by_path[run.env_name, run.manifest["config"]["init_from"]][run] = digest[:6]
+    mixed = [digests for digests in by_path.values() if len(set(digests.values())) > 1]
+    return {run: digest for digests in mixed for run, digest in digests.items()}
 
 
 def _versions(

@@ -108,6 +108,13 @@ def test_what_splits_a_group(one, other, count):
     assert len(groups()) == count
 
 
+def test_a_source_that_held_other_weights_splits_a_group():
+    for seed, (path, digest) in enumerate(["a1", "a1", "a2", "b3"]):
+        plug_in(str(seed), {"init_from_sha256": digest}, seed=seed, init_from=path)
+    found = {label.rpartition("=")[2]: count for label, count in groups().items()}
+    assert found == {"a (1)": 2, "a (2)": 1, "b": 1}
+
+
 def test_runs_of_an_edited_class_are_pooled_only_if_asked(cli):
     for seed in (1, 2, 3):
         code = {"my:Own": str(min(seed, 2)), "a2c_ppo_acktr": str(seed)}
