@@ -68,16 +68,16 @@ class Search:
     def reopen(self, same_code: bool) -> None:
         """Put the trials that crashed back in line, and refuse scores of code that has changed.
 
-        After a crash, an edit is taken for its mend. The finalists still run on the present code.
+        After a crash, an edit may be its repair, so the trials that have not ended start again.
         """
         crashed = [each for each in self.study.trials if each.has_crashed]
         kept = [each for each in self.study.trials if each.state != "failed"]
-        runs = [cell for each in kept for cell in self.runs_of(each)]
-        if same_code or crashed:
-            for cell in runs:
-                grid.accept_edits(cell)
+        for cell in (cell for each in kept if same_code for cell in self.runs_of(each)):
+            grid.accept_edits(cell)
+        again = crashed + [each for each in kept if crashed and each.state == "running"]
+        runs = [cell for each in kept if each not in again for cell in self.runs_of(each)]
         refuse_stale([cell for cell in runs if grid.edits(cell)], "or choose another --out")
-        for each in crashed:
+        for each in again:
             each.state, each.error = "running", None
             if any(map(grid.edits, self.runs_of(each))):
                 each.stages = []

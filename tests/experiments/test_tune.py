@@ -124,7 +124,7 @@ def test_trials_that_crashed_teach_nothing_and_run_again(cli, landscape, monkeyp
     assert not any("No space" in row["error"] for row in trials())
 
 
-def test_a_mended_callback_runs_again_and_any_other_edit_is_refused(cli, in_process, own_method):
+def test_crashed_trials_run_on_edited_code_and_finished_ones_are_stale(cli, in_process, own_method):
     def edit(old, new):
         Path("mine.py").write_text(Path("mine.py").read_text().replace(old, new))
         del sys.modules["mine"]
@@ -133,12 +133,15 @@ def test_a_mended_callback_runs_again_and_any_other_edit_is_refused(cli, in_proc
     suite = {"environments": ["CartPole-v1"], "seeds": [1], "search": {"lr": [0.001, 0.003]}}
     Path("s.toml").write_text(tomli_w.dumps(suite | {"settings": settings | {"engine": "torch"}}))
     command = ("tune", "s.toml", "--out", "out", "--prune-at", "--finalists", 1, "--final-seeds", 1)
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("0.002", "0.00001"))
+    assert cli(*command)[0] == 1 and [row["state"] for row in trials()] == ["failed"] * 2
+    edit("0.00001", "0.002")
     assert cli(*command)[0] == 0 and [row["state"] for row in trials()] == ["complete", "failed"]
     edit("update.updat", "update.update")
-    assert cli(*command)[0] == 0 and [row["state"] for row in trials()] == ["complete"] * 2
-    edit("0.002", "0.004")
     status, _, err = cli(*command)
     assert status == 2 and "the code of mine has changed" in err and "--same-code" in err
+    assert cli(*command, "--same-code")[0] == 0
+    assert [row["state"] for row in trials()] == ["complete"] * 2
 
 
 def test_a_small_space_is_tried_once_and_less_may_be_better(cli, landscape):
