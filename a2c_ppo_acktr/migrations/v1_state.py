@@ -34,7 +34,7 @@ def convert_state(checkpoint: State) -> None:
 
 def _table(roots: State, rows: State | None = None, start: State | None = None) -> State:
     changed = json.dumps({name: json.dumps(x) for name, x in ((rows or {}) | roots).items()})
-    facts: State = {"gone": None, "buffers": {}, "unread": []}
+    facts: State = {"gone": None, "buffers": {}, "unread": [], "may_name_any_code": True}
     return {"roots": list(roots), "start": json.dumps(start or {}), "changed": changed} | facts
 
 

@@ -2,14 +2,16 @@
 
 A run signs those names, with their keywords, by a key that only this user can read. A file cannot
 claim to be the user's without the key, and a signature that is copied fits no other names.
+A checkpoint signs the saved state of the user's code in the same way.
 """
 
+import hashlib
 import hmac
 import json
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -24,6 +26,7 @@ from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.core.types import State
 
 _KEY_BYTES = 32
+_CLAIM = "may_name_any_code"  # the key by which a snapshot of the user's code is known
 # The settings that can name code, each with the settings that decide how it is called.
 _ARGUMENTS = {
     "env_name": ("env_kwargs", "eval_env_kwargs", "env_index_kwarg", "env_backend"),
@@ -83,6 +86,34 @@ def recorded_calls(checkpoint: State) -> list[str]:
 def require_own_calls(checkpoint: State, source: Path) -> None:
     if error := _refusal(recorded_calls(checkpoint), checkpoint.get("signatures"), source):
         raise error
+
+
+def state_digests(checkpoint: State) -> list[str]:
+    """Return a digest of each snapshot in a checkpoint that claims to name any class or method."""
+    digests = []
+    for snapshot in (each for each in _snapshots(checkpoint) if each[_CLAIM]):
+        digest, buffers = hashlib.sha256(), snapshot["buffers"]
+        sizes = {name: len(data) for name, data in buffers.items()}
+        digest.update(ascii(snapshot | {"buffers": sizes}).encode())
+        for data in buffers.values():
+            digest.update(data)
+        digests.append(digest.hexdigest())
+    return digests
+
+
+def settle_state_claims(checkpoint: State, trust: bool) -> None:
+    """Let a checkpoint's snapshots name any code only with ``trust``, or if they were signed."""
+    is_own = not _refusal(state_digests(checkpoint), checkpoint.get("signatures"), "")
+    for snapshot in list(_snapshots(checkpoint)):
+        snapshot[_CLAIM] = trust or (is_own and snapshot[_CLAIM])
+
+
+def _snapshots(value: Any) -> Iterator[State]:
+    if isinstance(value, dict) and _CLAIM in value:
+        yield value
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _snapshots(item)
 
 
 def _named_code(settings: Mapping[str, Any]) -> dict[str, str]:

@@ -48,8 +48,8 @@ class Builder:
         self._code = {code_name(each): each for each in (*_COMMON, *code)}
         self._code = {name.rpartition(":")[2]: x for name, x in self._code.items()} | self._code
         self._any_class = any_class
-        self._inner = {  # the code of functions that others define, and its globals
-            code_name(inner): (inner, each.__globals__)
+        self._inner = {  # the code of functions that others define, and those others
+            code_name(inner): (inner, each)
             for each in self._code.values()
             if any_class and isinstance(each, FunctionType)
             for inner in kinds.inner_code(each.__code__)
@@ -65,6 +65,9 @@ class Builder:
     def may_bind(self, owner: Any, name: str) -> bool:
         """Return whether a node may name this method of this object."""
         return False
+
+    def admit(self, code: Any, method: str = "") -> None:
+        """Raise if a node may not name this class or its method, or what this function defines."""
 
     def build(
         self,
@@ -178,6 +181,8 @@ class Builder:
             for kind in waiting:
                 waiting += type.__subclasses__(kind)
                 if kind.__qualname__ == name.partition(":")[2] and code_name(kind) == name:
+                    if base not in (Enum, tuple):
+                        self.admit(kind)
                     self._code[name] = kind  # the latest definition counts
         found = self._code.get(name)
         if not (isinstance(found, type) and issubclass(found, base)):
@@ -288,10 +293,12 @@ class Builder:
                     if type(present) is FunctionType and name in ("", code_name(present))
                     else None
                 )
-                code, scope = (model.__code__, model.__globals__) if model else self._inner[name]
+                code, home = (model.__code__, model) if model else self._inner[name]
+                if not model:
+                    self.admit(home)
                 olds = model.__closure__ if model else [MISSING] * len(code.co_freevars)
                 cells = map(self.child, (captured[each] for each in code.co_freevars), olds or ())
-                made = FunctionType(code, scope, closure=tuple(cells))
+                made = FunctionType(code, home.__globals__, closure=tuple(cells))
                 made.__defaults__, made.__kwdefaults__ = self.child(defaults) or (
                     present.__defaults__,
                     present.__kwdefaults__,
@@ -301,6 +308,9 @@ class Builder:
                 owner = self.child(owner, getattr(present, "__self__", MISSING))
                 if name.startswith("__") or not self.may_bind(owner, name):
                     raise NotRestored(f"held the method {name}, which a resume does not bind")
+                is_there = getattr(present, "__self__", MISSING) is owner
+                if not (is_there and getattr(present, "__name__", "") == name):
+                    self.admit(type(owner), name)
                 return getattr(owner, name)
         parts = (present.func, present.args, present.keywords) if type(present) is partial else ()
         function, arguments, keywords = self._items(node[1:], parts)

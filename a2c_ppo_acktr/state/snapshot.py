@@ -4,19 +4,23 @@ import json
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from a2c_ppo_acktr.core.errors import UsageError
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.state import kinds
 from a2c_ppo_acktr.state.nodes import Node
 from a2c_ppo_acktr.state.rebuild import MISSING, Builder, NotRestored
 from a2c_ppo_acktr.state.table import Rules, Table
+from a2c_ppo_acktr.state.user_code import is_stock
 
 _CANNOT_BUILD = (NotRestored, LookupError, TypeError, ValueError, AttributeError, RuntimeError)
 _CONSTANT = ["constant"]
 _NEVER_BUILT = ("fixed", "opaque", "unread", "handle", "file")
+# Anybody's state may name the methods of these.
+_HARMLESS: tuple[type, ...] = (list, dict, set, deque, *get_args(kinds.AnyGenerator))
 
 
 class Findings(NamedTuple):
@@ -56,6 +60,7 @@ class Snapshot:
             if row != start.get(name)
         }
         return {
+            "may_name_any_code": self._rules.has_user_code,  # runs/trust.py checks this claim
             "roots": table.roots,
             "start": self._outlines_text,
             "changed": json.dumps(changed),
@@ -184,6 +189,7 @@ class _Restorer(Builder):
         code = [*rules.code, *start.code.values(), *now.code.values()]
         super().__init__(code, any_class=rules.has_user_code)
         self.device, self._saved, self._wanted, self._now = rules.device, saved, wanted, now
+        self._own_packages = rules.own_packages
         self._first = json.loads(saved["start"])
         self._live = start.objects | now.objects | dict(rules.outside)
         self._lasting = {name: start.objects[name] for name in self._first if name in start.objects}
@@ -227,6 +233,8 @@ class _Restorer(Builder):
         holder = self._name
         try:
             return self.child(node, present)
+        except UsageError:
+            raise
         except (*_CANNOT_BUILD, StopIteration):
             if not (isinstance(node, list) and node[0] == "fixed"):
                 self.failures.append(f"{holder}.{name}" if name else node[1])
@@ -252,9 +260,26 @@ class _Restorer(Builder):
 
     def may_bind(self, owner: Any, name: str) -> bool:
         """Allow only harmless methods, since a stranger's checkpoint must not choose what runs."""
-        is_harmless = isinstance(owner, list | dict | set | deque | kinds.AnyGenerator)
+        is_harmless = isinstance(owner, _HARMLESS)
         is_users = self._any_class and kinds.is_plain_class(type(owner))
         return (is_harmless or is_users) and callable(getattr(type(owner), name, None))
+
+    def admit(self, code: Any, method: str = "") -> None:
+        """Refuse a stranger's state that names more than the user's code and stock data."""
+        module, package = kinds.module_of(code), kinds.package_of(code)
+        if method:
+            is_harmless = issubclass(code, _HARMLESS)
+        elif package == "a2c_ppo_acktr":  # some of our other classes write files
+            is_harmless = module == "a2c_ppo_acktr.core.types"
+        else:
+            is_harmless = is_stock(module)
+        if not (is_harmless or package in self._own_packages or self._saved["may_name_any_code"]):
+            named = f"{kinds.code_name(code)}.{method}".rstrip(".")
+            raise UsageError(
+                f"Nothing shows that you wrote this checkpoint, so {self._name or 'its state':.80} "
+                f"was not restored: it names {named}, which is not your code. If you trust the "
+                "checkpoint, add --trust; in Python, trust=True."
+            )
 
     def _find_stale(self) -> set[str]:
         """Return the rows that differ, and each later object that holds one of them."""

@@ -55,6 +55,7 @@ class Rules:
     is_shared: bool = False  # it travels to workers, which lays out its arrays anew
     # Only then may a restore make objects of any class, since anybody's stock run is opened.
     has_user_code: bool = False
+    own_packages: Collection[str] = ()  # of the user's code, which anybody's state may name
 
 
 class _TooLarge(Exception):

@@ -17,7 +17,7 @@ from a2c_ppo_acktr.runs.folder import latest_policy_path
 from a2c_ppo_acktr.runs.outputs import write_to_first_free
 from a2c_ppo_acktr.runs.policies import policies_state
 from a2c_ppo_acktr.runs.secrets import concealed
-from a2c_ppo_acktr.runs.trust import recorded_calls, sign
+from a2c_ppo_acktr.runs.trust import recorded_calls, sign, state_digests
 from a2c_ppo_acktr.training.logger import Logger
 from a2c_ppo_acktr.training.start import Opened
 from a2c_ppo_acktr.training.trainer import Trainer
@@ -105,6 +105,7 @@ class Checkpointer:
         training = {"trainer": trainer.state_dict(), "records": records} | self._more()
         training = concealed(training, config)
         training["signatures"] = playable["signatures"] + sign(recorded_calls(playable | training))
+        training["signatures"] += sign(state_digests(training))
         checkpoint, update = serialise(playable | training), trainer.updates
         policy = serialise(playable) if config.save_dir else b""
         keep, finals = config.keep_checkpoints, self._manifest["final_updates"]

@@ -34,7 +34,7 @@ from a2c_ppo_acktr.runs.manifest import (
 from a2c_ppo_acktr.runs.policies import checkpoint_sha256, saved_policy
 from a2c_ppo_acktr.runs.secrets import revealed, store_secrets
 from a2c_ppo_acktr.runs.stopping import StopRequest
-from a2c_ppo_acktr.runs.trust import require_own_calls, signatures
+from a2c_ppo_acktr.runs.trust import require_own_calls, settle_state_claims, signatures
 from a2c_ppo_acktr.state.user_code import UserCode
 from a2c_ppo_acktr.training.callbacks import UserCallbacks
 from a2c_ppo_acktr.training.evaluation import Evaluator
@@ -165,6 +165,8 @@ def _resume(requested: Config, folder: RunFolder, session: Session) -> Opened | 
     _require_checkpoint(saved, summary, folder)
     if saved and not config.trust:
         require_own_calls(saved, folder.path)
+    if saved:
+        settle_state_claims(saved, config.trust)
     saved = saved and revealed(saved, config)
     if not config.drop_callbacks:
         _require_script(latest["callbacks"][len(stored.callback) :], saved, session)

@@ -7,6 +7,7 @@ from typing import Any
 from a2c_ppo_acktr.core.errors import RunError, UsageError
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.policy.actor_critic import ActorCritic
+from a2c_ppo_acktr.state.kinds import package_of
 from a2c_ppo_acktr.state.rebuild import NotRestored
 from a2c_ppo_acktr.state.snapshot import Snapshot
 from a2c_ppo_acktr.state.table import TOO_LARGE, Rules, Table
@@ -47,15 +48,17 @@ class UserState:
         first = self._snapshot.start
         self._code.follow(first)
         rules.has_user_code = bool(self._code.definitions)
+        rules.own_packages = set(map(package_of, self._code.definitions.values()))
         for table in (first, self._snapshot.table(with_states=True)) if learns else [first]:
             if obstacle := self._obstacle(table, at_start=True):
                 raise UsageError(obstacle)
 
     def meet(self, callbacks: Sequence[Any]) -> None:
         """Let the objects come to hold these callbacks, or functions that they name: as hooks."""
-        rules, named = self._rules, UserCode(map(type, callbacks)).named.values()
+        rules, code = self._rules, UserCode(map(type, callbacks))
         rules.outside = {**rules.outside, **{f"callback {i}": x for i, x in enumerate(callbacks)}}
-        rules.code = [*rules.code, *named]
+        rules.code = [*rules.code, *code.named.values()]
+        rules.own_packages = {*rules.own_packages, *map(package_of, code.definitions.values())}
         rules.has_user_code |= bool(callbacks)
 
     def state_dict(self) -> State:

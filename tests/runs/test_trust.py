@@ -30,6 +30,16 @@ class Transform(a2c.RewardTransform):
 
 class Callback:
     def on_update(self, run, update): ...
+
+class Keeper:
+    def on_update(self, run, update):
+        self.kept = (update, Callback().on_update)
+
+class Noting(gymnasium.Wrapper):
+    def step(self, action):
+        if not __import__("os").path.exists("later"):  # so that no replay brings it back
+            self.note = __import__("string").Template("$x").substitute
+        return super().step(action)
 """
 KEPT = ROOT / "tests/data/runs"
 SMALL = {"engine": "torch", "warmup_steps": 0, "num_env_steps": 128}
@@ -195,3 +205,29 @@ def test_a_stock_runs_state_cannot_name_a_class_or_a_method_to_call(stranger):
     a2c.resume("run")
     assert not Path("ran").exists()
     assert "PPO.update could not be restored" in str(read_json("run/run.json")["resumes"])
+
+
+def test_state_that_names_a_library_must_be_the_users_own_or_trusted(cli, stranger):
+    stranger(wrapper=["theirs:Noting"])
+    train("mine", wrapper=["theirs:Noting"], seed=7)
+    (theirs,), (mine,) = (list(Path(x, "checkpoints").glob("update-*")) for x in ("run", "mine"))
+    state = torch.load(theirs)
+    state["signatures"] = torch.load(mine)["signatures"]  # which fit no other state
+    torch.save(state, theirs)
+    Path("later").touch()
+    status, _, error = cli("resume", "run", "--wrapper", "theirs:Noting")
+    assert status and "string:Template" in error and "--trust" in error
+    assert cli("resume", "run", "--trust")[0] == 0 and cli("resume", "mine")[0] == 0
+
+
+def test_a_strangers_state_may_name_the_users_code_but_no_method_of_a_library(cli, stranger):
+    stranger(callback=["theirs:Keeper"])
+    shutil.copytree("run", "plain")
+    assert cli("resume", "plain", "--callback", "theirs:Keeper")[0] == 0
+    (path,) = Path("run/checkpoints").glob("update-*")
+    state = torch.load(path)
+    rows = {"Keeper": json.dumps(["object", "", {"kept": ["method", "touch", ["path", "ran"]]}])}
+    state["callbacks"][0]["table"]["changed"] = json.dumps(rows)
+    torch.save(state, path)
+    with pytest.raises(a2c.UsageError, match=r"Keeper .*Path\.touch.*--trust"):
+        a2c.resume("run", callback=["theirs:Keeper"])

@@ -54,6 +54,7 @@ class EnvSnapshot:
         if code:
             rules.outside, rules.code = code.shared_objects(), code.named.values()
             rules.has_user_code = bool(code.definitions)
+            rules.own_packages = set(map(kinds.package_of, code.definitions.values()))
         self._snapshot = Snapshot(self._layers, rules)
         self.table = self._snapshot.table
 
