@@ -88,7 +88,7 @@ def suits_a_gpu(config: Settings, has_screens: bool) -> bool:
     chains = actor, config.critic_hidden_sizes or actor, [config.recurrent_size or 0] * 4
     weights = sum(before * after for chain in chains for before, after in pairwise(chain))
     is_faster = has_screens or config.env_backend == "tensor" or weights >= _LARGE_NETWORK
-    return config.cuda and config.engine != "compiled" and is_faster
+    return config.cuda and is_faster
 
 
 def default_rollout(

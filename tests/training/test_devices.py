@@ -28,7 +28,7 @@ def _two_gpus(monkeypatch):
     ("settings", "device"),
     [
         ({}, "cpu"),
-        ({"engine": "compiled", "env_name": PONG}, "cpu"),
+        ({"engine": "compiled", "env_name": PONG}, "cuda"),
         ({"cuda": False, "env_name": PONG}, "cpu"),
         ({"env_name": PONG}, "cuda"),
         ({"hidden_sizes": (512, 256, 128)}, "cuda"),
