@@ -34,6 +34,7 @@ class Algorithm(Plugin, Traits, ABC):
     each minibatch. The engine records ``step`` and ``estimate_advantages``, and replays them.
     """
 
+    updates_statistics = True  # whether this rollout's observations join the policy's statistics
     never_saved = ("optimiser",)  # the run saves its ``state_dict``
 
     def __init__(

@@ -144,6 +144,8 @@ class REPPO(Algorithm, REPPOTraits):
     def schedule(self, progress: float) -> None:
         super().schedule(progress)
         self.bound = self.kl * (self.lr / self.config.lr) ** 2 if self.lr else 0.0
+        # New statistics move the policy, and near the end it could not move back.
+        self.updates_statistics = progress < 0.85
 
     @torch.no_grad()
     def estimate_advantages(self, revalue: bool = False) -> None:

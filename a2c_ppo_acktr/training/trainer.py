@@ -94,7 +94,7 @@ class Learner:
                 seed = derive_seed(self.plugin_seed, Stream.UPDATE, number)
                 with group_lock.alone(), naming_hidden_methods(self.algorithm):
                     self._generators.call_seeded(seed, self._learn, metrics, progress)
-        if self.updates_statistics:
+        if self.updates_statistics and self.algorithm.updates_statistics:
             self.player.actor.refresh_statistics()
         storage.after_update()
         return {name: _number(name, value) for name, value in metrics.items()}
