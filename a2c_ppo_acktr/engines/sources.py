@@ -19,7 +19,9 @@ class Unrecordable(BaseException):
 
 def is_library(module: str | None) -> bool:
     """The engine counts as one, since it is never the code that is recorded."""
-    return not module or module.partition(".")[0] in _LIBRARIES or module.startswith(__package__)
+    if not module or module.startswith((__package__, "namedtuple_")):  # a NamedTuple's __new__
+        return True
+    return module.partition(".")[0] in _LIBRARIES
 
 
 def is_users(module: str | None) -> bool:

@@ -13,9 +13,10 @@ from torch.utils.checkpoint import checkpoint
 import a2c_ppo_acktr as a2c
 from a2c_ppo_acktr.engines.choice import make_engine
 from a2c_ppo_acktr.engines.cpu.machine import this_machine
+from a2c_ppo_acktr.engines.recording import Recording
 from tests.support.demonstrations import GAIL, padded
 from tests.support.engines import assert_engines_agree, outcome
-from tests.support.runs import ENVS, ROOT, tiny_trainer
+from tests.support.runs import ENVS, ROOT, tiny_run, tiny_trainer
 
 FARM = {
     "env_backend": "pettingzoo",
@@ -60,6 +61,14 @@ def test_whole_updates_agree(name, caplog, monkeypatch):
 
 
 STOCK = COVERED.keys() - {"acktr", "own network", "example: rnd", "example: ppg", "gail"}
+
+
+@pytest.mark.parametrize("settings", [{}, {"env_backend": "tensor"}, LSTM], ids=str)
+def test_a_run_without_the_users_code_does_not_run_its_python_again(settings, monkeypatch):
+    compared, compare = [], Recording._compare
+    monkeypatch.setattr(Recording, "_compare", lambda self: compared.append(self) or compare(self))
+    tiny_run("run", engine="compiled", **settings)
+    assert 0 < len(compared) == len(set(compared))  # once, when each was recorded
 
 
 @pytest.mark.parametrize("name", sorted(STOCK - {"agents", "some agents, with memory"}))
@@ -191,7 +200,7 @@ class Unweighted(a2c.PPO):
 
 
 def test_a_loss_that_ignores_the_weights_is_given_no_padding(caplog):
-    assert_engines_agree(algo=Unweighted, **FARM)
+    assert_engines_agree(algo=Unweighted, **FARM | {"num_steps": 7})
     assert "cannot be padded" in caplog.text
 
 
