@@ -114,6 +114,10 @@ class Policy:
         """
         is_batch = self._is_batch(observation)
         rows = _rows(self.observation_space, observation) if is_batch else [observation]
+        values = self._network.module.value(self._critic_inputs(rows)).numpy()
+        return values if is_batch else values.item()
+
+    def _critic_inputs(self, rows: Sequence[Any]) -> PolicyInput:
         frames, mask, _ = self._encode(rows, None, for_critic=True)
         stacks, memory, started, blanks = self._history_of(len(rows))
         if (blanks > 1).any():
@@ -121,9 +125,7 @@ class Policy:
                 "The critic's frame stack holds observations that came without the entries of "
                 "--critic-keys. To get values, act on whole observations."
             )
-        inputs = self._inputs(*map(torch.from_numpy, (mask, memory, started, *frames, *stacks)))
-        values = self._network.module.value(inputs).numpy()
-        return values if is_batch else values.item()
+        return self._inputs(*map(torch.from_numpy, (mask, memory, started, *frames, *stacks)))
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the machine code, which works on this object's memory and not on a copy's."""

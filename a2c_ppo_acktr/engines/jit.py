@@ -166,13 +166,13 @@ class Jit:
                 graph = self._record(
                     key, [each[0] for each in arguments] if runs else arguments, cause
                 )
-            self._engine.failures.pop(self.name, None)
             if (checked := _checked.get()) is not None:
                 checked[key] = graph
         if self._pad and key not in self._may_pad and arguments[0].shape != given[0].shape:
             if graph[0].has_user_code:
                 self._require_same_results(arguments, given)
             self._may_pad.add(key)
+        self._engine.failures.pop(self.name, None)
         return graph
 
     def _record(

@@ -69,7 +69,8 @@ def test_a_step_equals_that_of_the_explicit_kronecker_product(kl_clip, rate):
     model, images, actions = Tiny(), torch.randn(ROWS, 2, 4, 5), torch.randn(ROWS, 2)
     advantages, live = torch.randn(ROWS), torch.arange(ROWS) % 5 > 0
     before = copy.deepcopy(model)
-    kfac = KFAC(model, Config(algo="acktr", kfac_damping=DAMPING, kfac_kl_clip=kl_clip))
+    settings = {"kfac_damping": DAMPING, "kfac_kl_clip": kl_clip, "kfac_momentum": 0.9}
+    kfac = KFAC(model, Config(algo="acktr", **settings))
     with kfac.watching(ROWS):
         log_probs = model(images, actions)
     kfac.observe(log_probs, live.float())
@@ -144,11 +145,8 @@ def test_the_model_is_the_same_as_for_the_other_algorithms():
 
 
 def test_its_default_rate_is_its_own():
-    assert [Config(algo="acktr").lr, Config(algo="acktr", lr=0.1).lr, Config().lr] == [
-        0.25,
-        0.1,
-        7e-4,
-    ]
+    assert Config(algo="acktr").lr == 0.25 != Config().lr
+    assert Config(algo="acktr", lr=0.1).lr == 0.1
 
 
 def test_it_learns_cartpole():

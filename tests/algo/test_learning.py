@@ -95,8 +95,8 @@ def test_a_recurrent_policy_values_the_final_observation_with_its_memory():
         storage = learner.player.storage
         trainer.start()
         trainer.collector.collect(16)
-        learner.algorithm.update(0.0)
         episode, (_, final) = storage.inputs(storage.row_numbers[:10]), storage.final_inputs()
+        learner.algorithm.update(0.0)
         whole = episode._replace(
             obs={"vector": torch.cat([episode.obs["vector"], final.obs["vector"]])},
             first=torch.cat([episode.first, final.first]),
@@ -111,7 +111,8 @@ def test_actions_are_clipped_for_the_environment_and_stored_unclipped(engine):
         trainer.collector.collect(16)
         storage = trainer.learners[MAIN_GROUP].player.storage
         assert storage.actions.abs().max() > 1
-        assert storage.rewards.equal(storage.actions[..., 0].clamp(-0.5, 0.5))  # what it was given
+        # The reward is the action that it was given, and its bounds are -0.5 and 0.5.
+        assert storage.rewards.equal(0.5 * storage.actions[..., 0].clamp(-1, 1))
 
 
 @pytest.mark.parametrize("advantage_norm", ["rollout", "minibatch"])

@@ -71,7 +71,7 @@ def require_same_play(agent, raw, reshape=lambda observation: observation):
         value, log_prob, _ = agent.policy.evaluate_actions(theirs, torch.tensor(actions))
         assert ours.value(given) == pytest.approx(value.item(), abs=1e-5)
         if not agent.policy.squash_output:
-            inputs = ours._inputs([given], None, for_critic=True)[0]
+            inputs = ours._critic_inputs([given])
             found = ours.module.evaluate(inputs, torch.tensor(actions).float().reshape(1, -1))
             np.testing.assert_allclose(found.log_probs, log_prob, atol=1e-4, rtol=1e-4)
         np.testing.assert_allclose(ours(given), actions[0], atol=1e-5, rtol=0)

@@ -15,6 +15,7 @@ from a2c_ppo_acktr.compat.importing import import_policy
 from a2c_ppo_acktr.config.views import AlgorithmConfig, view
 from a2c_ppo_acktr.config.zoo import zoo_settings
 from a2c_ppo_acktr.core.types import PolicyInput
+from a2c_ppo_acktr.engines.jit import Engine
 from a2c_ppo_acktr.rollout.storage import Minibatch
 from a2c_ppo_acktr.runs.policies import read_policy, rebuild_policy
 
@@ -46,7 +47,9 @@ def test_an_update_gives_the_same_weights(kind, keys):
     inputs = PolicyInput({"vector": column("observations")[:, None]}, None, None, torch.zeros(1, 0))
     numbers = {n: column(n)[:, 0] for n in ("log_probs", "values", "returns", "advantages")}
     batch = Minibatch(inputs, column("actions"), weights=torch.ones(ROWS), **numbers)
-    algorithm = kind(policy, SimpleNamespace(minibatch=lambda *_: batch), config, None)
+    engine, spec = Engine(torch.device("cpu")), SimpleNamespace(sparse_live=False)
+    storage = SimpleNamespace(minibatch=lambda *_: batch, engine=engine, spec=spec)
+    algorithm = kind(policy, storage, config, None)
     algorithm.schedule(0)
     for _ in range(PASSES if kind is PPO else 1):
         algorithm.step(None, None)

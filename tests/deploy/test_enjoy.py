@@ -155,7 +155,9 @@ def test_upstreams_command_films_mujoco_without_a_display(cli):
     assert status == 2 and "There are: trained_models/ppo/Reacher-v4.pt" in error
 
 
-def test_a_squashed_policy_keeps_its_bounds_in_a_wider_task(cli):
-    save_policy(Path("p.pt"), env_name=f"{OURS}:Pushing", distribution="tanh", actor_gain=0.0)
+@pytest.mark.parametrize(("is_scaled", "action"), [(True, 50), (False, 0.5)])
+def test_only_a_scaled_policy_takes_the_bounds_of_a_wider_task(cli, is_scaled, action):
+    settings = {"distribution": "tanh", "actor_gain": 0.0, "scale_actions": is_scaled}
+    save_policy(Path("p.pt"), env_name=f"{OURS}:Pushing", **settings)
     status, out, _ = cli("enjoy", "p.pt", "--video", "v.gif", "--env-kwargs", '{"high": 100}')
-    assert status == 0 and "return 3.00" in out  # 6 steps of 0.5
+    assert status == 0 and f"return {6 * action:.2f} in 6 steps" in out

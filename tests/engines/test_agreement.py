@@ -3,6 +3,7 @@
 import argparse
 import itertools
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -64,10 +65,10 @@ STOCK = COVERED.keys() - {"acktr", "own network", "example: rnd", "example: ppg"
 
 
 @pytest.mark.parametrize("settings", [{}, {"env_backend": "tensor"}, LSTM], ids=str)
-def test_a_run_without_the_users_code_does_not_run_its_python_again(settings, monkeypatch):
-    compared, compare = [], Recording._compare
-    monkeypatch.setattr(Recording, "_compare", lambda self: compared.append(self) or compare(self))
-    tiny_run("run", engine="compiled", **settings)
+def test_a_run_without_the_users_code_does_not_run_its_python_again(settings):
+    with patch.object(Recording, "_compare", autospec=True, side_effect=Recording._compare) as spy:
+        tiny_run("run", engine="compiled", **settings)
+    compared = [call.args[0] for call in spy.call_args_list]
     assert 0 < len(compared) == len(set(compared))  # once, when each was recorded
 
 
@@ -200,7 +201,7 @@ class Unweighted(a2c.PPO):
 
 
 def test_a_loss_that_ignores_the_weights_is_given_no_padding(caplog):
-    assert_engines_agree(algo=Unweighted, **FARM | {"num_steps": 7})
+    assert_engines_agree(algo=Unweighted, **FARM)
     assert "cannot be padded" in caplog.text
 
 

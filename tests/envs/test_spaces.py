@@ -88,7 +88,8 @@ def test_a_space_is_saved_as_plain_data(space):
     ("observations", "actions"), list(zip(OBSERVATIONS, ACTIONS, strict=True)), ids=str
 )
 def test_every_space_trains_on_the_compiled_engine_with_valid_actions(observations, actions):
-    assert tiny_run("run", env_name=registered(observations, actions)).engine == "compiled"
+    result = tiny_run("run", env_name=registered(observations, actions), engine="compiled")
+    assert result.engine == "compiled" and result.is_portable
 
 
 def test_images_vectors_memory_and_critic_keys_work_together_in_a_worker():

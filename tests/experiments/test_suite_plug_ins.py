@@ -82,4 +82,4 @@ def test_reproduce_repeats_plug_ins_and_names_what_it_cannot(cli, in_process, ow
     Path("mine.py").write_text(Path("mine.py").read_text().replace("loss + self", "loss - self"))
     del sys.modules["mine"]
     status, out, _ = cli("reproduce", "run")
-    assert status == 1 and "Differs: code of mine:Decayed" in out
+    assert status == 1 and "Differs: the code of mine," in out

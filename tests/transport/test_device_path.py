@@ -95,7 +95,8 @@ def test_the_staging_copy_carries_the_same_rollout():
             player = trainer.learners[MAIN_GROUP].player
             if staged:
                 player.link = DeviceLink(player.storage.records)
-                player.actor._download = player.link.download
+                act = player.act
+                player.act = lambda *where: player.link.download(torch.as_tensor(act(*where)))
             trainer.start()
             trainer.collector.collect(16)
             return player.storage.records
