@@ -66,10 +66,13 @@ STOCK = COVERED.keys() - {"acktr", "own network", "example: rnd", "example: ppg"
 
 @pytest.mark.parametrize("settings", [{}, {"env_backend": "tensor"}, LSTM], ids=str)
 def test_a_run_without_the_users_code_does_not_run_its_python_again(settings):
-    with patch.object(Recording, "_compare", autospec=True, side_effect=Recording._compare) as spy:
-        tiny_run("run", engine="compiled", **settings)
-    compared = [call.args[0] for call in spy.call_args_list]
-    assert 0 < len(compared) == len(set(compared))  # once, when each was recorded
+    def comparisons(steps):
+        compare = Recording._compare
+        with patch.object(Recording, "_compare", autospec=True, side_effect=compare) as spy:
+            tiny_run(f"run{steps}", engine="compiled", num_env_steps=steps, **settings)
+        return spy.call_count
+
+    assert 0 < comparisons(128) == comparisons(384)  # they belong to the recording alone
 
 
 @pytest.mark.parametrize("name", sorted(STOCK - {"agents", "some agents, with memory"}))
