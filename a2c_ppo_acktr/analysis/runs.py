@@ -17,12 +17,12 @@ from a2c_ppo_acktr.core.errors import UsageError, warn
 from a2c_ppo_acktr.core.files import read_json
 from a2c_ppo_acktr.core.secrets import hide_secrets
 from a2c_ppo_acktr.migrations import migrate
+from a2c_ppo_acktr.state.digests import OUR_CODE
 
 CELL = "cell.json"
 EVALUATION = "evaluation.json"
 INFO = "info/"
 _MONITOR = "monitor.csv"
-_OUR_CODE = "a2c_ppo_acktr"
 _MADE_ABSOLUTE = ("init_from", "group_policy")  # paths, which a run spells otherwise than a suite
 
 
@@ -88,7 +88,7 @@ class StoredRun:
         digests = defaultdict(set)
         for name, digest in (pair for each in self.processes for pair in each["code"].items()):
             digests[name].add(digest)
-        return {name: str(sorted(each)) for name, each in digests.items() if name != _OUR_CODE}
+        return {name: str(sorted(each)) for name, each in digests.items() if name != OUR_CODE}
 
     @property
     def env_code(self) -> dict[str, str]:

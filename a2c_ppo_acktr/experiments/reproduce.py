@@ -24,8 +24,7 @@ from a2c_ppo_acktr.runs.manifest import (
     stored_config,
 )
 from a2c_ppo_acktr.runs.policies import checkpoint_sha256
-from a2c_ppo_acktr.state.user_code import CODE
-from a2c_ppo_acktr.training.plugins import OUR_CODE
+from a2c_ppo_acktr.training.plugins import fingerprint_label
 from a2c_ppo_acktr.training.run import train_until
 from a2c_ppo_acktr.training.summary import read_summary
 
@@ -171,7 +170,7 @@ def _reasons_in(processes: list[dict[str, Any]], config: Config) -> Iterator[str
 def _differences(processes: list[dict[str, Any]], again: dict[str, Any]) -> dict[str, Any]:
     def facts(process: dict[str, Any]) -> dict[str, Any]:
         code = {"git_commit": process.get("git_commit")}
-        code |= {CODE * (name == OUR_CODE) + name: each for name, each in process["code"].items()}
+        code |= {fingerprint_label(name): each for name, each in process["code"].items()}
         return machine_facts(process) | code
 
     now, earlier = facts(again), [facts(process) for process in processes]

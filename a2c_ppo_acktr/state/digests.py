@@ -11,6 +11,8 @@ from a2c_ppo_acktr.state.kinds import code_name, is_handle_class, loaded
 
 _MOST_PICKLED = 2**33  # bytes; a graph without a memo can grow without end
 
+OUR_CODE = "a2c_ppo_acktr"  # the name of our own code among the fingerprints of a run
+
 
 def digest_text(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -11,12 +11,13 @@ from a2c_ppo_acktr.runs.display import Display
 from a2c_ppo_acktr.runs.files import write_json
 from a2c_ppo_acktr.runs.history import History
 from a2c_ppo_acktr.runs.manifest import record_repeatability
+from a2c_ppo_acktr.state.digests import OUR_CODE
 from a2c_ppo_acktr.state.user_code import CODE
 from a2c_ppo_acktr.training.callbacks import Goals, TimeLimitHint, UserCallbacks, evaluation_metrics
 from a2c_ppo_acktr.training.checkpointer import Checkpointer
 from a2c_ppo_acktr.training.exactness import Exactness
 from a2c_ppo_acktr.training.logger import Logger
-from a2c_ppo_acktr.training.plugins import OUR_CODE, code_fingerprints, without_state
+from a2c_ppo_acktr.training.plugins import code_fingerprints, without_state
 from a2c_ppo_acktr.training.rollback import Rollback
 from a2c_ppo_acktr.training.start import Opened
 from a2c_ppo_acktr.training.summary import Summary, conclude

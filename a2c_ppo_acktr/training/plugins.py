@@ -29,13 +29,13 @@ from a2c_ppo_acktr.core.plugins import (
     user_traceback,
 )
 from a2c_ppo_acktr.core.seeding import Stream, derive_seed
-from a2c_ppo_acktr.state.digests import digest_text
+from a2c_ppo_acktr.state.digests import OUR_CODE, digest_text
 from a2c_ppo_acktr.state.generators import ALL_SOURCES, GlobalGenerators
 from a2c_ppo_acktr.state.kinds import attributes
 from a2c_ppo_acktr.state.user_code import CODE, KEYWORD, UserCode
 
 _BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "acktr": ACKTR, "reppo": REPPO}
-OUR_CODE, _OUR_METHODS = "a2c_ppo_acktr", ("algo", "maths", "policy")
+_OUR_METHODS = ("algo", "maths", "policy")
 
 
 def algorithm_class(config: Config) -> type[Algorithm]:
@@ -142,11 +142,16 @@ def without_state(code: Mapping[str, str], other: Mapping[str, str]) -> dict[str
     }
 
 
+def fingerprint_label(name: str) -> str:
+    """Return what a message calls the fingerprint of this name."""
+    return CODE + name if name == OUR_CODE else name
+
+
 def edits(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """Say what has been edited between two fingerprints. A callback's table names its own edits."""
     names = [each for each in sorted(then.keys() & now.keys()) if then[each] != now[each]]
     return [
-        f"{CODE * (name == OUR_CODE)}{name} has changed since the checkpoint"
+        f"{fingerprint_label(name)} has changed since the checkpoint"
         for name in names
         if not name.startswith(KEYWORD)
     ]

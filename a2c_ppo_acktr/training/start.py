@@ -35,18 +35,13 @@ from a2c_ppo_acktr.runs.policies import checkpoint_sha256, saved_policy
 from a2c_ppo_acktr.runs.secrets import revealed, store_secrets
 from a2c_ppo_acktr.runs.stopping import StopRequest
 from a2c_ppo_acktr.runs.trust import require_own_calls, settle_state_claims, signatures
+from a2c_ppo_acktr.state.digests import OUR_CODE
 from a2c_ppo_acktr.state.user_code import UserCode
 from a2c_ppo_acktr.training.callbacks import UserCallbacks
 from a2c_ppo_acktr.training.evaluation import Evaluator
 from a2c_ppo_acktr.training.exactness import Verdict
 from a2c_ppo_acktr.training.plan import RunPlan, plan
-from a2c_ppo_acktr.training.plugins import (
-    OUR_CODE,
-    code_fingerprints,
-    edits,
-    warn_if_local,
-    without_state,
-)
+from a2c_ppo_acktr.training.plugins import code_fingerprints, edits, warn_if_local, without_state
 from a2c_ppo_acktr.training.summary import Summary, read_summary
 from a2c_ppo_acktr.training.trainer import Trainer
 from a2c_ppo_acktr.training.transfer import read_source, require_source_kept, with_network_of
