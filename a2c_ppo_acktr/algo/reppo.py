@@ -122,6 +122,7 @@ class REPPO(Algorithm, REPPOTraits):
     """
 
     policy: Network
+    never_saved = ("targets",)  # each update works them out anew
 
     def __init__(
         self, *args: Any, rollouts: int = 8, kl: float = 0.1, entropy: float = -0.5
@@ -138,8 +139,8 @@ class REPPO(Algorithm, REPPOTraits):
         # Each is [rollouts * T * N, ...], oldest first. A row is not live until it is filled.
         size, zeros = rollouts * self.storage.rewards.numel(), self.storage.values.new_zeros
         self.kept = {name: new.new_zeros(size, *new.shape[2:]) for name, new in self._rollout()}
-        self.kept |= {"returns": zeros(size), "features": zeros(size, width)}
-        self.kept |= {"mean": zeros(size, count), "log_std": zeros(size, count)}
+        self.targets = {"returns": zeros(size), "features": zeros(size, width)}
+        self.targets |= {"mean": zeros(size, count), "log_std": zeros(size, count)}
 
     def schedule(self, progress: float) -> None:
         super().schedule(progress)
@@ -153,9 +154,9 @@ class REPPO(Algorithm, REPPOTraits):
         kept, config, slots = self.kept, self.config, self.storage.slots
         for name, new in self._rollout():
             kept[name].copy_(torch.cat([kept[name][len(new) * slots :], new.flatten(0, 1)]))
-        old, _ = self._run(kept, "now")
-        following, states = self._run(kept, "next")
-        values, _, features = self.policy.critic(states, self._draw(following))
+        size = self.storage.rewards.numel()  # a rollout at a time, which takes less memory
+        pieces = (slice(start, start + size) for start in range(0, len(kept["live"]), size))
+        values = torch.cat([self._look_ahead(rows) for rows in pieces])
         discounts = (kept["has_next"] * config.gamma).view(-1, slots)
         # A return takes in the next one only where that row is kept, and is of the same episode.
         traces = torch.zeros_like(discounts)
@@ -165,16 +166,13 @@ class REPPO(Algorithm, REPPOTraits):
         bootstraps = discounts * (1 - traces) * values.view(-1, slots)
         returns = linear_scan(rewards + bootstraps, discounts * traces)
         self.storage.returns[:-1] = returns[-self.storage.steps :]
-        kept["returns"].copy_(returns.flatten())
-        kept["features"].copy_(features)
-        kept["mean"].copy_(old.mean)
-        kept["log_std"].copy_(old.log_std)
+        self.targets["returns"].copy_(returns.flatten())
 
     def loss(self, batch: Minibatch) -> Loss:
         """Return the sum of the losses on as many kept rows, drawn at random, as the batch has."""
         count, critic, device = len(self.kept["live"]), self.policy.critic, self.storage.device
         rows = torch.randint(count, batch.weights.shape, generator=self.generator, device=device)
-        kept = {name: each[rows] for name, each in self.kept.items()}
+        kept = {name: each[rows] for name, each in (self.kept | self.targets).items()}
         policy, states = self._run(kept, "now")
 
         _, log_probs, features = critic(states, kept["actions"])
@@ -211,6 +209,16 @@ class REPPO(Algorithm, REPPOTraits):
             read = partial(_stacks_of, part)
             yield f"now/{part}", self.over_rollout(read)
             yield f"next/{part}", self.over_rollout(read, following=True)
+
+    def _look_ahead(self, rows: slice) -> Tensor:
+        """Note the policy at B kept rows and their next features. Return their next ``[B]`` Q."""
+        kept = {name: each[rows] for name, each in self.kept.items()}
+        old, _ = self._run(kept, "now")
+        following, states = self._run(kept, "next")
+        values, _, features = self.policy.critic.forward(states, self._draw(following))
+        for name, new in {"features": features, "mean": old.mean, "log_std": old.log_std}.items():
+            self.targets[name][rows] = new
+        return values
 
     def _run(self, kept: dict[str, Tensor], when: str) -> tuple[SquashedNormal, Tensor]:
         """Return the policy at B kept rows or at their next states, and the critic's inputs."""

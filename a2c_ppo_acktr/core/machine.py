@@ -5,6 +5,7 @@ import math
 import os
 import platform
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -13,7 +14,9 @@ from rich.filesize import decimal
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CPU_INFO = Path("/proc/cpuinfo")
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_usual_limits = [2**25, 2**26]  # in bytes; glibc's own rise as far as these
 
 
 def usable_cores() -> int:
@@ -43,11 +46,32 @@ def keep_freed_memory() -> None:
     A CNN frees and allocates tens of megabytes per minibatch, and would otherwise spend about a
     sixth of its time on page faults.
     """
-    if platform.libc_ver()[0] == "glibc":
+    _usual_limits[:] = 2**28, 2**30
+    _set_malloc_limits(*_usual_limits)
+
+
+@contextmanager
+def returning_freed_memory() -> Iterator[None]:
+    """Within the block, glibc gives each large allocation back to the system when it is freed.
+
+    It cannot reuse the gaps that torch's aligned tensors leave between small, lasting objects. A
+    recording makes many of both, and would keep hundreds of megabytes for good.
+    """
+    _set_malloc_limits(2**17, _usual_limits[1])
+    try:
+        yield
+    finally:
+        _set_malloc_limits(*_usual_limits)
+        if _HAS_GLIBC:
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+def _set_malloc_limits(map_from: int, trim_from: int) -> None:
+    if _HAS_GLIBC:
         mallopt = ctypes.CDLL(None).mallopt
-        if not mallopt(_M_MMAP_THRESHOLD, 2**28):
+        if not mallopt(_M_MMAP_THRESHOLD, map_from):
             mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that older versions take
-        mallopt(_M_TRIM_THRESHOLD, 2**30)
+        mallopt(_M_TRIM_THRESHOLD, trim_from)
 
 
 def processor_name() -> str:

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from a2c_ppo_acktr.core.errors import warn
 from a2c_ppo_acktr.core.group_lock import alone
+from a2c_ppo_acktr.core.machine import returning_freed_memory
 from a2c_ppo_acktr.core.types import State
 from a2c_ppo_acktr.engines.recording import Recording, undone
 from a2c_ppo_acktr.engines.sources import Unrecordable
@@ -184,7 +185,7 @@ class Jit:
         self._may_pad.discard(key)
         if len(self._graphs) == _MOST_SHAPES:
             raise Unrecordable(f"its arguments have had {_MOST_SHAPES} different shapes")
-        with alone(), _inside():
+        with alone(), _inside(), returning_freed_memory():
             recording = Recording(self.function, arguments, self._owners, engine.device)
             program = engine.back_end(recording.tape, recording.binding)
         engine.recorded.add(self.name)

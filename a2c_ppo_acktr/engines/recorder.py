@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, UntypedStorage, nn
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from a2c_ppo_acktr.engines.sources import Unrecordable, with_running_line
@@ -31,7 +31,7 @@ class Undo(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.leaves: dict[Tensor, Tensor | None] = {}  # each parameter, and its gradient before
-        self._made: set[StorageWeakRef] = set()  # weak, yet no other storage can take their ids
+        self._made: WeakSet[UntypedStorage] = WeakSet()
         self._saved: dict[Any, tuple[Tensor, Tensor]] = {}
         self._states: list[tuple[torch.Generator, Tensor]] = []
 
@@ -82,7 +82,7 @@ class Recorder(Undo):
         self.drawn: dict[int, tuple[torch.Generator, Tensor]] = {}  # each state after its last draw
         self._device = device
         self._operations: list[Operation] = []
-        self._buffers: dict[StorageWeakRef, int] = {}
+        self._buffers: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
         self._sizes: dict[int, int] = {}
         self._held: dict[int, UntypedStorage] = {}
         self._generators: dict[int, torch.Generator] = {}
@@ -177,7 +177,7 @@ class Recorder(Undo):
         return self._view(argument) if isinstance(argument, Tensor) else argument
 
     def _view(self, tensor: Tensor) -> View:
-        buffer = self._buffers.setdefault(_storage(tensor), len(self._buffers))
+        buffer = self._buffers.setdefault(_storage(tensor), len(self._sizes))
         self._sizes[buffer] = tensor.untyped_storage().nbytes()
         if not self.has_made(tensor):
             self._held[buffer] = tensor.untyped_storage()
@@ -199,8 +199,9 @@ def is_view(function: Any) -> bool:
     return is_marked or function.overloadpacket.__name__ in _UNMARKED_VIEWS
 
 
-def _storage(tensor: Tensor) -> StorageWeakRef:
-    return StorageWeakRef(tensor.untyped_storage())
+def _storage(tensor: Tensor) -> UntypedStorage:
+    """Torch keeps this one Python object for as long as the memory lasts, so it can be a key."""
+    return tensor.untyped_storage()
 
 
 def _generator_of(function: Any, args: Any, kwargs: Any) -> torch.Generator | None:

@@ -49,7 +49,7 @@ def test_its_targets_are_the_lambda_returns_of_the_kept_rollouts(monkeypatch):
     expected = [steps[-1][1]]
     for reward, value, ended in steps[:15:-1]:
         expected.insert(0, reward + 0.9 * torch.where(ended, value, (value + expected[0]) / 2))
-    torch.testing.assert_close(algorithm.kept["returns"], torch.cat(expected[:-1]))
+    torch.testing.assert_close(algorithm.targets["returns"], torch.cat(expected[:-1]))
 
 
 def test_the_actors_loss_leaves_the_critic_alone():

@@ -223,6 +223,11 @@ def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     return torch.where(scaled > threshold, x, _times(1 / beta, scaled.exp().log1p()))
 
 
+def _softplus_backward(slopes: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
+    scaled = _times(beta, x)
+    return torch.where(scaled > threshold, slopes, slopes * scaled.sigmoid())
+
+
 def _fused_adam_(
     *lists: Sequence[Tensor], lr: Any, beta1: float, beta2: float, eps: float, **others: Any
 ) -> None:
@@ -315,5 +320,6 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "elu": _elu,
     "elu_backward": _elu_backward,
     "softplus": _softplus,
+    "softplus_backward": _softplus_backward,
     "_fused_adam_": _fused_adam_,
 }

@@ -5,6 +5,7 @@ into statements. So torch itself works out views, shapes and types, and an opera
 defined in ordinary tensor code.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,10 @@ _RULES = PRIMITIVES | INDEXING | PRODUCTS
 
 
 class Lowering(DispatchMode):
-    """Lowers a tape. The result is in ``writer``."""
+    """Lowers a tape. The result is in ``writer``.
+
+    ``buffers`` gives the statements' number for each of the tape's buffers that outlasts a run.
+    """
 
     def __init__(self, tape: Tape) -> None:
         super().__init__()
@@ -33,13 +37,16 @@ class Lowering(DispatchMode):
         self._tape = tape
         self._storages: dict[int, UntypedStorage] = {}  # by the tape's numbers
         self._open: list[Any] = []  # the operations whose decompositions are running
+        lasting = {*tape.held, *(view.buffer for view in (*tape.outputs, *tape.gradients))}
+        uses = [{view.buffer for view in find(View, each)} - lasting for each in tape.operations]
+        remaining = Counter(number for numbers in uses for number in numbers)
         with torch.no_grad():
-            for operation in tape.operations:
+            for operation, numbers in zip(tape.operations, uses, strict=True):
                 self._lower(operation)
-
-    def buffer_of(self, number: int) -> int:
-        """Return the statements' number for one of the tape's buffers."""
-        return self.writer.buffer(self._storage(number))
+                remaining.subtract(numbers)
+                for number in (each for each in numbers if not remaining[each]):
+                    self._storages.pop(number, None)  # together they could take gigabytes
+        self.buffers = {x: self.writer.buffer(self._storage(x)) for x in sorted(lasting)}
 
     def _storage(self, number: int) -> UntypedStorage:
         if number not in self._storages:

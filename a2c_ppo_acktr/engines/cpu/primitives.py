@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,6 +39,14 @@ def _arange(writer: StatementWriter, function: Any, *bounds: Any, **kwargs: Any)
         start, step = (bounds[0] if bounds[1:] else 0), (bounds[2] if bounds[2:] else 1)
         values = (torch.arange(len(values)).double() * step + start).to(values.dtype)
     return writer.constant(values)
+
+
+def _linspace(
+    writer: StatementWriter, _: Any, start: float, end: float, steps: int, **kwargs: Any
+) -> Tensor:
+    """Torch's decomposition would import sympy, which takes half a second."""
+    values = torch.from_numpy(np.linspace(float(start), float(end), steps))
+    return writer.constant(values.to(kwargs.get("dtype") or torch.get_default_dtype()))
 
 
 def _literal(writer: StatementWriter, _: Any, values: Tensor) -> Tensor:
@@ -142,6 +151,7 @@ PRIMITIVES: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("clone", "_to_copy"), _clone),
     "copy_": _copy,
     "arange": _arange,
+    "linspace": _linspace,
     "lift_fresh": _literal,
     "where": _where,
     "prims::div": _quotient,

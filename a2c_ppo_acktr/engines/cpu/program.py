@@ -35,9 +35,8 @@ class CompiledTape:
 
     def __init__(self, tape: Tape, threads: int, machine: Machine) -> None:
         lowering = Lowering(tape)
-        lasting = {*tape.held, *(view.buffer for view in (*tape.outputs, *tape.gradients))}
-        self.buffers = {number: lowering.buffer_of(number) for number in sorted(lasting)}
-        kept, sizes = {CONSTANTS, EFFECTS, *self.buffers.values()}, lowering.writer.sizes()
+        self.buffers = lowering.buffers
+        kept, sizes = {CONSTANTS, EFFECTS, *self.buffers.values()}, lowering.writer.sizes
         tiles = split_buffers(tiled(fuse(lowering.writer.statements, kept)), sizes, kept)
         scheduled = schedule(tiles, threads)
         self.cycles, self.threads = scheduled.cycles, scheduled.threads

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -30,16 +31,15 @@ class StatementWriter:
         self.statements: list[Statement | TorchCall] = []
         self.constants = bytearray()
         self.packed: dict[Any, Tensor] = {}  # copies in another layout, by their source's version
-        self._storages: list[UntypedStorage | None] = [None, None]  # alive, so no id comes twice
-        self._numbers: dict[int, int] = {}  # of the buffers, by their storages' ids
+        self.sizes = [0, 0]  # of the buffers, in bytes
+        self._numbers: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
         self._versions: dict[int, int] = {}  # the last statement that wrote to each buffer
         self._fills: dict[int, tuple[Any, torch.dtype]] = {}  # buffers that hold one number
         self._adopted: set[int] = set()
 
     def buffer(self, storage: UntypedStorage) -> int:
-        if (number := self._numbers.get(storage._cdata)) is None:
-            number = self._numbers[storage._cdata] = len(self._storages)
-            self._storages.append(storage)
+        if (number := self._numbers.setdefault(storage, len(self.sizes))) == len(self.sizes):
+            self.sizes.append(storage.nbytes())
         return number
 
     def version(self, tensor: Tensor) -> tuple[Any, ...]:
@@ -48,7 +48,7 @@ class StatementWriter:
         return ref, tensor.shape, self._versions.get(ref.buffer)
 
     def mark(self) -> Mark:
-        return Mark(len(self.statements), len(self._storages))
+        return Mark(len(self.statements), len(self.sizes))
 
     def rewind(self, mark: Mark) -> None:
         """Drop the statements since the mark, and whatever was known because of them."""
@@ -135,9 +135,6 @@ class StatementWriter:
         out = torch.empty(values.shape, dtype=values.dtype)
         source = self.ref(out, out.shape)._replace(buffer=CONSTANTS, offset=start)
         return self.emit("copy", out, source)
-
-    def sizes(self) -> list[int]:
-        return [0 if each is None else each.nbytes() for each in self._storages]
 
     def _source(self, source: Any, shape: Sequence[int], dtype: torch.dtype) -> Ref | int:
         if isinstance(source, Ref):
