@@ -47,9 +47,15 @@ class Engine:
     ) -> None:
         self.device, self.back_end = device, back_end
         self.user_code_runs_between = True  # the calls of its functions, and may change anything
+        self.has_user_code = False  # in any recording so far
         self.is_portable = back_end is not None  # so far
         self.recorded: set[str] = set()  # the functions' names
         self.failures: dict[str, int] = {}  # to record, in a row, by the function's name
+
+    @property
+    def is_watched(self) -> bool:
+        """Say whether the user's code can run. Ours changes only the owners' own attributes."""
+        return self.user_code_runs_between or self.has_user_code or bool(self.failures)
 
     def jit(self, function: Callable[..., Any], name: str, *owners: Any, **options: Any) -> "Jit":
         return Jit(self, function, name, owners, **options)
@@ -155,14 +161,10 @@ class Jit:
         """Return a recording that stands for the function as it is now, and its program."""
         if graph is None:
             graph, cause = self._graphs.get(key), None
-            if graph:
-                is_watched = (
-                    self._engine.user_code_runs_between
-                    or self._engine.failures
-                    or graph[0].has_user_code
-                )
+            is_watched = self._engine.is_watched
+            if graph and (is_watched or (not self._is_private and graph[0].has_new_attribute())):
                 with _inside():
-                    cause = graph[0].why_stale(bool(is_watched) and not self._is_private)
+                    cause = graph[0].why_stale(is_watched and not self._is_private)
             if cause or not graph:
                 graph = self._record(
                     key, [each[0] for each in arguments] if runs else arguments, cause
@@ -189,6 +191,7 @@ class Jit:
             recording = Recording(self.function, arguments, self._owners, engine.device)
             program = engine.back_end(recording.tape, recording.binding)
         engine.recorded.add(self.name)
+        engine.has_user_code |= recording.has_user_code
         engine.is_portable &= program.is_portable
         self._recordings += cause is not None
         if cause and self._recordings == _MANY_RECORDINGS and not self._is_quiet:

@@ -46,11 +46,16 @@ class Recording:
         for attempts_left in reversed(range(_MOST_ATTEMPTS)):
             try:
                 self._attempt()
-                self._glance = Glance(self._owners)
-                return
+                break
             except _TryAgain:
                 if not attempts_left:
                     raise
+        self._glance = Glance(lambda: PythonState([*owners, function]).containers())
+        self._attributes = Glance(lambda: [getattr(each, "__dict__", {}) for each in owners])
+
+    def has_new_attribute(self) -> bool:
+        """Say whether an attribute of an owner has been replaced since the last call."""
+        return self._attributes.sees_a_change()
 
     def why_stale(self, is_thorough: bool) -> str | None:
         """Say what has changed since the recording. A new number is taken in, and is no change.

@@ -150,11 +150,13 @@ class PythonState:
 
 
 class Glance:
-    """Sees in microseconds whether an item of those objects' containers has been replaced."""
+    """Sees in microseconds whether an item of some containers has been replaced.
 
-    def __init__(self, owners: Sequence[Any]) -> None:
-        self._owners = owners
-        self._containers = PythonState(owners).containers()
+    ``find`` returns the containers, and is called again whenever there may be new ones.
+    """
+
+    def __init__(self, find: Callable[[], list[Any]]) -> None:
+        self._find, self._containers = find, find()
         self.look_again()
 
     def look_again(self) -> None:
@@ -177,7 +179,7 @@ class Glance:
         pairs = zip(before, self._items, strict=False)
         replaced = list(itertools.compress(pairs, map(operator.is_not, before, self._items)))
         if len(before) != len(self._items) or any(type(x) not in _PLAIN for _, x in replaced):
-            self._containers = PythonState(self._owners).containers()
+            self._containers = self._find()
             self.look_again()
             return True
         return not all(itertools.starmap(is_kept, replaced))

@@ -23,9 +23,9 @@ def minibatch_stacks(
     flags of the ``wanted`` rows, sequences that hold none are left out, as are empty minibatches.
     """
     shuffled = partial(torch.randperm, generator=generator, device=device)
-    if length == 1 and wanted is None:  # the usual case needs few calls
-        rows = shuffled(steps * slots)[None]
-        return _stacks(rows, torch.ones_like(rows, dtype=torch.bool), count)
+    if length == 1 and wanted is None and steps * slots % count == 0:  # usual, and with few calls
+        rows = shuffled(steps * slots).view(count, 1, -1)
+        return [(rows, torch.ones_like(rows, dtype=torch.bool))]
     sequences = -(-steps // length) * slots
     offsets = torch.arange(length, device=device)[:, None]
     if wanted is None:

@@ -140,22 +140,21 @@ class RolloutStorage:
     def pad_finals(self) -> int:
         """Give ``final_inputs`` a fixed shape and place for this rollout, and return their count.
 
-        The last is repeated up to a power of two, so that an engine meets only a few shapes.
+        The last is repeated up to 8, 32, 128 and so on, so that an engine meets only a few shapes.
         """
         if not self._finals:
             return 0
-        rows, records = self._upload_finals()
-        size = max(1 << (len(rows) - 1).bit_length(), 8)
-        chosen = torch.arange(size, device=self.device).clamp(max=len(rows) - 1)
-        padded = rows[chosen], records[chosen]
+        count = sum(len(rows) for rows, _ in self._finals)
+        size = max(1 << ((count - 1).bit_length() | 1), 8)
+        padded = self._upload_finals(np.minimum(np.arange(size), count - 1))
         self._padded_finals = self._padded_by_size.setdefault(size, padded)
         for kept, new in zip(self._padded_finals, padded, strict=True):
             kept.copy_(new)
         return size
 
-    def _upload_finals(self) -> tuple[Tensor, Tensor]:
+    def _upload_finals(self, chosen: np.ndarray | slice = slice(None)) -> tuple[Tensor, Tensor]:
         rows, records = (
-            torch.from_numpy(np.concatenate(pieces)).to(self.device, non_blocking=True)
+            torch.from_numpy(np.concatenate(pieces)[chosen]).to(self.device, non_blocking=True)
             for pieces in zip(*self._finals, strict=True)
         )
         return rows, records
