@@ -189,7 +189,12 @@ class Jit:
             raise Unrecordable(f"its arguments have had {_MOST_SHAPES} different shapes")
         with alone(), _inside(), returning_freed_memory():
             recording = Recording(self.function, arguments, self._owners, engine.device)
-            program = engine.back_end(recording.tape, recording.binding)
+            try:
+                program = engine.back_end(recording.tape, recording.binding)
+            except (Unrecordable, MemoryError):
+                raise
+            except Exception as error:  # torch has just run it, so the run can go on there
+                raise Unrecordable(f"compiling it raised {error!r:.200}") from None
         engine.recorded.add(self.name)
         engine.has_user_code |= recording.has_user_code
         engine.is_portable &= program.is_portable

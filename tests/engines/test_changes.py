@@ -307,3 +307,21 @@ def test_what_a_sampler_sets_between_steps_counts():
     settings = SMALL | {"algo": Prioritised, "num_mini_batch": 4, "engine": "compiled"}
     with a2c.Run(tiny_config(log_dir="run", **settings)) as run:
         assert next(run).metrics["weight"] == 1.5
+
+
+class Diverging(a2c.PPO):
+    def schedule(self, progress):
+        super().schedule(progress)
+        self.entropy_coef = float("nan") if progress > 0.4 else 0.0
+
+
+def test_a_nan_is_named_and_reaches_no_checkpoint():
+    settings = {"algo": Diverging, "engine": "compiled", "num_env_steps": 256, "save_interval": 1}
+    with pytest.raises(a2c.RunError, match=r"NaN or infinite in update 3: .*grad_norm is nan"):
+        tiny_run("run", **SMALL | settings)
+    files = sorted(Path("run/checkpoints").glob("*.pt"))
+    assert len(files) > 2
+    for file in files:
+        assert all(
+            x.isfinite().all() for x in torch.load(file)["policies"]["agent"]["weights"].values()
+        )

@@ -114,6 +114,8 @@ class Lowering(DispatchMode):
             return _RULES[name](self.writer, function, *args, **kwargs)
         if is_view(function) and not is_composite(function):
             return function(*args, **kwargs)
+        if "upsample" in name and "nearest" not in name and not args[0].is_floating_point():
+            raise Unsupported(function)  # torch's decomposition rounds otherwise than its kernel
         if self._open.count(function) > 2:  # torch's decompositions can go round in a circle
             raise Unsupported(function)
         self._open.append(function)

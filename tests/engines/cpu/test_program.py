@@ -203,3 +203,19 @@ def test_subnormal_numbers_are_zero_in_machine_code_alone():
     tiny = torch.full((3,), 1e-30)
     assert compiled(lambda: tiny * 1e-10)[0]().tolist() == [0, 0, 0]
     assert (tiny * 1e-10 > 0).all()
+
+
+def test_bytes_are_interpolated_as_torch_does_it():
+    images = torch.randint(256, (2, 3, 9, 7), dtype=torch.uint8)
+
+    def enlarged():
+        return nn.functional.interpolate(images, (20, 17), mode="bilinear")
+
+    assert compiled(enlarged)[0]().equal(enlarged())
+
+
+def test_a_fault_of_the_compiler_leaves_the_function_on_torch(monkeypatch, caplog):
+    monkeypatch.setattr(program, "schedule", lambda *_: 1 / 0)
+    fast = make_engine("compiled", CPU).jit(lambda x: x.cos() * 12.5, "a cosine")
+    assert [fast(torch.zeros(())).item() for _ in range(3)] == [12.5] * 3
+    assert "a cosine on torch, which is slower: compiling it raised Zero" in caplog.text
