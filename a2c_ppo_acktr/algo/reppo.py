@@ -9,13 +9,14 @@ action. With s' the next state, and a' and b drawn from the policy at s' and s:
              beta * KL(old || new)         in any other
 
 z are the critic's features. alpha and beta are learned, so that the entropy and the mean KL meet
-their targets. Three things differ from the paper:
+their targets. Four things differ from the paper:
 
 - It learns from the last few rollouts and not from one, so it is not strictly on-policy.
 - G has no entropy bonus. That bonus is negative for a narrow policy, and when alpha rises it
   outweighs the reward, so that the policy learns to end its episodes.
 - The bound falls with the square of the learning rate. The actor moves as far as the bound allows
   at any rate, and would otherwise go on climbing a critic that has stopped learning.
+- The entropy's target falls too. A wide policy finds better gaits, but keeps falling over.
 """
 
 import math
@@ -43,6 +44,7 @@ from a2c_ppo_acktr.rollout.storage import Minibatch
 _BINS = 64
 _REACH = 1.25  # of the histogram, in units of the largest discounted sum of recent rewards
 _BIN_WIDTH = 2 * _REACH / _BINS
+_ENTROPY_FALL = 1.0  # of the target for each value of an action, over the run
 _FIRST_MULTIPLIERS = 3e-4, 3e-3  # alpha and beta, near where they settle
 
 
@@ -118,21 +120,23 @@ def _is_unbounded(spec: GroupSpec) -> bool:
 class REPPO(Algorithm, REPPOTraits):
     """Keeps the last ``rollouts`` rollouts, and draws its minibatches from all of them.
 
-    ``kl`` is the first bound on an update. ``entropy`` is the target for each value of an action.
+    ``kl`` is the first bound on an update, and ``entropy`` the first target for each value of an
+    action. Both then fall.
     """
 
     policy: Network
     never_saved = ("targets",)  # each update works them out anew
 
     def __init__(
-        self, *args: Any, rollouts: int = 8, kl: float = 0.1, entropy: float = -0.5
+        self, *args: Any, rollouts: int = 8, kl: float = 0.1, entropy: float = -0.25
     ) -> None:
         super().__init__(*args)
         if not isinstance(self.policy, Network):
             raise UsageError(f"--algo reppo needs a subclass of {__name__}:Network as --network.")
         if not (type(rollouts) is int and rollouts > 0 and kl > 0 and self.config.gamma < 1):
             raise UsageError("--algo reppo needs whole rollouts > 0, kl > 0 and --gamma below 1.")
-        self.kl, self.entropy, self.bound = float(kl), float(entropy), float(kl)
+        self.kl = self.bound = float(kl)
+        self.first_entropy = self.entropy = float(entropy)
         width, count = self.policy.critic.width, self.policy.layout.continuous
         self.predict = nn.Linear(width, width)
         self.log_multipliers = nn.Parameter(torch.tensor(list(map(math.log, _FIRST_MULTIPLIERS))))
@@ -145,8 +149,9 @@ class REPPO(Algorithm, REPPOTraits):
     def schedule(self, progress: float) -> None:
         super().schedule(progress)
         self.bound = self.kl * (self.lr / self.config.lr) ** 2 if self.lr else 0.0
-        # New statistics move the policy, and near the end it could not move back.
-        self.updates_statistics = progress < 0.85
+        self.entropy = self.first_entropy - _ENTROPY_FALL * progress
+        # New statistics move the policy past the bound, and later it could not move back.
+        self.updates_statistics = progress < 0.25
 
     @torch.no_grad()
     def estimate_advantages(self, revalue: bool = False) -> None:

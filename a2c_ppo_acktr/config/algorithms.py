@@ -78,8 +78,9 @@ class REPPOTraits(Traits):
     has_keywords = True
     own_settings = _OF_OPTIMISERS | _OF_PASSES
     defaults: ClassVar[Mapping[str, Any]] = {
-        **{"num_processes": 16, "num_steps": 128, "ppo_epoch": 8, "num_mini_batch": 8},
-        **{"lr": 2e-3, "lr_schedule": "linear", "eps": 1e-8, "use_gae": True, "gae_lambda": 0.8},
+        **{"num_processes": 32, "num_steps": 64, "ppo_epoch": 8, "num_mini_batch": 8},
+        **{"lr": 1.5e-3, "lr_schedule": "linear", "eps": 1e-8, "weight_decay": 0.1},
+        **{"gamma": 0.995, "use_gae": True, "gae_lambda": 0.9},
         **{"advantage_norm": "none", "normalize_reward": False},  # it scales the rewards itself
         **{"network": "a2c_ppo_acktr.algo.reppo:Network", "hidden_sizes": (128, 128)},
         **{"activation": "silu", "layer_norm": True, "actor_gain": 0.01},
