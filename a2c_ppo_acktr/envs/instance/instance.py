@@ -5,7 +5,6 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from gymnasium.spaces import Discrete
 from gymnasium.wrappers import OrderEnforcing
 
 from a2c_ppo_acktr.core.types import State
@@ -23,14 +22,6 @@ class _InOrder(OrderEnforcing[Any, Any]):
     """The pool never steps before a reset, so every step is spared this wrapper's two calls."""
 
     step: Any = property(attrgetter("env.step"))
-
-
-class _QuickDiscrete(Discrete[Any]):
-    """Many environments check each action, and Gymnasium's way takes a third of CartPole's step."""
-
-    def contains(self, x: Any) -> bool:
-        is_in_range = type(x) is self.dtype.type and self.start <= x < self.start + self.n
-        return bool(is_in_range) or super().contains(x)
 
 
 class Instance:
@@ -51,9 +42,6 @@ class Instance:
         for layer in layers(self.env)[1:] if is_stock else ():
             if type(layer) is OrderEnforcing:
                 layer.__class__ = _InOrder
-        space = getattr(layers(self.env)[-1], "action_space", None)
-        if is_stock and type(space) is Discrete:
-            space.__class__ = _QuickDiscrete
         self.find_code: Callable[[], UserCode | None] = lambda: None
         self._reset = self.isolated(self.env.reset)
         self._origin: tuple[Any, ...] | None = None  # of the generators, when this episode began

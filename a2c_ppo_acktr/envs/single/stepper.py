@@ -1,5 +1,6 @@
 """Steps a few environments in turn and writes their records: the inner loop of every process."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,14 @@ def mask_method(env: Env) -> Callable[[], Any] | None:
     """Return the ``action_masks`` method of the environment or of one of its wrappers."""
     methods = (getattr(layer, "action_masks", None) for layer in layers(env))
     return next(filter(callable, methods), None)
+
+
+class _QuickDiscrete(spaces.Discrete[Any]):
+    """Many environments check each action, and Gymnasium's way takes a third of CartPole's step."""
+
+    def contains(self, x: Any) -> bool:
+        is_in_range = type(x) is self.dtype.type and self.start <= x < self.start + self.n
+        return bool(is_in_range) or super().contains(x)
 
 
 class Stepper(BaseStepper):
@@ -64,6 +73,14 @@ class Stepper(BaseStepper):
         self._plain_shape = leaf.space.shape if is_plain and leaf.space.shape else None
         self._plain_targets = list(leaf.view_of(array)) if self._plain_shape else []
         self._mask_methods: dict[int, Callable[[], Any] | None] = {}
+
+    def build(self) -> None:
+        super().build()
+        for env in self._envs if self._factory.repeatability.is_stock else ():
+            own = getattr(layers(env)[-1], "__dict__", {})
+            if type(own.get("action_space")) is spaces.Discrete:
+                own["action_space"] = copy.copy(own["action_space"])  # others may share it
+                own["action_space"].__class__ = _QuickDiscrete
 
     def reset(self) -> None:
         with self._guarded():

@@ -6,6 +6,7 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,3 +185,12 @@ def test_a_loop_that_is_left_after_calls_resumes_to_the_unbroken_hash():
     go("cut", leave_at=2)
     assert go("cut", num_workers=1) == go("whole")
     assert read_json("cut/run.json")["resumes"][0]["exact"] is None  # nothing was done twice
+
+
+def test_a_stock_environment_checks_its_actions_as_gymnasium_does():
+    source = source_of("CartPole-v1", num_processes=1, num_workers=0)
+    with closing(source.open(1, 1)) as envs:
+        (used,), plain = envs.get_attr("action_space"), source.spec.action_space
+    assert type(plain) is gymnasium.spaces.Discrete and used == plain
+    for value in (*np.arange(-1, 3), 1, 2, 1.0, np.int8(1), np.uint64(1), np.array([1]), None):
+        assert used.contains(value) == plain.contains(value)
