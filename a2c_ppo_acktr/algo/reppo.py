@@ -151,7 +151,7 @@ class REPPO(Algorithm, REPPOTraits):
         self.bound = self.kl * (self.lr / self.config.lr) ** 2 if self.lr else 0.0
         self.entropy = self.first_entropy - _ENTROPY_FALL * progress
         # New statistics move the policy past the bound, and later it could not move back.
-        self.updates_statistics = progress < 0.25
+        self.updates_statistics = progress < 0.5
 
     @torch.no_grad()
     def estimate_advantages(self, revalue: bool = False) -> None:

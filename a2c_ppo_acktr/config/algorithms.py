@@ -79,7 +79,7 @@ class REPPOTraits(Traits):
     own_settings = _OF_OPTIMISERS | _OF_PASSES
     defaults: ClassVar[Mapping[str, Any]] = {
         **{"num_processes": 32, "num_steps": 64, "ppo_epoch": 8, "num_mini_batch": 8},
-        **{"lr": 1.5e-3, "lr_schedule": "linear", "eps": 1e-8, "weight_decay": 0.1},
+        **{"lr": 2.5e-3, "lr_schedule": "linear", "eps": 1e-8, "weight_decay": 0.1},
         **{"gamma": 0.995, "use_gae": True, "gae_lambda": 0.9},
         **{"advantage_norm": "none", "normalize_reward": False},  # it scales the rewards itself
         **{"network": "a2c_ppo_acktr.algo.reppo:Network", "hidden_sizes": (128, 128)},

@@ -70,10 +70,10 @@ def test_it_learns_the_best_action_from_rewards_in_any_unit():
     assert a2c.load_policy("run").act(states) == pytest.approx(states / 2, abs=0.12)
 
 
-def test_the_statistics_stand_still_after_a_quarter_of_the_run():
+def test_the_statistics_stand_still_after_half_the_run():
     with a2c.Run(tiny_config(log_dir="run", **REPPO, num_env_steps=512)) as run:
         means = [run.policy.scaler.moments["0"].mean.item() for _ in run]
-    assert len(means) == 8 and means[0] != means[1] == means[-1]
+    assert len(means) == 8 and means[2] != means[3] == means[-1]
 
 
 def test_it_resumes_exactly_and_lends_both_its_networks():
