@@ -210,6 +210,10 @@ class Algorithm(Plugin, Traits, ABC):
 
     def has_unrecorded_code(self) -> bool:
         """Say whether any of the user's methods may run outside a recording."""
+        if not isinstance(self.step, Jit) and (
+            is_users(type(self).__module__) or self._overrides("loss", "minibatch", "optimise")
+        ):
+            return True
         return self.has_own_loops() or self._overrides(
             "schedule", "estimate_advantages", "state_dict"
         )

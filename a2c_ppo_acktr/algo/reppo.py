@@ -22,7 +22,7 @@ their targets. Four things differ from the paper:
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -220,10 +220,10 @@ class REPPO(Algorithm, REPPOTraits):
         kept = {name: each[rows] for name, each in self.kept.items()}
         old, _ = self._run(kept, "now")
         following, states = self._run(kept, "next")
-        values, _, features = self.policy.critic.forward(states, self._draw(following))
+        values, _, features = self.policy.critic(states, self._draw(following))
         for name, new in {"features": features, "mean": old.mean, "log_std": old.log_std}.items():
             self.targets[name][rows] = new
-        return values
+        return cast(Tensor, values)
 
     def _run(self, kept: dict[str, Tensor], when: str) -> tuple[SquashedNormal, Tensor]:
         """Return the policy at B kept rows or at their next states, and the critic's inputs."""

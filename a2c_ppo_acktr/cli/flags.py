@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from a2c_ppo_acktr.config.defaults import BY_TASK
+from a2c_ppo_acktr.config.defaults import BY_KIND_OF_TASK, BY_TASK
 from a2c_ppo_acktr.config.fields import flag, positive_integer, value_type
 from a2c_ppo_acktr.config.files import layered_config, preset_names
 from a2c_ppo_acktr.config.other_libraries import hint_for
@@ -91,15 +91,17 @@ def config_from(arguments: argparse.Namespace) -> Config:
 
 
 def default_text(field: dataclasses.Field[Any]) -> str:
-    if field.name in BY_TASK:
+    if field.name in BY_KIND_OF_TASK:
         return " (default: by the algorithm and the task)"
-    if isinstance(field.default, bool):
-        return f" (default: {'on' if field.default else 'off'})"
-    if field.default and isinstance(field.default, tuple):
-        return f" (default: {' '.join(map(str, field.default))})"
-    return (
-        "" if field.default in (None, (), dataclasses.MISSING) else f" (default: {field.default})"
-    )
+    value = field.default
+    if isinstance(value, bool):
+        value = "on" if value else "off"
+    elif value in (None, (), dataclasses.MISSING):
+        return ""
+    elif isinstance(value, tuple):
+        value = " ".join(map(str, value))
+    unless = ", unless the algorithm has its own" if field.name in BY_TASK else ""
+    return f" (default: {value}{unless})"
 
 
 def how_to_parse(field: dataclasses.Field[Any]) -> dict[str, Any]:

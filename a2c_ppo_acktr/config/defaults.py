@@ -55,9 +55,10 @@ _BY_ALGORITHM = {
     if getattr(Settings, name) is not None
 }
 
-BY_TASK = frozenset({"num_processes", "num_steps", "use_linear_lr_decay"}).union(
-    _WITH_GAIL, *_BY_TASK.values(), _BY_ALGORITHM
+BY_KIND_OF_TASK = frozenset({"num_processes", "num_steps", "use_linear_lr_decay"}).union(
+    _WITH_GAIL, *_BY_TASK.values()
 )
+BY_TASK = BY_KIND_OF_TASK | _BY_ALGORITHM
 # A stored run keeps its own value of each of these, unless another is asked for.
 AUTOMATIC = BY_TASK | {"scale_actions", "robust_stats", "read_by_shape", "gail_reward"}
 

@@ -55,7 +55,8 @@ def returning_freed_memory() -> Iterator[None]:
     """Within the block, glibc gives each large allocation back to the system when it is freed.
 
     It cannot reuse the gaps that torch's aligned tensors leave between small, lasting objects. A
-    recording makes many of both, and would keep hundreds of megabytes for good.
+    recording makes many of both, and would keep hundreds of megabytes for good. Afterwards
+    glibc's two limits stay where its own adjustment would end, unless the user has set them.
     """
     _set_malloc_limits(2**17, _usual_limits[1])
     try:
@@ -67,7 +68,7 @@ def returning_freed_memory() -> Iterator[None]:
 
 
 def _set_malloc_limits(map_from: int, trim_from: int) -> None:
-    if _HAS_GLIBC:
+    if _HAS_GLIBC and not {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"} & set(os.environ):
         mallopt = ctypes.CDLL(None).mallopt
         if not mallopt(_M_MMAP_THRESHOLD, map_from):
             mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that older versions take

@@ -32,8 +32,7 @@ class Compiled:
                 output.copy_(result)
 
         engine = make_engine("compiled", torch.device("cpu"))
-        engine.user_code_runs_between = False
-        self._run = engine.jit(run, "the policy", is_quiet=True)
+        self._run = engine.jit(run, "the policy", is_private=True, is_quiet=True)
         self._inputs, self._outputs = ([x.numpy() for x in each] for each in (inputs, outputs))
         self._lock = threading.Lock()
 

@@ -1,7 +1,7 @@
 """The one seam between readable tensor code and the back ends that replay it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -72,8 +72,8 @@ class Engine:
 class Jit:
     """Stands for a function of tensors, and records it once for each shape of its arguments.
 
-    ``owners`` are the objects whose attributes the function reads. ``is_private`` says that none of
-    the user's code is in it, ``is_quiet`` that little is lost if it runs on torch, and ``pad``
+    ``owners`` are the objects whose attributes the function reads. ``is_private`` says that it is
+    small, and reads nothing else, ``is_quiet`` that little is lost if it runs on torch, and ``pad``
     brings arguments of any size to one of a few, without changing the result.
     """
 
@@ -144,8 +144,8 @@ class Jit:
             raise IndexError(f"An index is out of range in {self.name}.") from None
         if recording.has_state:
             gradients = program.gradients  # the next run writes to them, and the user may keep them
-            is_watched = self._engine.user_code_runs_between
-            recording.store([each.clone() for each in gradients] if is_watched else gradients)
+            may_be_kept = self._engine.user_code_runs_between
+            recording.store([each.clone() for each in gradients] if may_be_kept else gradients)
             if recording.carries and checked:  # other functions may read those attributes
                 checked.clear()
         return recording.result(outputs)
@@ -161,10 +161,8 @@ class Jit:
         """Return a recording that stands for the function as it is now, and its program."""
         if graph is None:
             graph, cause = self._graphs.get(key), None
-            is_watched = self._engine.is_watched
-            if graph and (is_watched or (not self._is_private and graph[0].has_new_attribute())):
-                with _inside():
-                    cause = graph[0].why_stale(is_watched and not self._is_private)
+            if graph:
+                cause = self._why_stale(graph[0])
             if cause or not graph:
                 graph = self._record(
                     key, [each[0] for each in arguments] if runs else arguments, cause
@@ -178,6 +176,14 @@ class Jit:
         self._engine.failures.pop(self.name, None)
         return graph
 
+    def _why_stale(self, recording: Recording) -> str | None:
+        is_watched = self._engine.is_watched
+        if not is_watched and (self._is_private or not recording.sees_a_replaced_attribute()):
+            return None
+        with _inside():
+            is_ours = self._is_private and not recording.has_user_code
+            return recording.why_stale(is_thorough=is_watched and not is_ours)
+
     def _record(
         self, key: Any, arguments: Sequence[Any], cause: str | None
     ) -> tuple[Recording, Replay]:
@@ -187,7 +193,8 @@ class Jit:
         self._may_pad.discard(key)
         if len(self._graphs) == _MOST_SHAPES:
             raise Unrecordable(f"its arguments have had {_MOST_SHAPES} different shapes")
-        with alone(), _inside(), returning_freed_memory():
+        is_small_or_again = self._is_private or cause
+        with alone(), _inside(), nullcontext() if is_small_or_again else returning_freed_memory():
             recording = Recording(self.function, arguments, self._owners, engine.device)
             try:
                 program = engine.back_end(recording.tape, recording.binding)

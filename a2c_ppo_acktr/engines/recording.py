@@ -53,7 +53,7 @@ class Recording:
         self._glance = Glance(lambda: PythonState([*owners, function]).containers())
         self._attributes = Glance(lambda: [getattr(each, "__dict__", {}) for each in owners])
 
-    def has_new_attribute(self) -> bool:
+    def sees_a_replaced_attribute(self) -> bool:
         """Say whether an attribute of an owner has been replaced since the last call."""
         return self._attributes.sees_a_change()
 

@@ -156,11 +156,19 @@ class Glance:
     """
 
     def __init__(self, find: Callable[[], list[Any]]) -> None:
-        self._find, self._containers = find, find()
+        self._find = find
+        self._find_again()
+
+    def _find_again(self) -> None:
+        self._containers = self._find()
+        # From Python 3.13 on, the collector may not see into an object's ``__dict__``.
+        self._views = [each.values() for each in self._containers if type(each) is dict]
+        self._others = [each for each in self._containers if type(each) is not dict]
         self.look_again()
 
     def look_again(self) -> None:
-        self._items = gc.get_referents(*self._containers)
+        self._items = gc.get_referents(*self._others)
+        self._items += itertools.chain.from_iterable(self._views)
 
     def keep(self) -> Callable[[], None]:
         """Return what puts the containers back as they are now."""
@@ -179,8 +187,7 @@ class Glance:
         pairs = zip(before, self._items, strict=False)
         replaced = list(itertools.compress(pairs, map(operator.is_not, before, self._items)))
         if len(before) != len(self._items) or any(type(x) not in _PLAIN for _, x in replaced):
-            self._containers = self._find()
-            self.look_again()
+            self._find_again()
             return True
         return not all(itertools.starmap(is_kept, replaced))
 

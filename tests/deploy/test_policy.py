@@ -158,3 +158,13 @@ def test_a_copy_of_a_compiled_policy_acts_on_its_own(saved):
     policy.module.actor[-1].bias.data += 1
     assert (flat(policy.action_space, twin(observation)) == action).all()
     assert (flat(policy.action_space, policy(observation)) != action).any()
+
+
+def test_it_follows_weights_that_move_to_other_memory(saved):
+    policy = load_policy(saved("discrete")[0])
+    network = policy._network.module  # ``policy.module`` would end the use of machine code
+    policy(np.zeros(5))
+    network.share_memory()  # as multiprocessing does when it is asked to pickle them
+    for option in range(4):
+        network.actor[-1].bias.data[option] = 100 * (option + 1)
+        assert policy(np.zeros(5)) == option - 1

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 import a2c_ppo_acktr as a2c
+from a2c_ppo_acktr.algo.acktr import ACKTR
 from a2c_ppo_acktr.engines import jit
 from a2c_ppo_acktr.maths import losses
 from tests.support.engines import assert_engines_agree, outcome
@@ -325,3 +326,16 @@ def test_a_nan_is_named_and_reaches_no_checkpoint():
         assert all(
             x.isfinite().all() for x in torch.load(file)["policies"]["agent"]["weights"].values()
         )
+
+
+class Rewiring(ACKTR):
+    def loss(self, batch):
+        now = self.policy.evaluate(batch.inputs, batch.actions).log_probs.detach()
+        torch.testing.assert_close(now, batch.log_probs)
+        self.policy.actor[1] = nn.ReLU()
+        return super().loss(batch)
+
+
+def test_what_a_step_that_is_never_recorded_changes_counts_in_acting():
+    settings = {"algo": Rewiring, "engine": "compiled", "normalize_obs": False, "actor_gain": 1.0}
+    assert tiny_run("run", **settings).env_steps == 256
